@@ -1,0 +1,45 @@
+"""Sums of independent integer random variables on JAX: exact laws, learners and batched trials."""
+
+from jsiirv import learners
+from jsiirv.distances import tv
+from jsiirv.histogram import Histogram, draw_histogram, histogram
+from jsiirv.laws.base import Law
+from jsiirv.laws.flat import flat
+from jsiirv.laws.lattice import lattice
+from jsiirv.laws.normal import discretized_normal
+from jsiirv.laws.table import table
+from jsiirv.laws.terms import poisson_binomial, siirv
+from jsiirv.learners.base import Fit
+from jsiirv.learners.learn import learn
+from jsiirv.selection import rules
+from jsiirv.selection.scores import ScheffeScores, scheffe_scores
+from jsiirv.selection.select import Selection, select
+from jsiirv.status import Status
+from jsiirv.trials.results import Estimate, Trials
+from jsiirv.trials.run import run_trials
+
+__all__ = [
+    "Estimate",
+    "Fit",
+    "Histogram",
+    "Law",
+    "ScheffeScores",
+    "Selection",
+    "Status",
+    "Trials",
+    "discretized_normal",
+    "draw_histogram",
+    "flat",
+    "histogram",
+    "lattice",
+    "learn",
+    "learners",
+    "poisson_binomial",
+    "rules",
+    "run_trials",
+    "scheffe_scores",
+    "select",
+    "siirv",
+    "table",
+    "tv",
+]

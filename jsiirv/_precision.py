@@ -1,0 +1,61 @@
+"""The caller's number types, and the size limits that follow from them."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+# Values stay this far inside the integer type, so that rounding one to a stride cannot overflow.
+_HEADROOM = 2**16
+MAX_STRIDE = 2**15
+NEGLIGIBLE_MASS = 1e-16
+
+
+def float_type() -> np.dtype[Any]:
+    return np.dtype(jax.dtypes.canonicalize_dtype(np.float64))
+
+
+def int_type() -> np.dtype[Any]:
+    return np.dtype(jax.dtypes.canonicalize_dtype(np.int64))
+
+
+def word_type() -> np.dtype[Any]:
+    """The unsigned type as wide as `int_type`."""
+    return np.dtype(jax.dtypes.canonicalize_dtype(np.uint64))
+
+
+def is_single() -> bool:
+    return float_type().itemsize == 4
+
+
+def epsilon() -> float:
+    return float(np.finfo(float_type()).eps)
+
+
+def largest_value() -> int:
+    """The largest magnitude of a value that a law or a sample may take."""
+    return int(np.iinfo(int_type()).max) - _HEADROOM
+
+
+def largest_count() -> int:
+    return int(np.iinfo(int_type()).max)
+
+
+def bad_integer() -> int:
+    """What an integer result holds where a float would be NaN."""
+    return int(np.iinfo(int_type()).min)
+
+
+def max_cells() -> int:
+    """The most entries in one dense table, or in one sample that is drawn value by value."""
+    return 2**26
+
+
+def x64_remedy() -> str:
+    """The end of a refusal that double precision would lift."""
+    return ', or turn on x64 with jax.config.update("jax_enable_x64", True)' if is_single() else ""
+
+
+def working_cells() -> int:
+    """Entries to work on at once: what stays in a CPU's cache, or what keeps an accelerator busy."""
+    return 2**17 if jax.default_backend() == "cpu" else 2**25

@@ -1,0 +1,127 @@
+"""Pytrees with leading batch axes, and mapping one-member functions over them."""
+
+import dataclasses
+import functools
+import hashlib
+import math
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jsiirv import _input
+
+T = TypeVar("T")
+Shape = tuple[int, ...]
+
+
+def static(**options: Any) -> Any:
+    """A field that is part of a pytree's structure."""
+    return dataclasses.field(metadata={"static": True}, **options)
+
+
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static,))
+def pytree(cls: type[T]) -> type[T]:
+    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls))
+
+
+@pytree
+class Shared(Generic[T]):
+    """Arrays without batch axes, common to every member of a batch."""
+
+    content: T
+
+
+@jax.tree_util.register_static
+class Concrete(Shared[T]):
+    """Shared NumPy arrays that the caller's `jit`, `vmap` and `grad` leave concrete.
+
+    Our own kernels take them as arguments (see `for_kernel`), so that new values compile nothing.
+    """
+
+    @functools.cached_property
+    def _identity(self) -> tuple[Any, ...]:
+        leaves, structure = jax.tree.flatten(self.content)
+        digests = ((leaf.shape, hashlib.sha256(leaf.tobytes()).digest()) for leaf in map(np.asarray, leaves))
+        return (structure, *digests)
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Concrete) and self._identity == other._identity
+
+
+def _is_shared(node: Any) -> bool:
+    return isinstance(node, Shared)
+
+
+def for_kernel(tree: T) -> T:
+    """`tree` with its concrete arrays turned into leaves."""
+    return jax.tree.map(
+        lambda node: Shared(node.content) if _is_shared(node) else node, tree, is_leaf=_is_shared
+    )
+
+
+def map_leaves(function: Callable[..., Any], tree: T, *rest: T) -> T:
+    """Apply `function` to the leaves that have batch axes."""
+    return jax.tree.map(
+        lambda node, *others: node if _is_shared(node) else function(node, *others),
+        tree,
+        *rest,
+        is_leaf=_is_shared,
+    )
+
+
+def reshape_batch(tree: T, old: Shape, new: Shape) -> T:
+    return map_leaves(lambda leaf: leaf.reshape(new + leaf.shape[len(old) :]), tree)
+
+
+def broadcast_batch(tree: T, old: Shape, new: Shape) -> T:
+    if old == new:
+        return tree
+    with jax.ensure_compile_time_eval():
+        return map_leaves(lambda leaf: jnp.broadcast_to(leaf, new + leaf.shape[len(old) :]), tree)
+
+
+def index_batch(tree: T, shape: Shape, index: Any) -> T:
+    index = index if isinstance(index, tuple) else (index,)
+    if not _input.is_traced(index):
+        # JAX would clamp an index that is out of range; NumPy raises.
+        np.broadcast_to(0, shape)[index]
+    xp = _input.namespace(index)
+    members = xp.arange(math.prod(shape)).reshape(shape)[index]
+    flat = reshape_batch(tree, shape, (math.prod(shape),))
+    with jax.ensure_compile_time_eval():
+        return map_leaves(lambda leaf: jnp.asarray(leaf)[members], flat)
+
+
+def map_batch(function: Callable[..., T], *arguments: tuple[Any, Shape]) -> T:
+    """Map over (tree, batch shape) pairs that broadcast. Work on a tree is not repeated for its copies."""
+    shape = np.broadcast_shapes(*(own for _, own in arguments))
+    aligned = [(1,) * (len(shape) - len(own)) + own for _, own in arguments]
+    for axis in reversed(range(len(shape))):
+        in_axes = tuple(
+            jax.tree.map(lambda node: None if _is_shared(node) else 0, tree, is_leaf=_is_shared)
+            if own[axis] != 1
+            else None
+            for (tree, _), own in zip(arguments, aligned, strict=True)
+        )
+        function = jax.vmap(function, in_axes, axis_size=shape[axis])
+    return function(*(reshape_batch(tree, own, tuple(n for n in own if n != 1)) for tree, own in arguments))
+
+
+def map_in_chunks(function: Callable[[jax.Array], T], count: int, chunk: int) -> T:
+    """`function(i)` for i below `count`, vectorised over at most `chunk` at a time and compiled once."""
+    rounds = -(-count // chunk)
+    if rounds <= 1:
+        return jax.vmap(function)(jnp.arange(count))
+    chunk = -(-count // rounds)
+
+    def one_round(first: jax.Array) -> T:
+        return jax.vmap(function)(jnp.minimum(first + jnp.arange(chunk), count - 1))
+
+    results = jax.lax.map(one_round, chunk * jnp.arange(rounds))
+    return jax.tree.map(lambda leaf: leaf.reshape(rounds * chunk, *leaf.shape[2:])[:count], results)

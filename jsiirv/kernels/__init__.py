@@ -1,0 +1,1 @@
+"""Arrays in, arrays out. Nothing here checks input or knows of laws."""

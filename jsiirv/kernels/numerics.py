@@ -1,0 +1,98 @@
+"""Small numerical steps that go wrong when they are written the obvious way."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jsiirv import _precision
+
+
+def next_power_of_two(size: int) -> int:
+    return 1 << max(size - 1, 0).bit_length()
+
+
+def bucket(size: int, *, coarse_below: int = 4096) -> int:
+    """Round a size up to one of a few: powers of two while padding is cheap, then four to an octave."""
+    if size <= coarse_below:
+        return next_power_of_two(size)
+    unit = max(next_power_of_two(size) // 8, 1)
+    return -(-size // unit) * unit
+
+
+def as_float(array: Array) -> Array:
+    return jnp.asarray(array).astype(_precision.float_type())
+
+
+def distance(high: Array, low: Array) -> Array:
+    """high - low as an unsigned word, which holds it however far apart they are. Needs high >= low."""
+    return (high - low).astype(_precision.word_type())
+
+
+def difference(a: Array, b: Array) -> Array:
+    """a - b as a float: exact before it is rounded, and free of overflow."""
+    size = as_float(distance(jnp.maximum(a, b), jnp.minimum(a, b)))
+    return jnp.where(a >= b, size, -size)
+
+
+def with_value(value: Array, differentiable: Array) -> Array:
+    """`value`, with the derivatives of a quantity that differs from it only by rounding."""
+    return lax.stop_gradient(value) + (differentiable - lax.stop_gradient(differentiable))
+
+
+def nan_unless(good: Array, array: Array) -> Array:
+    """Poison `array` where not `good`: NaN in value and gradient, or the least integer."""
+    if jnp.issubdtype(array.dtype, jnp.integer):
+        return jnp.where(good, array, _precision.bad_integer())
+    return array * jnp.where(good, 1, jnp.nan)
+
+
+def safe_log(mass: Array) -> Array:
+    """log, with -inf at 0 and no NaN in the gradient there."""
+    return jnp.where(mass == 0, -jnp.inf, jnp.log(jnp.where(mass == 0, 1, mass)))
+
+
+def entropy_terms(mass: Array) -> Array:
+    return -mass * jnp.log(jnp.where(mass == 0, 1, mass))
+
+
+def tail_sums(masses: Array, *, upper: bool) -> Array:
+    """The mass below (or from) each of the len(masses) + 1 boundaries between cells."""
+    sums = lax.cumsum(masses, reverse=upper)
+    # XLA's cumsum is a tree, so it can fall, or rise over an empty cell.
+    steady = lax.cummax(lax.stop_gradient(jnp.where(masses > 0, sums, 0)), reverse=upper)
+    return jnp.pad(with_value(steady, sums), (0, 1) if upper else (1, 0))
+
+
+def first_and_last(mask: Array) -> tuple[Array, Array]:
+    return jnp.argmax(mask), mask.shape[0] - 1 - jnp.argmax(mask[::-1])
+
+
+def bulk_cells(masses: Array, negligible: float) -> tuple[Array, Array]:
+    """The first and last cell of a run that leaves out at most `negligible` of the mass."""
+    masses = lax.stop_gradient(masses)
+    below, above = lax.cumsum(masses), lax.cumsum(masses, reverse=True)
+    return first_and_last((below > negligible / 2) & (above > negligible / 2))
+
+
+def rank(ascending: Array, x: Array, *, inclusive: bool) -> Array:
+    """How many entries lie below x, or up to it."""
+    found = jnp.searchsorted(ascending, x, side="right" if inclusive else "left", method="scan_unrolled")
+    return found.astype(_precision.int_type())
+
+
+def lookup(array: Array, index: Array) -> Array:
+    """array[index], and 0 for any index out of range, negative ones too."""
+    return array.at[index].get(mode="fill", fill_value=0, wrap_negative_indices=False)
+
+
+def rising_search(reached: Callable[[Array], Array], low: Array, high: Array) -> Array:
+    """The least integer in low..high at which the monotone test `reached` holds, or else `high`."""
+
+    def halve(bounds: tuple[Array, Array]) -> tuple[Array, Array]:
+        low, high = bounds
+        middle = low + (distance(high, low) >> 1).astype(low.dtype)
+        found = reached(middle)
+        return jnp.where(found, low, jnp.minimum(middle + 1, high)), jnp.where(found, middle, high)
+
+    return lax.while_loop(lambda bounds: jnp.any(bounds[0] < bounds[1]), halve, (low, high))[1]

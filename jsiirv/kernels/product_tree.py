@@ -1,0 +1,190 @@
+"""The table of a sum, by a product tree whose nodes keep only a window round their mean.
+
+A node of m terms needs a window about sqrt(m) wide, so the levels shrink and the whole costs O(n).
+Nodes of every sum in a batch lie along one axis, with the sum varying fastest.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jsiirv import _precision
+from jsiirv.kernels import convolution
+from jsiirv.kernels.numerics import as_float, lookup, next_power_of_two, with_value
+from jsiirv.kernels.plan import Block, Extent, Layout
+from jsiirv.kernels.powers import repeated_terms
+
+_WIDEST_DIRECT = 16
+_GROUP = 8
+_LAST_GROUP = 16
+# The plain transforms whose noise float32 can bear, all told.
+_MOST_PLAIN_NODES = 256
+
+
+class _Nodes(NamedTuple):
+    masses: Array  # [nodes * sums, extent.width]
+    start: Array  # [nodes * sums]: the value of each window's first cell.
+    extent: Extent
+
+
+class _Tree(NamedTuple):
+    """What is fixed while nodes are merged."""
+
+    sums: int
+    extent: Extent
+    holes: bool  # Whether a value between two possible ones may be impossible.
+    chunks: int = 1  # How many such trees make up the whole sum.
+
+
+def sum_tables(probs: Array, layout: Layout) -> tuple[Array, Array]:
+    """From `probs[sums, k, rows]`, the masses `[sums, width]` and the value `[sums]` of the first cell."""
+    sums = probs.shape[0]
+    together = max(1, _precision.working_cells() // layout.plan.cells)
+    if sums <= together:
+        return _tables(probs, layout)
+    rounds = -(-sums // together)
+    together = -(-sums // rounds)
+    padded = jnp.pad(probs, ((0, rounds * together - sums), (0, 0), (0, 0)), mode="edge")
+    masses, start = lax.map(
+        lambda chunk: _tables(chunk, layout), padded.reshape(rounds, together, *probs.shape[1:])
+    )
+    return masses.reshape(rounds * together, -1)[:sums], start.reshape(-1)[:sums]
+
+
+def _tables(probs: Array, layout: Layout) -> tuple[Array, Array]:
+    sums, k, _ = probs.shape
+    plan = layout.plan
+    tree = _Tree(sums, plan.extent, holes=k > 2 or layout.values is not None)
+    probs = jnp.moveaxis(probs, 0, -1)
+    entering, first = [], 0
+    for block in plan.blocks:
+        entering.append(_block_nodes(functools.partial(_leaves, probs, layout, block), first, block, tree))
+        first += block.rows
+    root = _merge_all(entering, tree)
+    width = plan.extent.width
+    # Keep the window inside the exact span, which the plan only bounds.
+    wanted = root.start + _window_start(root.masses, root.extent.width, width)
+    start = jnp.clip(wanted, 0, jnp.maximum(layout.span + 1 - width, 0))
+    masses = jax.vmap(lookup)(root.masses, (start - root.start)[:, None] + jnp.arange(width))
+    masses = with_value(jnp.maximum(masses, 0), masses)
+    return masses / masses.sum(axis=-1, keepdims=True), start
+
+
+def _block_nodes(
+    leaves: Callable[[Array | int, int], _Nodes], first: int, block: Block, tree: _Tree
+) -> _Nodes:
+    """A block's leaves; or, if they would not fit the cache, one node for each chunk of them."""
+    fitting = _precision.working_cells() // (block.extent.width * tree.sums)
+    # A bucket's size is a small number times a power of two.
+    rows = min(next_power_of_two(max(fitting, _GROUP)), block.rows & -block.rows)
+    if block.rows <= max(fitting, rows):
+        return leaves(first, block.rows)
+    chunks = block.rows // rows
+
+    def one_chunk(index: Array) -> tuple[Array, Array]:
+        return _merge_all([leaves(first + index * rows, rows)], tree._replace(chunks=chunks))[:2]
+
+    masses, start = lax.map(jax.checkpoint(one_chunk), jnp.arange(chunks))
+    extent = block.extent.times(rows, tree.extent) if rows > 1 else block.extent
+    return _Nodes(masses.reshape(chunks * tree.sums, -1), start.reshape(-1), extent)
+
+
+def _leaves(probs: Array, layout: Layout, block: Block, first: Array | int, rows: int) -> _Nodes:
+    k, _, sums = probs.shape
+    width = block.extent.width
+
+    def of_rows(array: Array, axis: int) -> Array:
+        if layout.order is None:
+            return lax.dynamic_slice_in_dim(array, first, rows, axis)
+        return jnp.take(array, lax.dynamic_slice_in_dim(layout.order, first, rows), axis, mode="clip")
+
+    terms = of_rows(probs, 1).reshape(k, rows * sums)
+    start = jnp.zeros(rows * sums, _precision.int_type())
+    if layout.values is None and not block.powered:
+        return _Nodes(jnp.pad(terms.T, ((0, 0), (0, width - k))), start, block.extent)
+    if layout.values is None:
+        values = jnp.broadcast_to(jnp.arange(k)[:, None], terms.shape)
+    else:
+        values = jnp.repeat(of_rows(jnp.asarray(layout.values), 1), sums, axis=1)
+    if not block.powered:
+        masses = jnp.zeros((rows * sums, width), terms.dtype).at[jnp.arange(rows * sums), values].add(terms)
+        return _Nodes(masses, start, block.extent)
+    counts = jnp.repeat(of_rows(jnp.asarray(layout.counts), 0), sums)
+    mean = as_float(counts) * jnp.sum(terms * values, axis=0)
+    return _window(repeated_terms(terms, values, counts, width), start, mean, block.extent)
+
+
+def _merge_all(entering: list[_Nodes], tree: _Tree) -> _Nodes:
+    """Merge from the narrowest up. A block joins when the nodes have grown to about its width."""
+    pool, *waiting = sorted(entering, key=lambda nodes: nodes.extent.width)
+    while waiting or len(pool.start) > tree.sums:
+        count = len(pool.start) // tree.sums
+        room = waiting[0].extent.width if waiting else None
+        if room is not None and (count == 1 or 4 * room < 5 * pool.extent.times(2, tree.extent).width - 8):
+            pool = _joined(pool, waiting.pop(0))
+        else:
+            pool = _merged(pool, tree, room)
+    return pool
+
+
+def _joined(first: _Nodes, second: _Nodes) -> _Nodes:
+    extent = Extent(*map(max, first.extent, second.extent))
+    both = (first, second)
+    masses = [jnp.pad(nodes.masses, ((0, 0), (0, extent.width - nodes.extent.width))) for nodes in both]
+    return _Nodes(jnp.concatenate(masses), jnp.concatenate([first.start, second.start]), extent)
+
+
+def _merged(pool: _Nodes, tree: _Tree, room: int | None) -> _Nodes:
+    """One level up, to a width of about `room` at most."""
+    count = len(pool.start) // tree.sums
+    direct = pool.extent.width <= _WIDEST_DIRECT
+    # In float32 a cut at the noise floor is safe only for a few nodes, each with one hump.
+    split = _precision.is_single() and (tree.holes or count * tree.chunks > _MOST_PLAIN_NODES)
+    group = 2 if direct or split else count if count <= _LAST_GROUP else _GROUP
+    while room is not None and group > 2 and pool.extent.times(group, tree.extent).width > room + 1:
+        group -= 1
+    missing = (-count % group) * tree.sums
+    surely_zero = jnp.zeros((missing, pool.extent.width), pool.masses.dtype).at[:, 0].set(1)
+    masses = jnp.concatenate([pool.masses, surely_zero]).reshape(group, -1, pool.extent.width)
+    start = jnp.pad(pool.start, (0, missing)).reshape(group, -1).sum(axis=0)
+    extent = pool.extent.times(group, tree.extent)
+    if direct:
+        merged = convolution.direct_pairs(masses)
+    elif split:
+        merged = convolution.split_pairs(masses, holes=tree.holes)
+    else:
+        merged = convolution.fourier_groups(masses, max(extent.width, pool.extent.width))
+    if extent.width > extent.span and extent.width <= merged.shape[-1]:
+        kept = merged[:, : extent.width]
+        return _Nodes(kept if direct else kept / kept.sum(axis=-1, keepdims=True), start, extent)
+    return _window(merged, start, _mean_cell(masses).sum(axis=0), extent)
+
+
+def _mean_cell(masses: Array) -> Array:
+    masses = lax.stop_gradient(masses)
+    return jnp.sum(masses * jnp.arange(masses.shape[-1]), axis=-1) / jnp.sum(masses, axis=-1)
+
+
+def _window_start(masses: Array, old_width: int, width: int) -> Array:
+    if old_width <= width:
+        return jnp.zeros(len(masses), _precision.int_type())
+    return _centred(_mean_cell(masses), width)
+
+
+def _centred(mean: Array, width: int) -> Array:
+    return jnp.round(jnp.nan_to_num(mean) - (width - 1) / 2).astype(_precision.int_type())
+
+
+def _window(cyclic: Array, start: Array, mean: Array, extent: Extent) -> _Nodes:
+    """Unwrap a law that is known modulo its length, given its `mean` as measured from `start`."""
+    size = cyclic.shape[-1]
+    shift = jnp.clip(_centred(mean, extent.width), 0, extent.span + 1 - extent.width)
+    twice = jnp.concatenate([cyclic, cyclic[:, : extent.width]], axis=-1)
+    masses = jax.vmap(lambda row, first: lax.dynamic_slice_in_dim(row, first, extent.width))(
+        twice, shift % size
+    )
+    return _Nodes(masses / masses.sum(axis=-1, keepdims=True), start + shift, extent)

@@ -1,0 +1,1 @@
+"""The shared interface of laws, and one law a file."""

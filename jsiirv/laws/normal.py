@@ -1,0 +1,132 @@
+"""The normal law rounded to the nearest integer."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.special import log_ndtr, ndtri
+from jax.typing import ArrayLike
+
+from jsiirv import _input, _precision
+from jsiirv._pytree import Shape, pytree
+from jsiirv.kernels.numerics import difference, entropy_terms
+from jsiirv.kernels.uniform import fine_uniform, uniform_below
+from jsiirv.laws.base import Law, Lookup, Moments
+
+# Beyond this many standard deviations the mass is negligible.
+_REACH = 8.4
+# From this standard deviation on, rounding adds 1/12 to the variance and changes nothing else.
+_SMOOTH = 8
+
+
+@pytree
+class DiscretizedNormal(Law):
+    """A normal variable of mean `centre + shift`, rounded. `centre` is whole, so a large mean stays exact."""
+
+    centre: Array
+    shift: Array
+    variance: Array
+
+    @property
+    def batch_shape(self) -> Shape:
+        return self.centre.shape
+
+    def _spread(self) -> Array:
+        """The standard deviation; 1 in place of 0, which every method treats apart."""
+        return jnp.sqrt(jnp.where(self.variance > 0, self.variance, 1))
+
+    def _logpmf(self, x: Array) -> Array:
+        width = 1 / self._spread()
+        signed = (difference(x, self.centre) - self.shift) * width
+        z = jnp.where(signed < 0, -signed, signed)
+        # Over a narrow cell the two tails would cancel, so there the density is integrated by its series.
+        narrow = width * jnp.maximum(z, 1) < 0.25
+        h, u = jnp.where(narrow, width, 0) ** 2, jnp.where(narrow, z * width, 0) ** 2
+        series = (u - h) / 24 + (u**2 - 6 * u * h + 3 * h**2) / 1920
+        series += (u**3 - 15 * u**2 * h + 45 * u * h**2 - 15 * h**3) / 322560
+        by_series = jnp.log(width) - (z**2 + jnp.log(2 * jnp.pi)) / 2 + jnp.log1p(series)
+        near, far = log_ndtr(width / 2 - z), log_ndtr(-width / 2 - z)
+        # The tail's log falls faster than z, which stands in where two huge logs have lost their difference.
+        fall = jnp.where(narrow, 1, jnp.where(near - far > z * width, near - far, z * width))
+        log = jnp.where(narrow, by_series, near + jnp.log(-jnp.expm1(-fall)))
+        return jnp.where(self.variance > 0, log, jnp.where(x == self.centre, 0, -jnp.inf))
+
+    def _pmf(self, x: Array) -> Array:
+        return jnp.exp(self._logpmf(x))
+
+    def _tail(self, upper: bool) -> Lookup:
+        def tail(x: Array) -> Array:
+            z = (difference(x, self.centre) + (0.5 - self.shift)) / self._spread()
+            smooth = jax.lax.erfc((z if upper else -z) / jnp.sqrt(2)) / 2
+            return jnp.where(self.variance > 0, smooth, (x < self.centre) == upper)
+
+        return tail
+
+    def _support(self) -> tuple[Array, Array]:
+        end = _precision.largest_value()
+        return jnp.where(self.variance > 0, -end, self.centre), jnp.where(self.variance > 0, end, self.centre)
+
+    def _bulk(self) -> tuple[Array, Array]:
+        reach = jnp.where(self.variance > 0, jnp.ceil(_REACH * self._spread()), 0).astype(self.centre.dtype)
+        return self.centre - reach, self.centre + reach
+
+    def _near_centre(self) -> tuple[Array, Array]:
+        steps = jnp.arange(-9 * _SMOOTH, 9 * _SMOOTH + 1)
+        return steps, self._pmf(self.centre + steps)
+
+    def _moments(self) -> Moments:
+        steps, masses = self._near_centre()
+        shift = jnp.sum(masses * steps)
+        smooth = self.variance >= _SMOOTH**2
+        variance = jnp.where(smooth, self.variance + 1 / 12, jnp.sum(masses * (steps - shift) ** 2))
+        return Moments(self.centre, jnp.where(smooth, self.shift, shift), variance)
+
+    def _entropy(self) -> Array:
+        smooth = jnp.log(2 * jnp.pi * jnp.e * (self.variance + 1 / 12)) / 2
+        return jnp.where(self.variance >= _SMOOTH**2, smooth, entropy_terms(self._near_centre()[1]).sum())
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        size_key, sign_key, blur_key = jax.random.split(key, 3)
+        normal = ndtri(fine_uniform(size_key, shape) / 2) * jax.random.rademacher(sign_key, shape)
+        # Floats skip integers once the spread is large. A uniform integer fills the gaps, and with its
+        # variance taken from the normal part it changes the law by less than a rounding.
+        blur = jnp.floor(self._spread() * _precision.epsilon() ** 0.25)
+        spread = jnp.sqrt(self.variance - blur * (blur + 1) / 3)
+        filler = uniform_below(blur_key, jnp.full(shape, 2 * blur + 1).astype(_precision.word_type()))
+        step = jnp.where(self.variance > 0, jnp.floor(self.shift + spread * normal + 0.5), 0)
+        return self.centre + sum(
+            sign * part.astype(self.centre.dtype) for sign, part in ((1, step), (1, filler), (-1, blur))
+        )
+
+    def _describe(self) -> str:
+        if self.batch_shape or _input.is_traced(self):
+            return "mean, variance"
+        return f"mean {int(self.centre) + float(self.shift):.12g}, variance {float(self.variance):.6g}"
+
+
+def centred_moments(mean: ArrayLike, variance: ArrayLike) -> tuple[Array, Array, Array]:
+    """The checked parameters of a limit law: the integer nearest the mean, the rest of it, and the variance."""
+    point = _input.as_points("mean", mean)
+    size = _input.as_floats("variance", variance)
+    batch = _input.broadcast_batches(mean=point.floor.shape, variance=size.shape)
+    xp = _input.namespace(point, size)
+    good = _input.check((size >= 0) & (size < xp.inf), "variance", size, "it must be finite, and 0 or more")
+    approximate = _input.as_floats("mean", mean)
+    largest = _precision.largest_value()
+    rule = f"the mean, give or take 10 standard deviations, must lie within {largest} of 0{_precision.x64_remedy()}"
+    good = good & _input.check(
+        abs(approximate) + 10 * xp.sqrt(size) < float(largest), "mean", approximate, rule
+    )
+    up = point.fraction >= 0.5
+    parts = point.floor + up, _input.poisoned(point.fraction - up, good), _input.poisoned(size, good)
+    centre, shift, spread = (_input.on_device(part, batch) for part in parts)
+    return centre, shift, spread
+
+
+def discretized_normal(mean: ArrayLike, variance: ArrayLike) -> DiscretizedNormal:
+    """A normal variable of this mean and variance, rounded to the nearest integer. Variance 0 is an atom.
+
+    >>> import jsiirv as js
+    >>> print(f"{js.discretized_normal(0, 1).pmf(0):.4f}")
+    0.3829
+    """
+    return DiscretizedNormal(*centred_moments(mean, variance))

@@ -1,0 +1,50 @@
+"""Learn-Heavy (Lemma 5.2 of the paper)."""
+
+import dataclasses
+import math
+
+import jax.numpy as jnp
+from jax import Array
+
+from jsiirv import _input, _precision
+from jsiirv.histogram import Histogram
+from jsiirv.kernels.numerics import as_float
+from jsiirv.laws.lattice import Lattice
+from jsiirv.learners.base import Learner
+from jsiirv.learners.decomposition import checked_parts, flatten_quotients
+
+
+def parts_for_normal(eps: float) -> int:
+    """Flattening a normal law on t parts of equal mass costs about log(t) / (2 t); this keeps it near eps / 3."""
+    return checked_parts(2 * (1 + math.log(2 / eps)) / eps, f"eps={eps}")
+
+
+def fit_stride(data: Histogram, stride: Array, longest: int, parts: int) -> Lattice:
+    """cZ + Y for a stride that may be traced, up to `longest`.
+
+    Both factors use the same samples: the lemma adds their errors, which needs no independence.
+    """
+    counts = jnp.zeros(longest, data.counts.dtype).at[data.values % stride].add(data.counts)
+    return Lattice(flatten_quotients(data, stride, parts), as_float(counts) / as_float(counts.sum()), stride)
+
+
+@dataclasses.dataclass(frozen=True)
+class Heavy(Learner):
+    """For laws close to cZ + Y, with c the `stride`, Z a discretised normal and Y on 0..c-1.
+
+    Y is the empirical law of x mod c, and Z a flat fit to x // c, on about `4 * log(2 * e / eps) / eps`
+    pieces. With a few times `(pieces + c) / eps**2` samples, the error is at most `eps` plus three times the
+    truth's distance from that form, however wide it is.
+    """
+
+    stride: int
+    eps: float
+
+    def __post_init__(self) -> None:
+        stride = _input.as_size("stride", self.stride, most=_precision.MAX_STRIDE)
+        self._settle(stride=stride, eps=_input.as_fraction("eps", self.eps))
+        parts_for_normal(self.eps)
+
+    def _fit(self, key: Array, data: Histogram) -> Lattice:
+        stride = jnp.asarray(self.stride, _precision.int_type())
+        return fit_stride(data, stride, self.stride, parts_for_normal(self.eps))

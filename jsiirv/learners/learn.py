@@ -1,0 +1,26 @@
+"""Learning a law from data."""
+
+from typing import Any
+
+import jax
+from jax import Array
+
+from jsiirv import _input
+from jsiirv.histogram import as_histogram
+from jsiirv.learners.base import AnyLearner, Fit, Learner, as_learner, fit_batch
+from jsiirv.learners.empirical import Empirical
+
+
+def learn(data: Any, learner: AnyLearner = Empirical(), *, key: Array | None = None) -> Fit:
+    """Learn a law from integer samples along the last axis, or from a `Histogram`.
+
+    `learner` is an object from `js.learners`, or any pure function `(key, histogram) -> law or Fit`.
+    Without a key, a fixed one is used.
+
+    >>> import jsiirv as js
+    >>> print(js.learn([3, 3, 3, 8], js.learners.Empirical()).law.pmf([3, 8]))
+    [0.75 0.25]
+    """
+    learner, histogram = as_learner(learner), as_histogram("data", data)
+    key = jax.random.key(0) if key is None else _input.as_key(key)
+    return learner(key, histogram) if isinstance(learner, Learner) else fit_batch(learner, key, histogram)

@@ -1,0 +1,41 @@
+"""Learn-Sparse (Lemma 5.1 of the paper)."""
+
+import dataclasses
+
+import jax.numpy as jnp
+from jax import Array
+
+from jsiirv import _input, _precision
+from jsiirv.histogram import Histogram
+from jsiirv.kernels.numerics import as_float, distance
+from jsiirv.laws.table import Table
+from jsiirv.learners.base import Fit, Learner
+from jsiirv.learners.order_statistics import OrderStatistics
+from jsiirv.status import Status
+
+
+@dataclasses.dataclass(frozen=True)
+class Sparse(Learner):
+    """The empirical law of the middle of the data, for laws whose bulk is narrow.
+
+    A share `2 * eps` of the samples is cut from each end, keeping ties. If the ends a and b of the rest have
+    `b - a <= width`, the result is a table of `width + 1` cells from a; if not, the status is `TOO_WIDE`.
+    With about `width / eps**2` samples the error is at most `6 * eps`. `eps` must be below 1/4.
+    """
+
+    width: int
+    eps: float
+
+    def __post_init__(self) -> None:
+        width = _input.as_size("width", self.width, least=0, most=_precision.max_cells() - 1)
+        self._settle(width=width, eps=_input.as_fraction("eps", self.eps, below=0.25))
+
+    def _fit(self, key: Array, data: Histogram) -> Fit:
+        ordered = OrderStatistics.of(data)
+        # Cutting only eps would often leave the window outside the one that the lemma promises.
+        cut = jnp.floor(2 * self.eps * as_float(ordered.total)).astype(ordered.total.dtype)
+        low, high = ordered.value_at(jnp.stack([cut, ordered.total - 1 - cut]))
+        first = jnp.minimum(low, _precision.largest_value() - self.width)
+        counts = jnp.diff(ordered.count_below(jnp.clip(first + jnp.arange(self.width + 2), low, high + 1)))
+        status = jnp.where(distance(high, low) <= self.width, Status.OK, Status.TOO_WIDE)
+        return Fit(Table(as_float(counts) / as_float(counts.sum()), first), status)

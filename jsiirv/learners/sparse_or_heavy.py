@@ -1,0 +1,96 @@
+"""The learner of Theorem 1.1."""
+
+import dataclasses
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jsiirv import _input
+from jsiirv.histogram import Histogram
+from jsiirv.kernels.counts import halve
+from jsiirv.laws.flat import Flat
+from jsiirv.laws.lattice import Lattice
+from jsiirv.laws.table import Table
+from jsiirv.learners.base import Fit, Learner, fit_one
+from jsiirv.learners.heavy import fit_stride, parts_for_normal
+from jsiirv.learners.sparse import Sparse
+from jsiirv.selection.rules import MinimumDistance, Rule
+from jsiirv.selection.scores import score
+from jsiirv.selection.select import as_rule
+
+# Scoring all pairs of strides costs k**4.
+_LARGEST_K = 64
+
+
+@dataclasses.dataclass(frozen=True)
+class SparseOrHeavy(Learner):
+    """Learn a sum of any number of terms on k consecutive values, to within `eps` in total variation.
+
+    This is Theorem 1.1 of Daskalakis, Diakonikolas, O'Donnell, Servedio and Tan, "Learning Sums of Independent
+    Integer Random Variables". A random half of the samples gives the candidates: `Sparse`, and `Heavy` for each
+    stride below k. `rule` picks one on the other half. The result is a lattice over a flat law, of stride 1 if
+    `Sparse` won. Its size, and the time taken, do not depend on the number of terms.
+
+    >>> import jsiirv as js
+    >>> js.learners.SparseOrHeavy(k=3, eps=0.1).samples_needed() < 50_000
+    True
+    """
+
+    k: int
+    eps: float
+    rule: Rule = dataclasses.field(default=MinimumDistance(), kw_only=True)
+
+    def __post_init__(self) -> None:
+        k = _input.as_size("k", self.k, most=_LARGEST_K)
+        self._settle(k=k, eps=_input.as_fraction("eps", self.eps), rule=as_rule(self.rule))
+        self._sparse()
+
+    def _sparse(self) -> Sparse:
+        # cZ + Y is off by about c / sigma, so it takes over from a width of the order of k / eps. A few
+        # terms off the lattice can put that off by another factor of k.
+        return Sparse(math.ceil(self.k * (self.k + 2) / self.eps), self.eps / 16)
+
+    def samples_needed(self, delta: float = 0.1) -> int:
+        """Samples that give an error of at most `eps` with probability 1 - `delta`, whatever the number of terms.
+
+        The constants are calibrated by trials (`benchmarks/calibrate.py`), not proved: those of the proof ask
+        for 2e10 samples at k = 3 and eps = 0.1. The form is that of a histogram's bound, on the larger candidate.
+        """
+        cells = max(self._sparse().width, 2 * parts_for_normal(self.eps))
+        return math.ceil(
+            (1.5 * cells + 8 * math.log(self.k / _input.as_fraction("delta", delta))) / self.eps**2
+        )
+
+    def _fit(self, key: Array, data: Histogram) -> Fit:
+        half = halve(key, data.counts)
+        # With very few samples a half may be empty, and then all of them stand in for it.
+        training, held_out = (
+            Histogram(data.values, jnp.where(counts.any(), counts, data.counts))
+            for counts in (half, data.counts - half)
+        )
+        longest, parts = max(self.k - 1, 1), parts_for_normal(self.eps)
+        sparse = fit_one(self._sparse(), key, training).law
+        assert isinstance(sparse, Table)
+        heavy = jax.vmap(lambda stride: fit_stride(training, stride, longest, parts))(
+            jnp.arange(1, longest + 1)
+        )
+        index, status = self.rule._choose(
+            score((jax.tree.map(lambda leaf: leaf[None], sparse), heavy), held_out)
+        )
+        best_heavy = jax.tree.map(lambda leaf: leaf[jnp.maximum(index - 1, 0)], heavy)
+        unit_pieces = Flat(sparse.offset + jnp.arange(len(sparse.probs) + 1), sparse.probs)
+        as_lattice = Lattice(unit_pieces, jnp.zeros(longest).at[0].set(1), jnp.ones_like(best_heavy.stride))
+        pieces = max(len(sparse.probs), 2 * parts + 1)
+        finalists = (_with_pieces(law, pieces) for law in (as_lattice, best_heavy))
+        return Fit(jax.tree.map(lambda a, b: jnp.where(index == 0, a, b), *finalists), status)
+
+
+def _with_pieces(law: Lattice, pieces: int) -> Lattice:
+    """Padded with empty pieces, so that every outcome has one shape."""
+    assert isinstance(law.coarse, Flat)
+    extra = (0, pieces - len(law.coarse.masses))
+    return dataclasses.replace(
+        law, coarse=Flat(jnp.pad(law.coarse.edges, extra, mode="edge"), jnp.pad(law.coarse.masses, extra))
+    )

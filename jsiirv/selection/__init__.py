@@ -1,0 +1,1 @@
+"""Choosing among candidate laws by how they score on data."""

@@ -1,0 +1,73 @@
+"""Rules that pick a candidate from the Scheffé scores. A candidate that is NaN is never picked."""
+
+import abc
+import dataclasses
+
+import jax.numpy as jnp
+from jax import Array
+
+from jsiirv import _input
+from jsiirv.selection.scores import ScheffeScores
+from jsiirv.status import Status
+
+__all__ = ["MinimumDistance", "Rule", "Tournament"]
+
+
+class Rule(abc.ABC):
+    """The base of the rules that `js.select` takes."""
+
+    @abc.abstractmethod
+    def _eligible(self, scores: ScheffeScores) -> Array:
+        """Which candidates the rule may return."""
+
+    def _choose(self, scores: ScheffeScores) -> tuple[Array, Array]:
+        """The index and status. Of several eligible candidates, the nearest the data is taken."""
+        usable = scores._usable()
+        gaps = jnp.maximum(abs(scores.first - scores.data), abs(scores.second - scores.data).T)
+        distance = jnp.where(usable, gaps, 0).max(axis=1)
+        eligible = usable & self._eligible(scores)
+        index = jnp.argmin(jnp.where(eligible, distance, jnp.inf))
+        status = jnp.select(
+            [~usable.any(), jnp.isnan(scores.data).all(), jnp.isnan(distance[index]), ~eligible.any()],
+            [Status.NOT_A_NUMBER, Status.BAD_DATA, Status.NOT_A_NUMBER, Status.NO_WINNER],
+            Status.OK,
+        )
+        return index, status
+
+
+@dataclasses.dataclass(frozen=True)
+class MinimumDistance(Rule):
+    """The candidate whose masses are nearest the data's, in the worst case over its own Scheffé sets.
+
+    This is the modified minimum distance rule of Mahalanabis and Štefankovič, "Density Estimation in Linear
+    Time". With probability 1 - delta its error is at most 3 times the best candidate's, plus
+    `2 * sqrt(log(2 * l**2 / delta) / (2 * m))`, for l candidates and m samples that played no part in making
+    them. It has nothing to tune, and always picks one.
+    """
+
+    def _eligible(self, scores: ScheffeScores) -> Array:
+        return scores._usable()
+
+
+@dataclasses.dataclass(frozen=True)
+class Tournament(Rule):
+    """Lemma 5.4 of the paper: every pair plays, and a candidate with no loss wins.
+
+    If some candidate is within `eps` of the truth, then with probability 1 - delta the winner is within
+    `6 * eps`, given `2 * log(2 * l / delta) / eps**2` fresh samples for l candidates. Otherwise every
+    candidate may lose, and the status is `NO_WINNER`.
+    """
+
+    eps: float
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "eps", _input.as_fraction("eps", self.eps))
+
+    def _eligible(self, scores: ScheffeScores) -> Array:
+        # The printed rule has no draws, so that close candidates knock each other out, and its margin of
+        # eps leaves no room for sampling noise.
+        contested = scores.first - scores.second > 5 * self.eps
+        first_wins = contested & (scores.data > scores.first - 1.5 * self.eps)
+        second_wins = contested & ~first_wins & (scores.data < scores.second + 1.5 * self.eps)
+        # Each pair plays once, on the set where the earlier candidate is the larger.
+        return ~(jnp.triu(second_wins).any(axis=1) | jnp.triu(first_wins).any(axis=0))

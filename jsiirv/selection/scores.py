@@ -1,0 +1,133 @@
+"""Scheffé scores: what two candidates, and the data, say of the set where the first is the larger."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jsiirv import _precision
+from jsiirv._pytree import for_kernel, map_batch, map_in_chunks, map_leaves, pytree
+from jsiirv.distances import sum_over_pair
+from jsiirv.histogram import Histogram, as_histogram, in_bucket
+from jsiirv.kernels.numerics import nan_unless
+from jsiirv.laws.base import Law, as_law
+
+# Candidates in order, with neighbours of one kind stacked on a batch axis so that they compile once.
+Groups = tuple[Law, ...]
+
+
+@pytree
+class ScheffeScores:
+    """Masses `[..., i, j]` of the set where candidate i is larger than candidate j.
+
+    `first` is candidate i's, `second` candidate j's and `data` the share of the samples. `first - second` is
+    the total variation distance between the two. A broken candidate has NaN in its row and column.
+    """
+
+    first: Array
+    second: Array
+    data: Array
+
+    def __repr__(self) -> str:
+        return f"ScheffeScores({self.data.shape[-1]} candidates, batch {self.data.shape[:-2]})"
+
+    def _usable(self) -> Array:
+        return ~jnp.isnan(jnp.diagonal(self.first, axis1=-2, axis2=-1))
+
+
+def as_groups(candidates: Any) -> Groups:
+    if isinstance(candidates, Law):
+        if len(candidates.batch_shape) != 1 or not candidates.batch_shape[0]:
+            raise ValueError(
+                f"candidates has batch shape {candidates.batch_shape}; give a list of laws, or one law with "
+                "one batch axis, and use jax.vmap for more"
+            )
+        return (candidates,)
+    if not isinstance(candidates, Sequence):
+        raise TypeError(
+            f"candidates must be a list of laws or a batched law, not a {type(candidates).__name__}"
+        )
+    if not candidates:
+        raise ValueError("candidates is empty; give at least one law")
+    for index, law in enumerate(candidates):
+        if as_law(f"candidates[{index}]", law).batch_shape:
+            raise ValueError(
+                f"candidates[{index}] has batch shape {law.batch_shape}; list its members singly"
+            )
+
+    def kind(law: Law) -> Any:
+        return jax.tree.structure(law), [leaf.shape for leaf in jax.tree.leaves(law)]
+
+    return tuple(
+        map_leaves(lambda *leaves: jnp.stack(leaves), *alike)
+        for _, alike in itertools.groupby(candidates, kind)
+    )
+
+
+def _both_sets(a: Array, b: Array) -> Array:
+    return jnp.stack([(a > b) * a, (a > b) * b, (b > a) * b, (b > a) * a])
+
+
+def score(groups: Groups, data: Histogram) -> ScheffeScores:
+    """For tabulated candidates and one histogram."""
+    sizes = [group.batch_shape[0] for group in groups]
+    firsts, count = np.cumsum([0, *sizes]), sum(sizes)
+    empirical = data._law()
+    at_data = [map_batch(lambda law: law._pmf(data.values), (group, group.batch_shape)) for group in groups]
+    scores = jnp.zeros((3, count, count))
+    for g, h in itertools.combinations_with_replacement(range(len(groups)), 2):
+        rows, columns = (
+            np.triu_indices(sizes[g], 1) if g == h else np.indices((sizes[g], sizes[h])).reshape(2, -1)
+        )
+        if len(rows):
+            pairs = _score_pairs(
+                (groups[g], at_data[g], rows), (groups[h], at_data[h], columns), empirical.probs
+            )
+            i, j = firsts[g] + rows, firsts[h] + columns
+            scores = scores.at[:, i, j].set(pairs[:, 0].T).at[:, j, i].set(pairs[:, 1].T)
+    valid = jnp.concatenate(
+        [map_batch(lambda law: law._valid(), (group, group.batch_shape)) for group in groups]
+    )
+    first, second, share = nan_unless(valid[:, None] & valid, scores)
+    return ScheffeScores(first, second, nan_unless(empirical._valid(), share))
+
+
+def _score_pairs(
+    left: tuple[Law, Array, np.ndarray], right: tuple[Law, Array, np.ndarray], shares: Array
+) -> Array:
+    """`[pairs, 2, 3]`: the three masses on each pair's set, and on the set of the reversed pair."""
+
+    def one_pair(pair: Array) -> Array:
+        (a, of_a), (b, of_b) = (
+            map_leaves(lambda leaf, members=members: leaf[jnp.asarray(members)[pair]], (group, at_data))
+            for group, at_data, members in (left, right)
+        )
+        data = jnp.stack([jnp.sum(shares * (of_a > of_b)), jnp.sum(shares * (of_b > of_a))])
+        return jnp.column_stack([sum_over_pair(_both_sets, a, b).reshape(2, 2), data])
+
+    cells = len(shares) + sum(leaf[0].size for leaf in jax.tree.leaves((left[0], right[0])) if leaf.ndim)
+    return map_in_chunks(one_pair, len(left[2]), max(1, _precision.working_cells() // cells))
+
+
+def scheffe_scores(candidates: Law | Sequence[Law], data: Any) -> ScheffeScores:
+    """For each pair of candidates: both masses, and the data's, on the set where the first is the larger.
+
+    `candidates` is a list of laws of any kinds, or one law with one batch axis. `data` is samples or a
+    `Histogram`, and may have batch axes. A pair costs what `tv` does, so succinct laws are never made dense.
+
+    >>> import jsiirv as js
+    >>> scores = js.scheffe_scores([js.table([0.75, 0.25]), js.table([0.25, 0.75])], [0, 0, 1, 1])
+    >>> print(scores.first[0, 1], scores.second[0, 1], scores.data[0, 1])
+    0.75 0.25 0.5
+    """
+    return batched_scores(for_kernel(as_groups(candidates)), in_bucket(as_histogram("data", data)))
+
+
+@jax.jit
+def batched_scores(groups: Groups, data: Histogram) -> ScheffeScores:
+    tabulated = tuple(group._tabulated() for group in groups)
+    return map_batch(lambda one: score(tabulated, one), (data, data.batch_shape))

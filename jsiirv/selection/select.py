@@ -1,0 +1,108 @@
+"""Picking one of several candidate laws."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jsiirv import _input
+from jsiirv._pytree import broadcast_batch, for_kernel, map_batch, map_leaves, pytree
+from jsiirv.histogram import as_histogram, in_bucket
+from jsiirv.kernels.numerics import nan_unless
+from jsiirv.laws.base import Law
+from jsiirv.laws.mixture import Mixture
+from jsiirv.selection.rules import MinimumDistance, Rule
+from jsiirv.selection.scores import Groups, ScheffeScores, as_groups, batched_scores
+from jsiirv.status import Status
+
+
+@pytree
+class Selection:
+    """The chosen candidate's `index` and `law`, all the `scores`, and a `status`.
+
+    Where the status is not `OK`, the index is the least integer and the law is NaN.
+    """
+
+    index: Array
+    law: Law
+    scores: ScheffeScores
+    status: Array
+
+    def __repr__(self) -> str:
+        if self.index.shape or _input.is_traced(self):
+            return f"Selection({self.scores!r})"
+        status = Status(int(self.status))
+        return (
+            f"Selection({status.name}: {status.advice})"
+            if status
+            else f"Selection({self.index}: {self.law!r})"
+        )
+
+
+def as_rule(rule: Any) -> Rule:
+    if not isinstance(rule, Rule):
+        raise TypeError(
+            f"rule must be an object from js.rules, such as js.rules.MinimumDistance(), not {rule!r}"
+        )
+    return rule
+
+
+def select(candidates: Law | Sequence[Law], data: Any, rule: Rule = MinimumDistance()) -> Selection:
+    """Pick the candidate that `data` favours. The guarantees need data that did not shape the candidates.
+
+    `candidates` is a list of laws of any kinds, or one law with one batch axis. `data` is samples or a
+    `Histogram`, and may have batch axes. If the index is traced or batched and the candidates differ in kind,
+    `.law` is a mixture with all its weight on the winner.
+
+    >>> import jsiirv as js
+    >>> int(js.select([js.table([0.9, 0.1]), js.flat([0, 2], [1.0])], [0, 1, 1, 0]).index)
+    1
+    """
+    groups, rule = as_groups(candidates), as_rule(rule)
+    scores = batched_scores(for_kernel(groups), in_bucket(as_histogram("data", data)))
+    index, status = _choose(rule, scores)
+    if not index.shape and not _input.is_traced(index) and status == Status.OK:
+        return Selection(index, candidates[int(index)], scores, status)
+    return Selection(index, chosen_law(groups, index), scores, status)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _choose(rule: Rule, scores: ScheffeScores) -> tuple[Array, Array]:
+    index, status = map_batch(rule._choose, (scores, scores.data.shape[:-2]))
+    return nan_unless(status == Status.OK, index), status
+
+
+def chosen_law(groups: Groups, index: Array) -> Law:
+    """Candidate `index`, or NaN where that is negative."""
+
+    def members(group: Law, wanted: Array) -> Law:
+        return map_leaves(lambda leaf: jnp.asarray(leaf)[jnp.clip(wanted, 0, len(leaf) - 1)], group)
+
+    if len(groups) == 1:
+        return poisoned_law(members(groups[0], index), index >= 0)
+    ends = np.cumsum([0, *(group.batch_shape[0] for group in groups)])
+    inside = (ends[:-1] <= index[..., None]) & (index[..., None] < ends[1:])
+    # A loser may be NaN, which even a weight of 0 would pass on.
+    parts = [
+        map_leaves(_finite, members(group, (index - first)[..., None]))
+        for group, first in zip(groups, ends[:-1], strict=True)
+    ]
+    return Mixture(nan_unless(index[..., None] >= 0, inside.astype(float)), tuple(parts))
+
+
+def _finite(leaf: Array) -> Array:
+    return jnp.where(jnp.isnan(leaf), 0, leaf)
+
+
+def poisoned_law(law: Law, good: Array) -> Law:
+    """`law`, with NaN for the members that are not `good`."""
+
+    def poison(leaf: Array) -> Array:
+        is_float = jnp.issubdtype(leaf.dtype, jnp.floating)
+        return nan_unless(jnp.expand_dims(good, range(good.ndim, leaf.ndim)), leaf) if is_float else leaf
+
+    return map_leaves(poison, broadcast_batch(law, law.batch_shape, good.shape))

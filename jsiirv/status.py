@@ -1,0 +1,35 @@
+"""The codes that report what became of a fit, a selection or a trial."""
+
+import enum
+
+
+class Status(enum.IntEnum):
+    """What a `.status` array holds: `OK`, or a cause whose `advice` says what to try next.
+
+    >>> import jsiirv as js
+    >>> fit = js.learn([0, 500, 1000], js.learners.Sparse(width=10, eps=0.01))
+    >>> js.Status(int(fit.status)).name
+    'TOO_WIDE'
+    """
+
+    OK = 0
+    BAD_DATA = 1
+    BAD_TARGET = 2
+    TOO_WIDE = 3
+    NO_WINNER = 4
+    NOT_A_NUMBER = 5
+
+    @property
+    def advice(self) -> str:
+        """The cause in words, with its remedy."""
+        return _ADVICE[self]
+
+
+_ADVICE = {
+    Status.OK: "all is well",
+    Status.BAD_DATA: "the data are empty, fractional or out of range; a call outside jit names the place",
+    Status.BAD_TARGET: "the target is not a valid law; building it outside jit names the place",
+    Status.TOO_WIDE: "the bulk of the data is wider than `width`; raise it, or use SparseOrHeavy",
+    Status.NO_WINNER: "every candidate lost a match; raise `eps`, or use MinimumDistance",
+    Status.NOT_A_NUMBER: "a law or a metric gave NaN; call it outside jit on one histogram to see why",
+}

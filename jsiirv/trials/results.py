@@ -1,0 +1,92 @@
+"""The outcome of a run of trials, and its success rate."""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jsiirv import _input
+from jsiirv._pytree import pytree
+from jsiirv.kernels.log_masses import binomial_log_mass
+from jsiirv.kernels.numerics import as_float, nan_unless
+from jsiirv.status import Status
+
+_HALVINGS = 60
+_LARGEST_LOGIT = 80.0
+
+
+@pytree
+class Estimate:
+    """An `estimate`, with a confidence interval from `low` to `high`."""
+
+    estimate: Array
+    low: Array
+    high: Array
+
+    def __repr__(self) -> str:
+        if self.estimate.shape or _input.is_traced(self):
+            return f"Estimate(estimate={self.estimate}, low={self.low}, high={self.high})"
+        return f"Estimate({self.estimate:.6g}, from {self.low:.6g} to {self.high:.6g})"
+
+
+@pytree
+class Trials:
+    """Each trial's `errors[..., trials]` and `status`. Where the status is not `OK`, the error is NaN."""
+
+    errors: Array
+    status: Array
+
+    def success_rate(self, eps: ArrayLike, *, confidence: float = 0.95) -> Estimate:
+        """The share of trials with an error of at most `eps`, and its exact (Clopper-Pearson) interval.
+
+        A trial whose status is not `OK` counts as a failure. `eps` broadcasts against the targets' batch axes.
+        """
+        bound = _input.as_floats("eps", eps)
+        _input.check(bound == bound, "eps", bound, "it must be a number")
+        _input.broadcast_batches(eps=bound.shape, trials=self.errors.shape[:-1])
+        return _success_rate(
+            self, _input.narrowed(bound), (1 - _input.as_fraction("confidence", confidence)) / 2
+        )
+
+    def __repr__(self) -> str:
+        if self.errors.ndim > 1 or _input.is_traced(self):
+            return f"Trials({self.errors.shape[-1]:,} trials, batch {self.errors.shape[:-1]})"
+        good = np.asarray(self.status) == Status.OK
+        mean = f"mean error {np.asarray(self.errors)[good].mean():.4g}, " if good.any() else ""
+        return f"Trials({len(good):,} trials, {mean}{np.count_nonzero(~good):,} failed)"
+
+
+@jax.jit
+def _success_rate(result: Trials, eps: Array, tail: float) -> Estimate:
+    trials = result.errors.shape[-1]
+    successes = jnp.sum((result.status == Status.OK) & (result.errors <= eps[..., None]), axis=-1)
+    lower_logit = jnp.vectorize(functools.partial(_lower_logit, trials, tail))
+    low, high = jax.nn.sigmoid(lower_logit(successes)), jax.nn.sigmoid(-lower_logit(trials - successes))
+    return Estimate(*nan_unless(~jnp.isnan(eps), jnp.stack([as_float(successes) / trials, low, high])))
+
+
+def _lower_logit(trials: int, tail: float, successes: Array) -> Array:
+    """The logit of the rate at which this many successes or more have probability `tail`.
+
+    The binomial tail is summed, because JAX's incomplete beta function loses its digits at many trials.
+    """
+    # The rate is below the observed one, so ten standard deviations on, the terms have died away.
+    count = successes + jnp.arange(min(trials + 1, 5 * math.isqrt(trials) + 40))
+
+    def halve(_: int, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
+        middle = (bounds[0] + bounds[1]) / 2
+        rates = trials * jax.nn.sigmoid(middle), trials * jax.nn.sigmoid(-middle)
+        excess = jnp.where(middle < 0, count - rates[0], rates[1] - (trials - count))
+        too_high = jnp.exp(binomial_log_mass(count, jnp.asarray(trials), rates, excess)).sum() > tail
+        return jnp.where(too_high, bounds[0], middle), jnp.where(too_high, middle, bounds[1])
+
+    observed = jnp.log(as_float(successes)) - jnp.log(as_float(trials - successes))
+    start = (
+        jnp.asarray(-_LARGEST_LOGIT, observed.dtype),
+        jnp.clip(observed, -_LARGEST_LOGIT, _LARGEST_LOGIT),
+    )
+    return jnp.where(successes == 0, -jnp.inf, lax.fori_loop(0, _HALVINGS, halve, start)[0])
