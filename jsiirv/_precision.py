@@ -9,6 +9,8 @@ import numpy as np
 _HEADROOM = 2**16
 MAX_STRIDE = 2**15
 NEGLIGIBLE_MASS = 1e-16
+CACHE_CELLS = 2**17
+ACCELERATOR_CELLS = 2**25
 
 
 def float_type() -> np.dtype[Any]:
@@ -58,4 +60,4 @@ def x64_remedy() -> str:
 
 def working_cells() -> int:
     """Entries to work on at once: what stays in a CPU's cache, or what keeps an accelerator busy."""
-    return 2**17 if jax.default_backend() == "cpu" else 2**25
+    return CACHE_CELLS if jax.default_backend() == "cpu" else ACCELERATOR_CELLS

@@ -88,8 +88,8 @@ def _histogram(name: str, samples: Any, counts: ArrayLike | None) -> Histogram:
         total, most = _input.as_floats("counts", weights).sum(axis=-1), _precision.largest_count()
         rule = f"the total must lie in 1..{most}{_precision.x64_remedy()}"
         fits = _input.check((total > 0) & (total < most + 1.0), "counts", total, rule, verb="adds to")
-        good = good & whole & fits[..., None] if _input.is_traced(values) else good
-    if _input.is_traced(values):
+        good = good & whole & fits[..., None]
+    if _input.is_traced(values, weights):
         return _count_traced(values, weights, jnp.all(good, axis=-1))
     return _count_on_host(values, weights)
 

@@ -24,7 +24,7 @@ def envelope(spread: Array) -> tuple[Array, Array, Array]:
     reached evenly even where floats are too coarse to tell them apart.
     """
     block = jnp.left_shift(1, jnp.maximum(jnp.frexp(spread)[1] - 7, 0)).astype(_precision.int_type())
-    return 0.63 * spread, 1.09 * jnp.exp((1.2 * block - 0.3) / spread), block
+    return 0.66 * spread, 1.09 * jnp.exp((1.1 * block - 0.2) / spread), block
 
 
 def _near_normal(

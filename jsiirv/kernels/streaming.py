@@ -37,7 +37,7 @@ def sum_over(summand: Callable[[Any, Array, Array], Array], operands: Any, low: 
     return nan_unless(fits, _loop(of_parts, floats, integers, low, points))
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=0)
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _loop(summand: _Summand, floats: Array, integers: list[Array], low: Array, points: Array) -> Array:
     def part(chunk: Array) -> Array:
         index = chunk * _CHUNK + jnp.arange(_CHUNK)

@@ -264,7 +264,7 @@ def _quantile(law: Law, q: _input.Levels, from_top: bool) -> Array:
         return jnp.where(below <= 0.5, cdf(x) >= least_below, sf(x) <= most_above)
 
     low, high = (jnp.broadcast_to(end, below.shape) for end in law._support())
-    found = jnp.where(above == 0, high, rising_search(reached, low, high))
+    found = jnp.select([below == 0, above == 0], [low, high], rising_search(reached, low, high))
     return nan_unless(~jnp.isnan(q.level), found)
 
 

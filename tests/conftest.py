@@ -1,0 +1,20 @@
+"""Every test runs in float32 and in float64."""
+
+import jax
+import pytest
+
+
+@pytest.fixture(autouse=True, params=["float32", "float64"])
+def precision(request):
+    with jax.enable_x64(request.param == "float64"):
+        yield request.param
+
+
+def pytest_collection_modifyitems(config, items):
+    """A test marked `only("float64")` makes sense in that precision alone."""
+
+    def wanted(item):
+        only = item.get_closest_marker("only")
+        return only is None or item.callspec.params["precision"] == only.args[0]
+
+    items[:] = filter(wanted, items)

@@ -1,0 +1,58 @@
+"""Counting samples, however users hold them."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+
+import jsiirv as js
+
+SAMPLES = [9, 2, 2, 0, 100, 9, 2]
+
+
+def counted(data):
+    pairs = zip(data.values.tolist(), data.counts.tolist(), strict=True)
+    return [(value, count) for value, count in pairs if count]
+
+
+def test_every_container_gives_one_result():
+    kinds = [np.int8, np.uint8, np.uint32, np.uint64, np.float16, np.float64, object]
+    forms = [
+        SAMPLES,
+        tuple(SAMPLES),
+        pd.Series(SAMPLES),
+        pd.Series(SAMPLES, dtype="Int64"),
+        jnp.array(SAMPLES),
+    ]
+    for form in [*forms, *(np.array(SAMPLES, kind) for kind in kinds)]:
+        assert counted(js.histogram(form)) == [(0, 1), (2, 3), (9, 2), (100, 1)]
+
+
+@pytest.mark.parametrize("count", [js.histogram, jax.jit(js.histogram)], ids=["plain", "jit"])
+def test_nothing_is_merged_or_dropped(count):
+    values = [-(2**31) + 2**17, -3, -1, 0, *range(2**24, 2**24 + 4), 2**31 - 2**17]
+    assert counted(count(np.array(values[::-1]))) == [(value, 1) for value in values]
+    assert counted(count(np.array([5, 1, 5, 7]), np.array([2, 0, 3, 1]))) == [(5, 5), (7, 1)]
+
+
+@pytest.mark.parametrize("count", [js.histogram, jax.jit(js.histogram)], ids=["plain", "jit"])
+def test_batches(count):
+    samples = np.random.default_rng(0).integers(-4, 9, (2, 3, 12))
+    data = count(samples)
+    assert data.batch_shape == (2, 3)
+    for index in np.ndindex(2, 3):
+        assert counted(data[index]) == list(zip(*np.unique(samples[index], return_counts=True), strict=True))
+
+
+def test_bad_traced_samples_spoil_only_their_own_row():
+    data = jax.jit(js.histogram)(jnp.array([[1.0, 2.0], [1.5, 2.0], [jnp.nan, 2.0]]))
+    assert js.learn(data).status.tolist() == [js.Status.OK, js.Status.BAD_DATA, js.Status.BAD_DATA]
+
+
+def test_a_large_sample_value_is_kept_or_refused(precision):
+    if precision == "float64":
+        assert counted(js.histogram([2**40 + 7])) == [(2**40 + 7, 1)]
+    else:
+        with pytest.raises(ValueError, match="x64"):
+            js.histogram([2**40 + 7])

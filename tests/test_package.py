@@ -1,0 +1,91 @@
+"""Promises about the package as a whole."""
+
+import ast
+import doctest
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import pytest
+from oracles import KEY
+from zoo import CASES
+
+import jsiirv as js
+from jsiirv import _precision
+
+ROOT = Path(__file__).parent.parent
+LAYERS = [
+    "status",
+    "_precision",
+    "_input",
+    "_pytree",
+    "kernels",
+    "laws",
+    "histogram",
+    "distances",
+    "selection",
+    "learners",
+    "trials",
+]
+
+
+@pytest.mark.only("float32")
+def test_imports_point_down():
+    for path in (
+        (ROOT / "jsiirv").glob("*/**/*.py"),
+        (ROOT / "jsiirv").glob("[!_]*.py"),
+        (ROOT / "jsiirv").glob("_[!_]*.py"),
+    ):
+        for file in path:
+            own = LAYERS.index(file.relative_to(ROOT / "jsiirv").parts[0].removesuffix(".py"))
+            for node in ast.walk(ast.parse(file.read_text())):
+                if isinstance(node, ast.ImportFrom) and node.module.startswith("jsiirv"):
+                    for layer in node.module.split(".")[1:2] or [alias.name for alias in node.names]:
+                        assert LAYERS.index(layer) <= own, f"{file} imports {layer}"
+
+
+@pytest.mark.only("float32")
+def test_importing_changes_no_setting_and_starts_no_back_end():
+    script = (
+        "import jax; before = dict(jax.config.values); import jsiirv; from jax._src import xla_bridge;"
+        "assert jax.config.values == before; assert not xla_bridge.backends_are_initialized()"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=ROOT)
+
+
+@pytest.mark.only("float32")
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda page: page.name
+)
+def test_the_code_in_the_manual_runs(page):
+    code = "\n".join(re.findall(r"```pycon\n(.*?)```", page.read_text(), re.DOTALL))
+    examples = doctest.DocTestParser().get_doctest(code, {}, page.name, str(page), 0)
+    assert not doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(examples).failed
+
+
+def every_kernel(t):
+    laws = [case.build(t) for case in CASES.values()]
+    laws += [js.poisson_binomial(jnp.full(5000, t)), js.poisson_binomial([t], counts=[10**5])]
+    results = [
+        (law.pmf(3), law.sf(3), law.ppf(t), law.var(), law.entropy(), law.sample(KEY), law.table(64))
+        for law in laws
+    ]
+    results += [js.select(laws[2:7], laws[4].sample(KEY, 100), js.rules.Tournament(0.1))]
+    results += [jax.grad(lambda t: js.tv(CASES["siirv"].build(t), laws[0]))(t)]
+    for learner, samples in [(js.learners.Empirical(), 10**4), (js.learners.SparseOrHeavy(3, 0.1), 10**8)]:
+        results += [js.run_trials(KEY, laws[0], learner, samples=samples, trials=8).success_rate(0.1)]
+    return results
+
+
+def test_every_kernel_lowers_for_cuda_with_no_callback_and_no_rounded_product(monkeypatch):
+    monkeypatch.setattr(_precision, "working_cells", lambda: _precision.ACCELERATOR_CELLS)
+    text = jax.export.export(jax.jit(lambda t: jax.tree.leaves(every_kernel(t))), platforms=["cuda"])(
+        0.3
+    ).mlir_module()
+    assert "stablehlo.fft" in text
+    assert not re.findall(r"custom_call @\w*callback", text)
+    products = re.findall(r"stablehlo\.(?:dot_general|dot|convolution)\b.*", text)
+    assert all("HIGHEST" in product for product in products)

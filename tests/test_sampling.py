@@ -1,0 +1,133 @@
+"""The exact samplers, against SciPy's laws."""
+
+import jax
+import jax.numpy as jnp
+import mpmath
+import numpy as np
+import pytest
+from oracles import KEY, chi_square_pvalue, fit_pvalue, pick
+from scipy import stats
+
+import jsiirv as js
+from jsiirv.kernels import alias, counts
+from jsiirv.kernels.log_masses import poisson_log_mass
+
+LEVEL = 1e-4
+
+
+def test_poisson_draws_at_every_rate():
+    rates = np.array([1e-3, 0.7, 15.99, 16, 33.3, 1e4, 3e6, 1e9], np.float32)
+    draws = np.asarray(jax.jit(counts.poisson)(KEY, jnp.tile(rates.astype(float), (100_000, 1))))
+    for rate, column in zip(rates.astype(float), draws.T, strict=True):
+        assert fit_pvalue(column, stats.poisson(rate)) > LEVEL, rate
+    assert chi_square_pvalue(np.bincount(draws[:, -1] % 1024), np.full(1024, 1 / 1024)) > LEVEL
+
+
+def test_halving_is_binomial():
+    sizes = np.array([0, 1, 31, 32, 33, 64, 65, 1001, 10**9 + 1])
+    draws = np.asarray(jax.jit(counts.halve)(KEY, jnp.tile(sizes, 50_000))).reshape(-1, len(sizes))
+    assert not draws[:, 0].any()
+    for size, column in zip(sizes[1:], draws.T[1:], strict=True):
+        assert fit_pvalue(column, stats.binom(size, 0.5)) > LEVEL, size
+
+
+@pytest.mark.only("float64")
+def test_the_envelope_lies_above_every_law_that_it_serves():
+    rates = [*np.linspace(16, 20, 17), *np.geomspace(20, 1e8, 60), 128**2, 256**2]
+    sizes = [65, 66, 67, 100, 1001, 4 * 128**2, 10**7 + 1]
+    for law in [*map(stats.poisson, rates), *(stats.binom(size, 0.5) for size in sizes)]:
+        scale, height, block = map(np.asarray, counts.envelope(jnp.asarray(law.std())))
+        centre = np.floor(law.mean())
+        step = np.arange(-int(12 * law.std()), int(12 * law.std()))
+        for edge in (step // block * block, step // block * block + block):
+            curve = height * stats.logistic.pdf(edge, law.mean() - centre + 0.5, scale)
+            assert (law.pmf(centre + step) <= curve).all(), law.args
+
+
+def test_poisson_log_masses():
+    cases = [(0, 3.0), (1, 2.0**-20), (15, 9.5), (16, 9.5), (900, 1000.0), (10**9 + 40_000, 1e9), (7, 4096.0)]
+    count, rate = map(np.array, zip(*cases, strict=True))
+    with mpmath.workdps(40):
+        expected = [float(x * mpmath.log(r) - r - mpmath.loggamma(x + 1)) for x, r in cases]
+    found = poisson_log_mass(*map(jnp.asarray, (count, rate, count - rate)))
+    np.testing.assert_allclose(found, expected, rtol=pick(3e-6, 1e-13))
+
+
+def test_alias_tables_hold_their_masses_exactly():
+    rng = np.random.default_rng(0)
+    rows = np.r_[
+        rng.dirichlet(np.full(64, 0.2), 20) * (rng.random((20, 64)) < 0.7), np.ones((1, 64)), np.eye(64)[:2]
+    ]
+    rows /= rows.sum(axis=1, keepdims=True)
+    for masses, words in zip(rows, np.asarray(jax.vmap(alias.alias_row)(jnp.asarray(rows))), strict=True):
+        own = (words // 64) / 2.0 ** pick(31, 63)
+        held = own + np.bincount((words % 64).astype(int), 1 / 64 - own, minlength=64)
+        np.testing.assert_allclose(held, masses, atol=pick(3e-7, 1e-15))
+        assert not held[masses == 0].any()
+
+
+@pytest.mark.parametrize("samples", [1, 7, 300, 20_000, 10**8, 10**9])
+def test_counts_are_multinomial(samples):
+    probs = np.array([0.25, 0, 0.25, 0.5 - 2.0**-12, 2.0**-12, 0])
+    drawn = np.asarray(js.draw_histogram(KEY, js.table(probs), samples, 20_000).counts, np.int64)
+    assert (drawn.sum(axis=1) == samples).all()
+    assert not drawn[:, probs == 0].any()
+    # The sum of two cells tests their dependence too.
+    for cells in ([0], [3], [4], [0, 2]):
+        assert fit_pvalue(drawn[:, cells].sum(axis=1), stats.binom(samples, probs[cells].sum())) > LEVEL
+    if samples > 100:
+        assert stats.binomtest(int((drawn[:, 0] % 2).sum()), len(drawn)).pvalue > LEVEL
+
+
+def test_the_joint_law_of_a_small_histogram():
+    probs = [0.5, 0.125, 0.375]
+    drawn = np.asarray(js.draw_histogram(KEY, js.table(probs), 150, 100_000).counts)
+    first, second = np.indices((151, 151))
+    outcomes = np.stack([first, second, np.maximum(150 - first - second, 0)], axis=-1)
+    observed = np.bincount(drawn[:, 0] * 151 + drawn[:, 1], minlength=151**2)
+    assert chi_square_pvalue(observed, stats.multinomial(150, probs).pmf(outcomes)) > LEVEL
+
+
+def test_the_largest_sample_size_and_a_traced_one():
+    draw = jax.jit(lambda samples: js.draw_histogram(KEY, js.table([0.25, 0.75]), samples, 4000).counts)
+    for samples in [1, 5000, pick(2**31 - 1, 10**17)]:
+        drawn = np.asarray(draw(samples), np.int64)
+        assert (drawn.sum(axis=1) == samples).all()
+        assert (
+            stats.norm.sf(abs((drawn[:, 0] - samples / 4).mean()) / np.sqrt(samples * 3 / 16 / 4000)) > LEVEL
+        )
+    assert (draw(-3) < 0).all()
+
+
+def test_a_rare_cell_comes_at_its_rate():
+    drawn = js.draw_histogram(KEY, js.table([1 - 1e-9, 1e-9]), 10**9, 20_000)
+    assert fit_pvalue(drawn.counts[:, 1], stats.poisson(1)) > LEVEL
+
+
+def test_draws_from_a_wide_table():
+    probs = np.random.default_rng(1).random(5000) * (np.arange(5000) % 3 > 0)
+    probs /= probs.sum()
+    observed = np.bincount(js.table(probs).sample(KEY, 500_000), minlength=5000)
+    assert not observed[probs == 0].any()
+    assert chi_square_pvalue(observed, probs) > LEVEL
+
+
+def test_few_samples_of_a_wide_law_are_sorted_draws():
+    drawn = js.draw_histogram(KEY, js.flat([-(10**9), 2 * 10**9], [1.0]), 1000, 50)
+    assert drawn.counts.shape == (50, 1000)
+    assert (drawn.total == 1000).all()
+    assert (np.diff(np.asarray(drawn.values, np.int64)) >= 0).all()
+    draws = np.repeat(np.ravel(drawn.values), np.ravel(drawn.counts))
+    assert fit_pvalue(draws, stats.uniform(-1e9, 3e9)) > LEVEL
+
+
+def test_a_wide_normal_reaches_every_integer_evenly():
+    draws = np.asarray(js.discretized_normal(3, 1e16).sample(KEY, 200_000))
+    assert fit_pvalue(draws, stats.norm(3, 1e8)) > LEVEL
+    assert chi_square_pvalue(np.bincount(draws % 64), np.full(64, 1 / 64)) > LEVEL
+
+
+def test_members_of_a_batch_are_drawn_independently():
+    drawn = js.draw_histogram(KEY, js.table([[0.5, 0.5]] * 2, offset=[0, 10]), 1000, (40, 50))
+    assert drawn.values[0, 0].tolist() == [[0, 1], [10, 11]]
+    assert stats.pearsonr(*np.asarray(drawn.counts[..., 0], float).reshape(-1, 2).T).pvalue > LEVEL

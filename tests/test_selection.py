@@ -1,0 +1,109 @@
+"""Scheffé scores against dense sums, and the rules on the cases that break the printed one."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from oracles import KEY, pick
+from zoo import CASES, GRID
+
+import jsiirv as js
+
+MIXED = [("flat", 0.3), ("flat", 0.8), ("lattice", 0.4), ("table", 0.5), ("normal", 0.6)]
+
+
+def test_scores_of_mixed_kinds():
+    samples = np.random.default_rng(0).integers(-25, 65, 500)
+    scores = js.scheffe_scores([CASES[kind].build(t) for kind, t in MIXED], samples)
+    dense = np.array([CASES[kind].masses(t) for kind, t in MIXED])
+    larger = dense[:, None] > dense[None]
+    tolerance = pick(1e-6, 1e-13)
+    np.testing.assert_allclose(scores.first, (larger * dense[:, None]).sum(axis=-1), atol=tolerance)
+    np.testing.assert_allclose(scores.second, (larger * dense[None]).sum(axis=-1), atol=tolerance)
+    # In float32 the normal's far tail underflows, and then ties with a mass of 0.
+    held = slice(pick(4, 5))
+    np.testing.assert_allclose(
+        scores.data[held, held], larger[held, held][..., samples - GRID[0]].mean(axis=-1), atol=tolerance
+    )
+
+
+def test_scores_of_lattices_with_traced_strides():
+    rng = np.random.default_rng(1)
+    strides, edges = np.array([1, 4, 6, 5]), np.sort(rng.integers(-12, 18, (4, 6)), axis=1) + np.arange(6)
+    masses = rng.dirichlet(np.ones(5), 4)
+    residues = np.array([np.pad(rng.dirichlet(np.ones(c)), (0, 6 - c)) for c in strides])
+    scores = jax.jit(lambda c: js.scheffe_scores(js.lattice(js.flat(edges, masses), residues, c), [0]))(
+        strides
+    )
+    x = np.arange(-100, 200)
+    dense = np.array(
+        [
+            np.r_[0, w / np.diff(e), 0][np.searchsorted(e, x // c, side="right")] * r[x % c]
+            for e, w, r, c in zip(edges, masses, residues, strides, strict=True)
+        ]
+    )
+    expected = ((dense[:, None] > dense[None]) * dense[:, None]).sum(axis=-1)
+    np.testing.assert_allclose(scores.first, expected, atol=pick(1e-6, 1e-13))
+
+
+def test_the_winner_of_mixed_kinds_plain_and_traced():
+    candidates = [CASES[kind].build(t) for kind, t in MIXED[1:4]]
+    samples = candidates[1].sample(KEY, 2000)
+    assert js.select(candidates, samples).law is candidates[1]
+    traced = jax.jit(lambda samples: js.select(candidates, samples))(samples)
+    assert (traced.index, traced.status) == (1, js.Status.OK)
+    np.testing.assert_allclose(traced.law.pmf(GRID), CASES["lattice"].masses(0.4), atol=1e-7)
+
+
+def tournament(truth, candidates):
+    data = js.draw_histogram(KEY, js.table(truth), 3000, 500)
+    return js.select(js.table(candidates), data, js.rules.Tournament(0.05))
+
+
+def test_close_candidates_draw():
+    assert (tournament([0.5, 0.5], [[0.5, 0.5], [0.51, 0.49]]).status == js.Status.OK).all()
+
+
+def test_the_margin_leaves_room_for_noise():
+    assert (tournament([0.95, 0.05], [[0, 1], [1, 0]]).index == 1).all()
+
+
+def test_a_tournament_without_a_winner_says_so():
+    # Found by search: each candidate loses to the next.
+    rng = np.random.default_rng(2)
+    candidates = rng.dirichlet(np.full(4, 0.5), (4000, 3))
+    data = js.histogram(np.arange(4), [1, 1, 1, 1])
+    result = jax.vmap(lambda rows: js.select(js.table(rows), data, js.rules.Tournament(0.07)))(candidates)
+    lost = np.zeros((4000, 3), bool)
+    for i, j in [(0, 1), (0, 2), (1, 2)]:
+        larger = candidates[:, i] > candidates[:, j]
+        first, second, share = (
+            (candidates[:, i] * larger).sum(1),
+            (candidates[:, j] * larger).sum(1),
+            larger.mean(1),
+        )
+        lost[:, j] |= (first - second > 0.35) & (share > first - 0.105)
+        lost[:, i] |= (first - second > 0.35) & (share < second + 0.105)
+    failed = np.asarray(result.status) == js.Status.NO_WINNER
+    assert (failed == lost.all(axis=1)).all()
+    assert not lost[~failed, result.index[~failed]].any()
+    assert (result.index[failed] < 0).all()
+    assert np.isnan(result.law.probs[failed]).all()
+
+
+def test_minimum_distance_is_within_three_times_the_best():
+    rng = np.random.default_rng(3)
+    candidates, counts = rng.dirichlet(np.ones(6), (500, 7)), rng.integers(1, 50, (500, 6))
+    index = jax.vmap(
+        lambda rows, counts: js.select(js.table(rows), js.histogram(np.arange(6), counts)).index
+    )(candidates, counts)
+    errors = np.abs(candidates - (counts / counts.sum(axis=1, keepdims=True))[:, None]).sum(axis=-1)
+    assert (errors[np.arange(500), index] <= 3 * errors.min(axis=1)).all()
+    assert np.mean(index == errors.argmin(axis=1)) > 0.6
+
+
+@pytest.mark.parametrize("rule", [js.rules.MinimumDistance(), js.rules.Tournament(0.05)], ids=repr)
+def test_a_broken_candidate_never_wins(rule):
+    choose = jax.jit(lambda rows: js.select(js.table(rows), [0, 0, 0, 1], rule))
+    assert choose(jnp.array([[jnp.nan, 1], [0.1, 0.9], [0.7, 0.3]])).index == 2
+    assert choose(jnp.full((3, 2), 0.9)).status == js.Status.NOT_A_NUMBER

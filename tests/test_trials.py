@@ -1,0 +1,76 @@
+"""Batched trials and their intervals."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from oracles import KEY, pick
+from scipy import stats
+
+import jsiirv as js
+
+EMPIRICAL = js.learners.Empirical()
+PROBS = np.random.default_rng(0).dirichlet(np.ones(40))
+
+
+@pytest.mark.parametrize("samples", [3, 2000])
+def test_the_mean_error_is_that_of_binomial_counts(samples):
+    errors = js.run_trials(KEY, js.table(PROBS, -5), EMPIRICAL, samples=samples, trials=20_000).errors
+    count = np.arange(samples + 1)[:, None]
+    expected = np.sum(stats.binom.pmf(count, samples, PROBS) * abs(count / samples - PROBS)) / 2
+    assert stats.ttest_1samp(np.asarray(errors, float), expected).pvalue > 1e-4
+
+
+def test_draws_depend_on_neither_the_chunk_nor_the_number_of_trials():
+    def run(**options):
+        return js.run_trials(KEY, js.table(PROBS), EMPIRICAL, samples=2000, **options).errors
+
+    whole = run(trials=101)
+    assert len(np.unique(whole)) > 95
+    np.testing.assert_allclose(run(trials=50, chunk=7), whole[:50], rtol=pick(1e-5, 1e-12))
+
+
+def test_traced_targets_with_one_bad_member():
+    def run(p):
+        return js.run_trials(KEY, js.poisson_binomial(p), EMPIRICAL, samples=50, trials=64)
+
+    result = jax.jit(run)(jnp.array([[0.5, 0.5], [1.5, 0.5], [1, 1]]))
+    assert result.errors.shape == (3, 64)
+    assert result.status[:, 0].tolist() == [js.Status.OK, js.Status.BAD_TARGET, js.Status.OK]
+    assert result.success_rate(0.5).estimate.tolist() == [1, 0, 1]
+    assert not result.errors[2].any()
+
+
+def test_a_failed_trial_is_counted_and_spoils_no_other():
+    def fails_on_odd_counts(key, data):
+        return js.table(jnp.where(data.counts[0] % 2, -1.0, data.counts / data.total))
+
+    result = js.run_trials(KEY, js.table([0.5, 0.5]), fails_on_odd_counts, samples=40, trials=1000)
+    failed = np.asarray(result.status) == js.Status.NOT_A_NUMBER
+    assert 400 < failed.sum() < 600
+    assert (np.isnan(result.errors) == failed).all()
+    assert result.success_rate(1).estimate == pytest.approx(1 - failed.mean())
+
+
+def test_another_metric():
+    def mean_gap(law, target):
+        return law.mean() - target.mean()
+
+    result = js.run_trials(
+        KEY, js.discretized_normal(5, 100), EMPIRICAL, samples=400, trials=2000, metric=mean_gap
+    )
+    assert (
+        stats.kstest(np.asarray(result.errors, float), stats.norm(0, np.sqrt(100.08 / 400)).cdf).pvalue > 1e-4
+    )
+
+
+@pytest.mark.parametrize("trials", [1, 20, 10**6])
+def test_the_interval_is_clopper_and_pearsons(trials):
+    result = js.Trials(jnp.arange(trials) + 0.5, jnp.zeros(trials, int))
+    successes = np.unique([0, 1, trials // 3, trials - 1, trials])
+    rate = result.success_rate(successes, confidence=0.99)
+    expected = np.array([stats.binomtest(int(count), trials).proportion_ci(0.99) for count in successes])
+    np.testing.assert_allclose(rate.estimate, successes / trials, rtol=1e-6)
+    np.testing.assert_allclose(
+        np.stack([rate.low, rate.high], axis=1), expected, rtol=pick(1e-5, 1e-9), atol=1e-11
+    )

@@ -1,0 +1,77 @@
+"""One law of each kind, each with a parameter, and its masses worked out independently."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from oracles import bernoulli_rows, convolved, masses_at
+from scipy import stats
+
+import jsiirv as js
+from jsiirv.laws.cells import Atoms
+
+GRID = np.arange(-80, 121)
+
+
+class Case(NamedTuple):
+    build: Callable  # From a number in 0..1, which may be traced.
+    masses: Callable  # From the same number, on GRID.
+    bounded: bool = True
+
+
+def on_grid(offset, masses):
+    return masses_at(GRID, offset, np.asarray(masses, float))
+
+
+def rows(t):
+    return [[t, 0, 1 - t], [0.5, 0.25, 0.25], [0.1, 0.9 * t, 0.9 * (1 - t)]]
+
+
+VALUES, COUNTS = np.array([[0, 1, 4], [-6, 0, 12], [3, -3, 21]]), [9, 2, 1]
+
+
+def chances(t):
+    return [t, 0, 1, *[t / 2, 0.7] * 14]
+
+
+def flat_masses(t):
+    return on_grid(-7, np.repeat([t / 3, 0, (1 - t) / 20], [3, 4, 20]))
+
+
+def normal_masses(mean, variance, x=GRID):
+    z = abs(x - mean)
+    return stats.norm.sf(z - 0.5, scale=variance**0.5) - stats.norm.sf(z + 0.5, scale=variance**0.5)
+
+
+def build_flat(t):
+    return js.flat([-7, -4, 0, 0, 20], [t, 0, 0, 1 - t])
+
+
+CASES = {
+    "siirv": Case(
+        lambda t: js.siirv(rows(t), values=VALUES, counts=COUNTS),
+        lambda t: on_grid(*convolved(rows(t), VALUES, COUNTS)),
+    ),
+    "poisson_binomial": Case(
+        lambda t: js.poisson_binomial(chances(t)), lambda t: on_grid(*convolved(bernoulli_rows(chances(t))))
+    ),
+    "table": Case(
+        lambda t: js.table([0, t / 2, 0, t / 2, 1 - t, 0], offset=-2),
+        lambda t: on_grid(-2, [0, t / 2, 0, t / 2, 1 - t, 0]),
+    ),
+    "atoms": Case(
+        lambda t: Atoms(jnp.array([-9, 0, 4, 50, 50]), js.table([t, 0, 0.5 - t / 2, 0.5 - t / 2, 0]).probs),
+        lambda t: t * (GRID == -9) + (0.5 - t / 2) * np.isin(GRID, [4, 50]),
+    ),
+    "flat": Case(build_flat, flat_masses),
+    "lattice": Case(
+        lambda t: js.lattice(build_flat(t), [t, 0, 1 - t, 0], stride=3),
+        lambda t: masses_at(GRID // 3, GRID[0], flat_masses(t)) * np.array([t, 0, 1 - t])[GRID % 3],
+    ),
+    "normal": Case(
+        lambda t: js.discretized_normal(10 * t - 1.25, 20 * t),
+        lambda t: normal_masses(10 * t - 1.25, 20 * t),
+        bounded=False,
+    ),
+}
