@@ -1,12 +1,15 @@
 """Sums of independent integer random variables on JAX: exact laws, learners and batched trials."""
 
 from jsiirv import learners
-from jsiirv.distances import tv
+from jsiirv.distances import hellinger, kl, kolmogorov, shift_distance, tv
 from jsiirv.histogram import Histogram, draw_histogram, histogram
 from jsiirv.laws.base import Law
 from jsiirv.laws.flat import flat
+from jsiirv.laws.given import GivenSum
 from jsiirv.laws.lattice import lattice
+from jsiirv.laws.mixture import mixture
 from jsiirv.laws.normal import discretized_normal
+from jsiirv.laws.poisson import translated_poisson
 from jsiirv.laws.table import table
 from jsiirv.laws.terms import poisson_binomial, siirv
 from jsiirv.learners.base import Fit
@@ -21,6 +24,7 @@ from jsiirv.trials.run import run_trials
 __all__ = [
     "Estimate",
     "Fit",
+    "GivenSum",
     "Histogram",
     "Law",
     "ScheffeScores",
@@ -30,16 +34,22 @@ __all__ = [
     "discretized_normal",
     "draw_histogram",
     "flat",
+    "hellinger",
     "histogram",
+    "kl",
+    "kolmogorov",
     "lattice",
     "learn",
     "learners",
+    "mixture",
     "poisson_binomial",
     "rules",
     "run_trials",
     "scheffe_scores",
     "select",
+    "shift_distance",
     "siirv",
     "table",
+    "translated_poisson",
     "tv",
 ]

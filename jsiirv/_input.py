@@ -4,6 +4,7 @@ Concrete input becomes NumPy at full width, before JAX can narrow it, and a faul
 cannot raise, so each check also returns a mask, with which the caller poisons its result.
 """
 
+import contextlib
 import numbers
 from typing import Any, NamedTuple
 
@@ -21,6 +22,11 @@ ROW_TOLERANCE = 1e-3
 
 def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def kept_concrete(*trees: Any) -> contextlib.AbstractContextManager[None]:
+    """A context in which work on `trees`, if they are concrete, gives concrete results even under `jit`."""
+    return contextlib.nullcontext() if is_traced(*trees) else jax.core.eval_context()
 
 
 def namespace(*arrays: Any) -> Any:
@@ -209,7 +215,7 @@ def on_device(array: Numbers, shape: tuple[int, ...] | None = None) -> jax.Array
     array = narrowed(array if shape is None else namespace(array).broadcast_to(array, shape))
     if is_traced(array):
         return array
-    with jax.ensure_compile_time_eval():
+    with kept_concrete(array):
         # The copy keeps the result apart from an array that the caller may later change.
         return jax.device_put(np.array(array))
 
@@ -241,15 +247,41 @@ def as_points(name: str, given: Any) -> Points:
 
 
 class Levels(NamedTuple):
-    """Probabilities with their complements, so that levels near 1 keep their digits."""
+    """The logs of probabilities and of their complements, so that levels near 0 and 1 keep their digits."""
 
-    level: Numbers
-    complement: Numbers
+    log: Numbers
+    log_complement: Numbers
     slack: Numbers  # How far a rounded level near 1 may be from the one that was meant.
 
 
 def as_levels(name: str, given: Any) -> Levels:
     array = as_floats(name, given)
-    array = poisoned(array, check_probabilities(name, array))
-    slack = namespace(array).where(narrowed(array) == array, _precision.epsilon() / 4, 0.0)
-    return Levels(narrowed(array), narrowed(1 - array), narrowed(slack))
+    array, xp = poisoned(array, check_probabilities(name, array)), namespace(array)
+    slack = xp.where(narrowed(array) == array, _precision.epsilon() / 4, 0.0)
+    with np.errstate(divide="ignore"):
+        return Levels(narrowed(xp.log(array)), narrowed(xp.log1p(-array)), narrowed(slack))
+
+
+def underflows(masses: Numbers) -> bool:
+    """Whether narrowing would turn a concrete positive mass into 0, or nearly."""
+    tiny = float(np.finfo(_precision.float_type()).tiny) * 1e6
+    return (
+        not is_traced(masses)
+        and masses.size > 0
+        and masses.min() < tiny
+        and bool(masses[masses < tiny].any())
+    )
+
+
+def split_logs(logs: Numbers) -> tuple[Numbers, Numbers]:
+    """Mantissas and scales, as in `kernels.scaled`, from logs that may be -inf."""
+    xp, possible = namespace(logs), logs != -np.inf
+    finite = xp.where(possible, logs, 0)
+    scales = jax.lax.stop_gradient(finite) if is_traced(logs) else finite
+    return possible * xp.exp(finite - scales), scales
+
+
+def split_masses(masses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Mantissas and scales of concrete masses. Those that survive narrowing are their own mantissas."""
+    small = np.where((masses > 0) & (masses < 1e-20), masses, 1)
+    return masses / small, np.log(small)

@@ -34,6 +34,11 @@ def epsilon() -> float:
     return float(np.finfo(float_type()).eps)
 
 
+def table_error() -> float:
+    """A bound on the total variation between a sum's table and its law."""
+    return 1e-4 if is_single() else 1e-10
+
+
 def largest_value() -> int:
     """The largest magnitude of a value that a law or a sample may take."""
     return int(np.iinfo(int_type()).max) - _HEADROOM

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsiirv import _input
+from jsiirv import _input, _precision
 
 T = TypeVar("T")
 Shape = tuple[int, ...]
@@ -82,7 +82,7 @@ def reshape_batch(tree: T, old: Shape, new: Shape) -> T:
 def broadcast_batch(tree: T, old: Shape, new: Shape) -> T:
     if old == new:
         return tree
-    with jax.ensure_compile_time_eval():
+    with _input.kept_concrete(tree):
         return map_leaves(lambda leaf: jnp.broadcast_to(leaf, new + leaf.shape[len(old) :]), tree)
 
 
@@ -93,9 +93,13 @@ def index_batch(tree: T, shape: Shape, index: Any) -> T:
         np.broadcast_to(0, shape)[index]
     xp = _input.namespace(index)
     members = xp.arange(math.prod(shape)).reshape(shape)[index]
-    flat = reshape_batch(tree, shape, (math.prod(shape),))
-    with jax.ensure_compile_time_eval():
-        return map_leaves(lambda leaf: jnp.asarray(leaf)[members], flat)
+    with _input.kept_concrete(tree, index):
+        return _members(tree, shape, members)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _members(tree: T, shape: Shape, members: jax.Array) -> T:
+    return map_leaves(lambda leaf: leaf[members], reshape_batch(tree, shape, (math.prod(shape),)))
 
 
 def map_batch(function: Callable[..., T], *arguments: tuple[Any, Shape]) -> T:
@@ -125,3 +129,23 @@ def map_in_chunks(function: Callable[[jax.Array], T], count: int, chunk: int) ->
 
     results = jax.lax.map(one_round, chunk * jnp.arange(rounds))
     return jax.tree.map(lambda leaf: leaf.reshape(rounds * chunk, *leaf.shape[2:])[:count], results)
+
+
+def map_members(function: Callable[..., T], arguments: tuple[Any, ...], members: int) -> T:
+    """Map over the one batch axis of `arguments`, as many members at a time as fit the cache."""
+    if members == 0:
+        return map_batch(function, *((argument, (0,)) for argument in arguments))
+    cells = sum(leaf.size for leaf in jax.tree.leaves(arguments)) // members
+
+    def of_member(index: jax.Array | int) -> T:
+        return function(*map_leaves(lambda leaf: leaf[index], arguments))
+
+    if members == 1:
+        # Outside `vmap`, a loop or a branch costs no masking.
+        return jax.tree.map(lambda leaf: leaf[None], of_member(0))
+    return map_in_chunks(of_member, members, max(1, _precision.working_cells() // cells))
+
+
+def swap_batch_axes(tree: T, first: int) -> T:
+    """Exchange batch axes `first` and `first + 1`."""
+    return map_leaves(lambda leaf: jnp.swapaxes(leaf, first, first + 1), tree)

@@ -6,14 +6,16 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jsiirv import _input, _precision
 from jsiirv._pytree import for_kernel, map_batch
 from jsiirv.kernels.numerics import nan_unless, with_value
-from jsiirv.kernels.refinement import refine
-from jsiirv.kernels.streaming import MOST_POINTS, sum_over
-from jsiirv.laws.base import Law, as_law
+from jsiirv.kernels.refinement import Steps, refine
+from jsiirv.kernels.scaled import Scaled
+from jsiirv.kernels.streaming import MOST_POINTS, argmax_over, sum_over
+from jsiirv.laws.base import Law, as_law, has_nan
+from jsiirv.laws.stretched import Affine
 
 # Takes both laws' masses at some points, and gives one or more rows of terms. Doubling both must double them.
 Term = Callable[[Array, Array], Array]
@@ -29,18 +31,33 @@ def sum_over_pair(term: Term, a: Law, b: Law) -> Array:
         return _over_points(lambda of_b, of_a: term(of_a, of_b), b_points, a)
     if a_points is not None:
         return _over_points(term, a_points, b)
-    a_steps, b_steps = a._steps(), b._steps()
-    if a_steps is not None and b_steps is not None:
-        size = (len(a_steps.edges) + len(b_steps.edges)) * len(a_steps.residues) * len(b_steps.residues)
-        if size <= _precision.max_cells():
-            of_a, of_b, points = refine(a_steps, b_steps)
-            return jnp.sum(points * term(of_a, of_b), axis=(-2, -1))
+    if (steps := _common_steps(a, b)) is not None:
+        of_a, of_b, points = refine(*steps)
+        return jnp.sum(points * term(of_a, of_b), axis=(-2, -1))
     return _over_common_bulk(term, a, b)
+
+
+def _common_steps(a: Law, b: Law) -> tuple[Steps, Steps] | None:
+    """Both laws as flat pieces, if they have that form and their refinement is not too large."""
+    first, second = a._steps(), b._steps()
+    if first is None or second is None:
+        return None
+    size = (len(first.edges) + len(second.edges)) * len(first.residues) * len(second.residues)
+    return (first, second) if size <= _precision.max_cells() else None
+
+
+def _common_bulk(a: Law, b: Law) -> tuple[Array, Array]:
+    (a_low, a_high), (b_low, b_high) = a._bulk(), b._bulk()
+    return jnp.maximum(a_low, b_low), jnp.minimum(a_high, b_high)
+
+
+def _repeats(values: Array) -> Array:
+    return jnp.pad(values[1:] == values[:-1], (1, 0))
 
 
 def _over_points(term: Term, points: tuple[Array, Array], other: Law) -> Array:
     values, own = points
-    others = jnp.where(jnp.pad(values[1:] == values[:-1], (1, 0)), 0, other._pmf(values))
+    others = jnp.where(_repeats(values), 0, other._pmf(values))
     # Both laws add to 1, and this form of the remainder is exactly 0 when they are equal.
     elsewhere = jnp.sum(own - others)
     return term(own, others).sum(axis=-1) + term(
@@ -53,8 +70,7 @@ def _over_common_bulk(term: Term, a: Law, b: Law) -> Array:
         masses = jnp.stack([weight * law._pmf(x) for law in laws])
         return jnp.concatenate([masses.sum(axis=-1), term(*masses).sum(axis=-1).reshape(-1)])
 
-    (a_low, a_high), (b_low, b_high) = a._bulk(), b._bulk()
-    sums = sum_over(summand, (a, b), jnp.maximum(a_low, b_low), jnp.minimum(a_high, b_high))
+    sums = sum_over(summand, (a, b), *_common_bulk(a, b))
     elsewhere, zero = with_value(jnp.maximum(1 - sums[:2], 0), 1 - sums[:2]), jnp.zeros(())
     outside = term(elsewhere[0], zero) + term(zero, elsewhere[1])
     return outside + sums[2:].reshape(outside.shape)
@@ -65,25 +81,113 @@ def _half_gap(a: Array, b: Array) -> Array:
     return jnp.sign(a - b) * (a - b) / 2
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _distance(term: Term, a: Law, b: Law) -> Array:
+def _root(x: Array) -> Array:
+    """The square root, with a derivative of 0 in place of its infinite one at 0."""
+    return jnp.where(x > 0, jnp.sqrt(jnp.where(x > 0, x, 1)), 0 * x)
+
+
+def _half_square_gap(a: Array, b: Array) -> Array:
+    return jnp.where((a > 0) & (b > 0), (_root(a) - _root(b)) ** 2, a + b) / 2
+
+
+def _at_most_one(total: Array) -> Array:
+    return with_value(jnp.minimum(total, 1), total)
+
+
+def _tv(a: Law, b: Law) -> Array:
+    return _at_most_one(sum_over_pair(_half_gap, a, b))
+
+
+def _hellinger(a: Law, b: Law) -> Array:
+    return _root(_at_most_one(sum_over_pair(_half_square_gap, a, b)))
+
+
+def _kolmogorov(a: Law, b: Law) -> Array:
+    def gap(a: Law, b: Law, x: Array) -> Array:
+        return 2 * _half_gap(*(law._tails(False)(x)[0].value() for law in (a, b)))
+
+    fixed = lax.stop_gradient((a, b))
+    places, searched = _places_of_extremes(*fixed), jnp.asarray(True)
+    if places is None:
+        low, high = _common_bulk(*fixed)
+        # Outside the common bulk one of the two functions is constant, so the gap is monotone.
+        best, searched = argmax_over(functools.partial(gap, *fixed), jnp.minimum(low, high + 1) - 1, high)
+        places = best[None]
+    return nan_unless(searched, _at_most_one(gap(a, b, places[jnp.argmax(gap(*fixed, places))][None])[0]))
+
+
+def _places_of_extremes(a: Law, b: Law) -> Array | None:
+    """A static number of integers, at one of which the two distribution functions differ most."""
+    points = [found[0] for found in (a._points(), b._points()) if found is not None]
+    if points:
+        values = min(points, key=len)
+        return jnp.concatenate([values - 1, values])
+    steps = _common_steps(a, b)
+    if steps is None:
+        return None
+    # Between edges the gap changes by the same amount in every period, so it peaks in the first or the last.
+    period = len(steps[0].residues) * len(steps[1].residues)
+    edges, largest = jnp.concatenate([steps[0].edges, steps[1].edges]), _precision.largest_value()
+    return (
+        jnp.clip(edges[:, None], period - largest, largest - period) + jnp.arange(-period - 1, period)
+    ).reshape(-1)
+
+
+def _divergence_terms(a: Scaled, b: Scaled) -> Array:
+    """a log(a / b) - a + b, which is never negative, so that nothing cancels in the sum."""
+    both = (a.mantissa > 0) & (b.mantissa > 0)
+    one = Scaled.plain(jnp.ones(()))
+    log_ratio = Scaled.where(both, b, one).log() - Scaled.where(both, a, one).log()
+    near = both & (log_ratio < 1)
+    terms = jnp.where(
+        near,
+        a.value() * (jnp.expm1(jnp.where(near, log_ratio, 0)) - log_ratio),
+        b.value() - a.value() * (1 + log_ratio),
+    )
+    return jnp.where((a.mantissa > 0) & (b.mantissa == 0), jnp.inf, terms)
+
+
+def _kl(a: Law, b: Law) -> Array:
+    def sums(laws: tuple[Law, Law], x: Array, weight: Array) -> Array:
+        of_a, of_b = (law._mass(x, True).only(weight > 0) for law in laws)
+        return jnp.stack([_divergence_terms(of_a, of_b).sum(), jnp.sum(of_a.value() - of_b.value())])
+
+    def of_masses(of_a: Array, of_b: Array) -> Array:
+        return _divergence_terms(Scaled.plain(of_a), Scaled.plain(of_b))
+
+    bulk = lax.stop_gradient(a)._tabulated()
+    if (points := bulk._points()) is not None:
+        # A sum's table has noise in its far cells, and asking there would cost much and add nothing.
+        kept = points[1] > _precision.epsilon() ** 2 if a._holds_sum() else ~_repeats(points[0])
+        found = sums((a, b), jnp.where(kept, points[0], -_precision.largest_value() - 1), kept)
+    elif (steps := _common_steps(a, b)) is not None:
+        of_a, of_b, counts = refine(*steps)
+        found = jnp.stack([jnp.sum(counts * of_masses(of_a, jnp.where(counts > 0, of_b, 1))), 0])
+    else:
+        found = sum_over(sums, (a, b), *bulk._bulk())
+    # Where a has no mass, the terms are b's own masses.
+    total = found[0] + with_value(jnp.maximum(found[1], 0), found[1])
+    (a_low, a_high), (b_low, b_high) = a._support(), b._support()
+    return jnp.where((a_low < b_low) | (a_high > b_high), jnp.inf, total)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 3))
+def _over_batch(distance: Callable[[Law, Law], Array], a: Law, b: Law, bulk: bool) -> Array:
     def one(a: Law, b: Law) -> Array:
-        total = sum_over_pair(term, a, b)
-        return nan_unless(a._valid() & b._valid(), with_value(jnp.minimum(total, 1), total))
+        return nan_unless(a._valid() & b._valid(), distance(a, b))
 
-    return map_batch(one, (a._tabulated(), a.batch_shape), (b._tabulated(), b.batch_shape))
+    return map_batch(one, *((law._tabulated() if bulk else law, law.batch_shape) for law in (a, b)))
 
 
-def check_overlap(result: Array, a: Law, b: Law) -> Array:
-    """Name the cause if concrete laws gave NaN because they overlap too widely to be compared."""
-    if not _input.is_traced(result) and np.isnan(np.asarray(result)).any():
-        (a_low, a_high), (b_low, b_high) = a._concrete_bulk(), b._concrete_bulk()
-        width = np.max(np.minimum(a_high, b_high) - np.maximum(a_low, b_low))
-        if width >= MOST_POINTS:
-            raise ValueError(
-                f"the laws overlap on {width:,} values, and laws of these kinds are compared value by value, "
-                f"on at most {MOST_POINTS:,}; use a coarser unit"
-            )
+def _between(distance: Callable[[Law, Law], Array], a: Law, b: Law, *, bulk: bool = True) -> Array:
+    a, b = as_law("a", a), as_law("b", b)
+    _input.broadcast_batches(a=a.batch_shape, b=b.batch_shape)
+    result = _over_batch(distance, for_kernel(a), for_kernel(b), bulk)
+    if not _input.is_traced(result) and np.isnan(result).any() and not has_nan((a, b)):
+        raise ValueError(
+            f"laws of these kinds are compared value by value, and there are more than {MOST_POINTS:,} values, or "
+            "some lie in a valley of a very large sum; use a coarser unit, or the sums' tables"
+        )
     return result
 
 
@@ -92,11 +196,56 @@ def tv(a: Law, b: Law) -> Array:
 
     If either law is a sum or a table, the cost follows its cells. Flat laws and their lattices are compared
     piece by piece, however wide. Others are compared value by value where they overlap, in bounded memory.
+    The other distances cost the same.
 
     >>> import jsiirv as js
     >>> print(js.tv(js.flat([0, 2**20], [1.0]), js.flat([0, 2**22], [1.0])))
     0.75
     """
-    a, b = as_law("a", a), as_law("b", b)
-    _input.broadcast_batches(a=a.batch_shape, b=b.batch_shape)
-    return check_overlap(_distance(_half_gap, for_kernel(a), for_kernel(b)), a, b)
+    return _between(_tv, a, b)
+
+
+def kolmogorov(a: Law, b: Law) -> Array:
+    """The Kolmogorov distance: the largest |a.cdf(x) - b.cdf(x)|.
+
+    >>> import jsiirv as js
+    >>> print(js.kolmogorov(js.table([0.5, 0, 0.5]), js.table([0, 1])))
+    0.5
+    """
+    return _between(_kolmogorov, a, b)
+
+
+def hellinger(a: Law, b: Law) -> Array:
+    """The Hellinger distance, in 0..1: the root of half the sum of (sqrt(a.pmf(x)) - sqrt(b.pmf(x)))**2.
+
+    >>> import jsiirv as js
+    >>> print(f"{js.hellinger(js.table([1, 0]), js.table([0.25, 0.75])) ** 2:.3f}")
+    0.500
+    """
+    return _between(_hellinger, a, b)
+
+
+def kl(a: Law, b: Law) -> Array:
+    """The Kullback-Leibler divergence of a from b, in nats: the mean under a of log(a.pmf / b.pmf).
+
+    It uses the accurate logs, so it is finite wherever b can give a's values, however far in b's tail.
+
+    >>> import jsiirv as js
+    >>> print(f"{js.kl(js.table([1.0], offset=2000), js.poisson_binomial([0.5] * 2000)):.1f}")
+    1386.3
+    """
+    return _between(_kl, a, b, bulk=False)
+
+
+def shift_distance(a: Law) -> Array:
+    """The total variation distance between S and S + 1 (Definition 2.4 of the paper).
+
+    >>> import jsiirv as js
+    >>> print(js.shift_distance(js.table([0.25, 0.5, 0.25])))
+    0.5
+    """
+    return _between(_from_shifted, a, a)
+
+
+def _from_shifted(a: Law, _: Law) -> Array:
+    return _tv(a, Affine(a, jnp.ones((), _precision.int_type()), 1))

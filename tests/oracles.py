@@ -31,6 +31,34 @@ def convolved(probs, values=None, counts=None):
     return offset, masses
 
 
+def log_convolved(logs, values=None, counts=None):
+    """As `convolved`, from and to logs, in extended precision."""
+    logs = np.asarray(logs, np.longdouble)
+    values = np.broadcast_to(np.arange(logs.shape[1]) if values is None else values, logs.shape)
+    result, offset = np.zeros(1, np.longdouble), 0
+    for row in np.repeat(np.arange(len(logs)), 1 if counts is None else counts):
+        grown = np.full(len(result) + np.ptp(values[row]), -np.inf, np.longdouble)
+        for log, shift in zip(logs[row], values[row] - values[row].min(), strict=True):
+            cells = slice(shift, shift + len(result))
+            grown[cells] = np.logaddexp(grown[cells], log + result)
+        result, offset = grown, offset + int(values[row].min())
+    return offset, result
+
+
+def log_of(probs):
+    with np.errstate(divide="ignore"):
+        return np.log(np.asarray(probs, float))
+
+
+def assert_logs_close(found, expected, message=""):
+    """The promise for point queries. An impossible value must be exactly -inf."""
+    found, expected = np.asarray(found, float), np.asarray(expected, float)
+    possible = np.isfinite(expected)
+    np.testing.assert_array_equal(found[~possible], expected[~possible], err_msg=message)
+    error = np.abs(found[possible] - expected[possible]) / np.maximum(1, np.abs(expected[possible]))
+    assert error.max(initial=0) < pick(1e-3, 1e-9), message
+
+
 def bernoulli_rows(p):
     return np.stack([1 - np.asarray(p), p], axis=-1)
 

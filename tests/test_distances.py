@@ -1,28 +1,41 @@
 """Distances between every pair of kinds, against dense sums."""
 
-import itertools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from oracles import pick
-from scipy import stats
+from scipy import special, stats
 from zoo import CASES
 
 import jsiirv as js
 
-PAIRS = [*itertools.combinations_with_replacement(["table", "atoms", "flat", "lattice", "normal"], 2)]
+# Between them these take every route: over either law's points, over flat pieces, and value by value.
+PAIRS = [
+    ("atoms", "table"),
+    ("flat", "lattice"),
+    ("affine", "lattice"),
+    ("lattice", "siirv"),
+    ("mixture", "normal"),
+]
 
 
-@pytest.mark.parametrize(("first", "second"), [*PAIRS, ("lattice", "siirv"), ("poisson_binomial", "normal")])
-def test_tv_and_its_gradient(first, second):
+@pytest.mark.parametrize(("first", "second"), PAIRS)
+def test_distances_and_their_gradients(first, second):
     a, b = CASES[first], CASES[second]
 
     def dense(s):
-        return np.abs(a.masses(s) - b.masses(0.55)).sum() / 2
+        p, q = a.masses(s), b.masses(0.55)
+        hellinger = np.sqrt(np.sum((np.sqrt(p) - np.sqrt(q)) ** 2) / 2)
+        return np.array([np.abs(p - q).sum() / 2, np.abs((p - q).cumsum()).max(), hellinger])
 
-    value, slope = jax.jit(jax.value_and_grad(lambda s, t: js.tv(a.build(s), b.build(t))))(0.3, 0.55)
+    def distances(s, t):
+        found = jnp.stack(
+            [distance(a.build(s), b.build(t)) for distance in (js.tv, js.kolmogorov, js.hellinger)]
+        )
+        return found, found
+
+    slope, value = jax.jit(jax.jacrev(distances, has_aux=True))(0.3, 0.55)
     assert value == pytest.approx(dense(0.3), abs=pick(1e-6, 1e-13))
     assert slope == pytest.approx((dense(0.3 + 1e-6) - dense(0.3 - 1e-6)) / 2e-6, abs=pick(1e-4, 1e-7))
 
@@ -54,3 +67,31 @@ def test_figure_1_is_far_from_its_normal():
     figure = js.siirv([[0.5, 0, 0.5], [2 / 3, 1 / 3, 0]], counts=[49, 1])
     assert (figure.mean(), figure.var()) == pytest.approx((148 / 3, 443 / 9))
     assert js.tv(figure, js.discretized_normal(148 / 3, 443 / 9)) == pytest.approx(0.16669, abs=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["poisson_binomial", "atoms", "lattice", "normal"])
+def test_kl_and_its_gradient(kind):
+    case = CASES[kind]
+
+    def dense(s):
+        return special.rel_entr(case.masses(s), case.masses(0.55)).sum()
+
+    value, slope = jax.jit(jax.value_and_grad(lambda s: js.kl(case.build(s), case.build(0.55))))(0.3)
+    assert value == pytest.approx(dense(0.3), rel=pick(1e-5, 1e-12))
+    assert slope == pytest.approx((dense(0.3 + 1e-6) - dense(0.3 - 1e-6)) / 2e-6, rel=pick(1e-4, 1e-7))
+
+
+def test_kl_far_in_a_tail_and_where_it_is_infinite():
+    a, b = js.poisson_binomial([0.9] * 2000), js.poisson_binomial([0.1] * 2000)
+    assert js.kl(a, b) == pytest.approx(2000 * 0.8 * np.log(9), rel=pick(1e-5, 1e-11))
+    assert js.kl(a, js.poisson_binomial([0.9] * 1999 + [1])) == np.inf
+    assert js.kl(js.table([0.25, 0.5, 0.25]), js.table([0.5, 0, 0.5])) == np.inf
+
+
+def test_shift_distances():
+    figure = js.siirv([[0.5, 0, 0.5], [2 / 3, 1 / 3, 0]], counts=[49, 1])
+    assert js.shift_distance(figure) == pytest.approx(0.33375, abs=1e-5)
+    assert js.shift_distance(js.flat([0, 10**9], [1.0])) == pytest.approx(1e-9, rel=1e-6)
+    assert js.shift_distance(js.discretized_normal(0, 100)) == pytest.approx(
+        2 * stats.norm.cdf(0.05) - 1, rel=1e-5
+    )

@@ -4,7 +4,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracles import KEY, chi_square_pvalue, masses_at, pick, table_tolerance, tv_from
+from oracles import (
+    KEY,
+    assert_logs_close,
+    chi_square_pvalue,
+    log_of,
+    masses_at,
+    pick,
+    table_tolerance,
+    tv_from,
+)
 from scipy import special
 from zoo import CASES, GRID
 
@@ -13,6 +22,7 @@ import jsiirv as js
 T = 0.3
 ODD_POINTS = np.array([-np.inf, -1e30, 2.5, -0.5, 2.0**40, np.inf])
 X = np.r_[GRID, ODD_POINTS]
+THRESHOLDS = np.array([-(2.0**40), -200, -20.5, -5, 0, 1.25, 13, 19.75, 57, 200, 2.0**40])
 LEVELS = np.array([1e-4, 0.031, 0.41, 0.773, 0.999])
 
 every_law = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
@@ -23,6 +33,9 @@ def smooth_answers(law):
         "pmf": law.pmf(X),
         "cdf": law.cdf(X),
         "sf": law.sf(X),
+        "stop_loss": law.stop_loss(THRESHOLDS),
+        "deficit": law.deficit(THRESHOLDS),
+        "tail_mean": law.tail_mean(LEVELS),
         "mean": law.mean(),
         "var": law.var(),
         "entropy": law.entropy(),
@@ -35,6 +48,11 @@ def smooth_truth(masses):
         "pmf": (X[:, None] == GRID) @ masses,
         "cdf": (X[:, None] >= GRID) @ masses,
         "sf": (X[:, None] < GRID) @ masses,
+        "stop_loss": np.maximum(GRID - THRESHOLDS[:, None], 0) @ masses,
+        "deficit": np.maximum(THRESHOLDS[:, None] - GRID, 0) @ masses,
+        "tail_mean": np.diff(np.minimum(np.r_[0, masses[::-1].cumsum()], 1 - LEVELS[:, None]))
+        @ GRID[::-1]
+        / (1 - LEVELS),
         "mean": mean,
         "var": masses @ (GRID - mean) ** 2,
         "entropy": special.entr(masses).sum(),
@@ -55,6 +73,11 @@ def test_plain_calls(case):
     assert (np.diff(found["cdf"][: len(GRID)]) >= 0).all()
     assert (np.diff(found["sf"][: len(GRID)]) <= 0).all()
     assert (found["cdf"][-1], found["sf"][-1]) == (1, 0)
+    truth = smooth_truth(masses)
+    # The oracle's grid cuts an unbounded law short.
+    seen = slice(None) if case.bounded else np.flatnonzero(abs(X) <= 30)
+    for name in ("pmf", "cdf", "sf"):
+        assert_logs_close(getattr(law, f"log{name}")(X)[seen], log_of(truth[name])[seen], name)
     assert law.std() == pytest.approx(found["var"] ** 0.5)
     assert tv_from(law.table(), lambda x: masses_at(x, GRID[0], masses)) < table_tolerance()
 

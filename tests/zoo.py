@@ -74,4 +74,19 @@ CASES = {
         lambda t: normal_masses(10 * t - 1.25, 20 * t),
         bounded=False,
     ),
+    "translated_poisson": Case(
+        lambda t: js.translated_poisson(t - 3.125, 20 * t + 0.5),
+        lambda t: stats.poisson.pmf(GRID, t - 3.125 - (least := np.floor(-19 * t - 3.625)), loc=least),
+        bounded=False,
+    ),
+    "mixture": Case(
+        lambda t: js.mixture([t, 1 - t], [build_flat(t), js.poisson_binomial([t, 0.5], weights=[30, 2])]),
+        lambda t: (
+            t * flat_masses(t) + (1 - t) * on_grid(*convolved(bernoulli_rows([t, 0.5]), [[0, 30], [0, 2]]))
+        ),
+    ),
+    "affine": Case(
+        lambda t: 5 - 2 * build_flat(t),
+        lambda t: masses_at((5 - GRID) // 2, GRID[0], flat_masses(t)) * (GRID % 2),
+    ),
 }

@@ -86,13 +86,23 @@ def lookup(array: Array, index: Array) -> Array:
     return array.at[index].get(mode="fill", fill_value=0, wrap_negative_indices=False)
 
 
-def rising_search(reached: Callable[[Array], Array], low: Array, high: Array) -> Array:
-    """The least integer in low..high at which the monotone test `reached` holds, or else `high`."""
+def rising_search(margin: Callable[[Array], Array], low: Array, high: Array) -> tuple[Array, Array]:
+    """The least integer in low..high at which the rising `margin` is not negative, or else `high`.
 
-    def halve(bounds: tuple[Array, Array]) -> tuple[Array, Array]:
-        low, high = bounds
+    The second result is False where a margin on the way was NaN.
+    """
+
+    def halve(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        low, high, known = state
+        open_ = low < high
         middle = low + (distance(high, low) >> 1).astype(low.dtype)
-        found = reached(middle)
-        return jnp.where(found, low, jnp.minimum(middle + 1, high)), jnp.where(found, middle, high)
+        # A search that has ended asks about a value outside every support, which costs a law nothing.
+        found = margin(jnp.where(open_, middle, -_precision.largest_value() - 1))
+        low, high = (
+            jnp.where(open_ & ~(found >= 0), middle + 1, low),
+            jnp.where(open_ & (found >= 0), middle, high),
+        )
+        return low, high, known & ~(open_ & jnp.isnan(found))
 
-    return lax.while_loop(lambda bounds: jnp.any(bounds[0] < bounds[1]), halve, (low, high))[1]
+    start = (low, high, jnp.ones(low.shape, bool))
+    return lax.while_loop(lambda state: jnp.any(state[0] < state[1]), halve, start)[1:]

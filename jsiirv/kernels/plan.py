@@ -4,7 +4,6 @@ A plan depends on the terms' values and counts, never on their probabilities, an
 to buckets, so that one compiled program serves many sums.
 """
 
-import functools
 import math
 from typing import NamedTuple
 
@@ -49,6 +48,13 @@ class Block(NamedTuple):
 class Plan(NamedTuple):
     blocks: tuple[Block, ...]
     extent: Extent
+    widest: int  # A bound on one term's range.
+    copies: int  # A bound on the number of terms that can vary.
+
+    @property
+    def holes(self) -> bool:
+        """Whether a value between two possible ones may be impossible. If not, the law is log-concave."""
+        return self.widest > 1
 
     @property
     def cells(self) -> int:
@@ -58,17 +64,19 @@ class Plan(NamedTuple):
 
 @pytree
 class Layout:
-    """The concrete half of a sum. Its value is `step * (sum of the terms)`, plus an offset."""
+    """The concrete half of a sum. Term i is `least[i] + step * values[j, i]` for some j."""
 
     plan: Plan = static()
     rows: int = static()  # The terms, then rows that are surely 0.
     dense: bool = static()  # Whether `step` is 1.
     terms: np.ndarray
+    columns: np.ndarray  # The user's k. A term has at least two values here, so that one kind of leaf serves.
     span: np.ndarray
     step: np.ndarray
-    values: np.ndarray | None  # [k, rows], each row's least being 0. None stands for 0..k-1.
-    counts: np.ndarray | None  # [rows]. None stands for ones.
-    order: np.ndarray | None  # The rows of each block in turn. None stands for all rows, in one block.
+    least: np.ndarray | None = None  # [rows]. None stands for zeros.
+    values: np.ndarray | None = None  # [k, rows]. None stands for 0..k-1.
+    counts: np.ndarray | None = None  # [rows]. None stands for ones.
+    order: np.ndarray | None = None  # The rows of each block in turn. None stands for all, in one block.
 
 
 def _integers(array: np.ndarray | int) -> np.ndarray:
@@ -78,22 +86,21 @@ def _integers(array: np.ndarray | int) -> np.ndarray:
 def plain_layout(terms: int, k: int) -> Layout:
     """For `terms` terms on 0..k-1."""
     rows = max(bucket(terms), _FEWEST_ROWS)
-    scalars = map(_integers, (terms, terms * (k - 1), 1))
-    return Layout(_plain_plan(rows, k), rows, True, *scalars, None, None, None)  # type: ignore[call-arg]
-
-
-@functools.cache
-def _plain_plan(rows: int, k: int) -> Plan:
     extent = Extent(k - 1, (k - 1) ** 2)
-    return Plan((Block(rows, extent, False),), Extent(rows * extent.span, rows * extent.squares))
+    plan = Plan((Block(rows, extent, False),), Extent(rows * extent.span, rows * extent.squares), k - 1, rows)
+    return Layout(plan, rows, True, _integers(terms), _integers(k), _integers(terms * (k - 1)), _integers(1))
 
 
-def general_layout(values: np.ndarray, counts: np.ndarray) -> Layout:
-    """For `values[terms, k]`, each row's least being 0, with `counts[terms]` copies of the rows."""
-    terms, k = values.shape
-    step = max(int(np.gcd.reduce(values, axis=None)), 1)
-    values = values // step
-    ranges = values.max(axis=1)
+def general_layout(listed: np.ndarray, counts: np.ndarray) -> Layout:
+    """For terms on the values `listed[terms, k]`, with `counts[terms]` copies."""
+    terms, k = listed.shape
+    # With the terms along the last axis, NumPy's reductions over the values are fast.
+    values = np.tile(listed.T, (2 if k == 1 else 1, 1)).copy()
+    least = values.min(axis=0)
+    values -= least
+    step = max(int(np.gcd.reduce(np.unique(values))), 1)
+    values //= step
+    ranges = values.max(axis=0)
     rows = max(bucket(terms + 1), _FEWEST_ROWS)
     blocks, members = _blocks(ranges, counts)
     # Row `terms` is the first that is surely 0.
@@ -101,18 +108,24 @@ def general_layout(values: np.ndarray, counts: np.ndarray) -> Layout:
         np.pad(chosen, (0, block.rows - len(chosen)), constant_values=terms)
         for block, chosen in zip(blocks, members, strict=True)
     ]
-    span = int(counts @ ranges)
+    span, widest = int(counts @ ranges), int(ranges.max(initial=1))
+    extent = _rounded(span, counts @ ranges.astype(float) ** 2)
+    copies = max(bucket(int(counts[ranges > 0].sum()), coarse_below=64), _FEWEST_ROWS)
+
+    def padded(array: np.ndarray) -> np.ndarray:
+        return _integers(np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, rows - terms)]))
+
     return Layout(
-        plan=Plan(tuple(blocks), _rounded(span, counts @ ranges.astype(float) ** 2)),
+        plan=Plan(tuple(blocks), extent, max(bucket(widest, coarse_below=64), 1), copies),
         rows=rows,
         dense=step == 1,
         terms=_integers(terms),
+        columns=_integers(k),
         span=_integers(span),
         step=_integers(step),
-        values=None
-        if (values == np.arange(k)).all()
-        else _integers(np.pad(values.T, ((0, 0), (0, rows - terms)))),
-        counts=_integers(np.pad(counts, (0, rows - terms))),
+        least=padded(least),
+        values=None if terms and (values.T == np.arange(len(values))).all() else padded(values),
+        counts=padded(counts),
         order=_integers(np.concatenate(order)),
     )
 

@@ -15,7 +15,7 @@ from jax import Array, lax
 from jsiirv import _precision
 from jsiirv.kernels import convolution
 from jsiirv.kernels.numerics import as_float, lookup, next_power_of_two, with_value
-from jsiirv.kernels.plan import Block, Extent, Layout
+from jsiirv.kernels.plan import Block, Extent, Layout, Plan
 from jsiirv.kernels.powers import repeated_terms
 
 _WIDEST_DIRECT = 16
@@ -56,9 +56,9 @@ def sum_tables(probs: Array, layout: Layout) -> tuple[Array, Array]:
 
 
 def _tables(probs: Array, layout: Layout) -> tuple[Array, Array]:
-    sums, k, _ = probs.shape
+    sums = len(probs)
     plan = layout.plan
-    tree = _Tree(sums, plan.extent, holes=k > 2 or layout.values is not None)
+    tree = _Tree(sums, plan.extent, plan.holes)
     probs = jnp.moveaxis(probs, 0, -1)
     entering, first = [], 0
     for block in plan.blocks:
@@ -72,6 +72,16 @@ def _tables(probs: Array, layout: Layout) -> tuple[Array, Array]:
     masses = jax.vmap(lookup)(root.masses, (start - root.start)[:, None] + jnp.arange(width))
     masses = with_value(jnp.maximum(masses, 0), masses)
     return masses / masses.sum(axis=-1, keepdims=True), start
+
+
+def binary_levels(leaves: Array, plan: Plan) -> list[tuple[Array, Array]]:
+    """The masses and first values of every level of a tree of pairs, from a power-of-two number of leaves up."""
+    levels = [
+        _Nodes(leaves, jnp.zeros(len(leaves), _precision.int_type()), Extent(plan.widest, plan.widest**2))
+    ]
+    while len(levels[-1].start) > 1:
+        levels.append(_merged(levels[-1], _Tree(1, plan.extent, plan.holes), room=0))
+    return [(nodes.masses, nodes.start) for nodes in levels]
 
 
 def _block_nodes(

@@ -1,60 +1,48 @@
-"""Sums over a range of integers whose length is traced, in bounded memory, with every derivative."""
+"""Passes over a range of integers whose length is traced, in bounded memory."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.flatten_util import ravel_pytree
 
+from jsiirv.kernels.dynamic_sum import dynamic_sum
 from jsiirv.kernels.numerics import as_float, difference, nan_unless
 
 _CHUNK = 4096
 MOST_POINTS = 2**29
 
-_Summand = Callable[[Array, list[Array], Array, Array], Array]
+
+def _extent(low: Array, high: Array) -> tuple[Array, Array]:
+    """Whether the range is short enough, and its number of points, or 0 if it is not."""
+    length = difference(high, low)
+    return length < MOST_POINTS, jnp.where((length >= 0) & (length < MOST_POINTS), high - low + 1, 0)
 
 
 def sum_over(summand: Callable[[Any, Array, Array], Array], operands: Any, low: Array, high: Array) -> Array:
     """Add `summand(operands, x, weight)` over chunks x that cover low..high; `weight` is 0 on any padding.
 
-    A range of more than `MOST_POINTS` gives NaN.
+    `summand` must close over no tracer. A range of more than `MOST_POINTS` gives NaN.
     """
-    leaves, structure = jax.tree.flatten(operands)
-    is_float = [jnp.issubdtype(jnp.result_type(leaf), jnp.floating) for leaf in leaves]
-    floats, unravel = ravel_pytree([leaf for leaf, chosen in zip(leaves, is_float, strict=True) if chosen])
-    integers = [leaf for leaf, chosen in zip(leaves, is_float, strict=True) if not chosen]
 
-    def of_parts(floats: Array, integers: list[Array], x: Array, weight: Array) -> Array:
-        parts = {True: iter(unravel(floats)), False: iter(integers)}
-        return summand(structure.unflatten([next(parts[chosen]) for chosen in is_float]), x, weight)
-
-    length = difference(high, low)
-    fits = length < MOST_POINTS
-    points = jnp.where(fits & (length >= 0), high - low + 1, 0)
-    return nan_unless(fits, _loop(of_parts, floats, integers, low, points))
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _loop(summand: _Summand, floats: Array, integers: list[Array], low: Array, points: Array) -> Array:
-    def part(chunk: Array) -> Array:
+    def part(chunk: Array, arguments: tuple[Any, Array, Array]) -> Array:
+        operands, low, points = arguments
         index = chunk * _CHUNK + jnp.arange(_CHUNK)
-        return summand(floats, integers, low + index, as_float(index < points))
+        return summand(operands, low + jnp.minimum(index, points - 1), as_float(index < points))
 
-    def add(chunk: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        # Kahan's summation: there may be more chunks than float32 can add plainly.
-        total, lost = state
-        term = part(chunk) + lost
-        return total + term, jnp.where(jnp.isfinite(total + term), term - ((total + term) - total), 0)
-
-    zero = jnp.zeros_like(jax.eval_shape(part, points))
-    return lax.fori_loop(0, -(-points // _CHUNK), add, (zero, zero))[0]
+    fits, points = _extent(low, high)
+    return nan_unless(fits, dynamic_sum(part, -(-points // _CHUNK), (operands, low, points)))
 
 
-@_loop.defjvp
-def _loop_jvp(summand: _Summand, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    # Reverse mode cannot pass a loop of traced length, so the loop adds up the Jacobian itself.
-    jacobian = _loop(jax.jacrev(summand), *primals)
-    return _loop(summand, *primals), jnp.sum(jacobian * tangents[0], axis=-1)
+def argmax_over(function: Callable[[Array], Array], low: Array, high: Array) -> tuple[Array, Array]:
+    """Where in low..high `function` is largest, and whether the range was short enough to search."""
+    fits, points = _extent(low, high)
+
+    def better(chunk: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
+        x = low + jnp.minimum(chunk * _CHUNK + jnp.arange(_CHUNK), points - 1)
+        values = function(x)
+        return jnp.where(values.max() > best[1], x[values.argmax()], best[0]), jnp.maximum(
+            values.max(), best[1]
+        )
+
+    return lax.fori_loop(0, -(-points // _CHUNK), better, (low, as_float(jnp.asarray(-jnp.inf))))[0], fits

@@ -13,16 +13,19 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jsiirv import _input, _precision
-from jsiirv._pytree import Shape, for_kernel, index_batch, map_batch, reshape_batch
+from jsiirv._pytree import Shape, for_kernel, index_batch, map_batch, map_members, reshape_batch
 from jsiirv.kernels import alias
-from jsiirv.kernels.numerics import as_float, difference, entropy_terms, nan_unless, rising_search
+from jsiirv.kernels.numerics import as_float, difference, entropy_terms, nan_unless
+from jsiirv.kernels.point_queries import MOST_WORK
 from jsiirv.kernels.refinement import Steps
+from jsiirv.kernels.scaled import Scaled
 from jsiirv.kernels.streaming import sum_over
+from jsiirv.laws import queries
 
 if TYPE_CHECKING:
     from jsiirv.laws.table import Table
 
-Lookup = Callable[[Array], Array]
+Tails = Callable[[Array], tuple[Scaled, Scaled]]
 
 
 class Moments(NamedTuple):
@@ -49,12 +52,16 @@ class Law(abc.ABC):
         """The leading axes, along which independent laws lie."""
 
     @abc.abstractmethod
-    def _pmf(self, x: Array) -> Array:
-        """The mass at integers."""
+    def _mass(self, x: Array, deep: bool) -> Scaled:
+        """The mass at a vector of integers. Unless `deep`, what would underflow a float may be given as 0."""
 
     @abc.abstractmethod
-    def _tail(self, upper: bool) -> Lookup:
-        """P(S > x) or P(S <= x), each to relative accuracy, as a function that is cheap to call again."""
+    def _tails(self, deep: bool) -> Tails:
+        """P(S <= x) and P(S > x), each to relative accuracy, as a function that is cheap to call again."""
+
+    @abc.abstractmethod
+    def _excesses(self, x: Array) -> tuple[Array, Array]:
+        """E max(x - S, 0) and E max(S - x, 0), each to relative accuracy."""
 
     @abc.abstractmethod
     def _support(self) -> tuple[Array, Array]:
@@ -63,9 +70,32 @@ class Law(abc.ABC):
     @abc.abstractmethod
     def _moments(self) -> Moments: ...
 
+    def _pmf(self, x: Array) -> Array:
+        return self._mass(x, False).value()
+
+    def _mean(self) -> Array:
+        anchor, shift, _ = self._moments()
+        return as_float(anchor) + shift
+
+    def _variance(self) -> Array:
+        return self._moments().variance
+
+    def _steady(self, deep: bool) -> bool:
+        """Whether the tails are monotone even after rounding."""
+        return False
+
+    def _holds_sum(self) -> bool:
+        """Whether `_tabulated` would replace anything."""
+        return False
+
     def _bulk(self) -> tuple[Array, Array]:
         """The ends of a range that leaves out a negligible mass."""
         return self._support()
+
+    def _reach(self) -> tuple[Array, Array]:
+        """The ends of the support, or on an unbounded side those of the bulk."""
+        (low, high), bulk, largest = self._support(), self._bulk(), _precision.largest_value()
+        return jnp.where(low == -largest, bulk[0], low), jnp.where(high == largest, bulk[1], high)
 
     def _points(self) -> tuple[Array, Array] | None:
         """Sorted values and their masses, if a static number of them hold the bulk. Repeats have mass 0."""
@@ -116,40 +146,64 @@ class Law(abc.ABC):
 
     def pmf(self, x: ArrayLike) -> Array:
         """P(S = x), which is 0 where x is not whole."""
-        return self._at(_mass, _input.as_points("x", x))
+        return self._at(queries.mass, _input.as_points("x", x), False)
+
+    def logpmf(self, x: ArrayLike) -> Array:
+        """log P(S = x), accurate over the whole support, far below where `pmf` underflows."""
+        return self._at(queries.mass, _input.as_points("x", x), True)
 
     def cdf(self, x: ArrayLike) -> Array:
         """P(S <= x), at any real x."""
-        return self._at(_probability, _input.as_points("x", x), False)
+        return self._at(queries.probability, _input.as_points("x", x), False, False)
+
+    def logcdf(self, x: ArrayLike) -> Array:
+        """log P(S <= x)."""
+        return self._at(queries.probability, _input.as_points("x", x), False, True)
 
     def sf(self, x: ArrayLike) -> Array:
         """P(S > x), summed from the upper end and not taken as 1 - cdf."""
-        return self._at(_probability, _input.as_points("x", x), True)
+        return self._at(queries.probability, _input.as_points("x", x), True, False)
+
+    def logsf(self, x: ArrayLike) -> Array:
+        """log P(S > x)."""
+        return self._at(queries.probability, _input.as_points("x", x), True, True)
 
     def ppf(self, q: ArrayLike) -> Array:
         """The least possible value x with cdf(x) >= q."""
-        return self._at(_quantile, _input.as_levels("q", q), False)
+        return self._at(queries.quantile, _input.as_levels("q", q), False)
 
     def isf(self, q: ArrayLike) -> Array:
         """The least possible value x with sf(x) <= q."""
-        return self._at(_quantile, _input.as_levels("q", q), True)
+        return self._at(queries.quantile, _input.as_levels("q", q), True)
+
+    def stop_loss(self, t: ArrayLike) -> Array:
+        """E max(S - t, 0), at any real t."""
+        return self._at(queries.excess, _input.as_points("t", t), True)
+
+    def deficit(self, t: ArrayLike) -> Array:
+        """E max(t - S, 0), at any real t."""
+        return self._at(queries.excess, _input.as_points("t", t), False)
+
+    def tail_mean(self, level: ArrayLike) -> Array:
+        """The mean of the top 1 - `level` of the mass: the expected shortfall. An atom at the edge is split."""
+        return self._at(queries.tail_mean, _input.as_levels("level", level))
 
     def mean(self) -> Array:
-        return self._each(_mean)
+        return self._each("_mean")
 
     def var(self) -> Array:
-        return self._each(_variance)
+        return self._each("_variance")
 
     def std(self) -> Array:
         return jnp.sqrt(self.var())
 
     def entropy(self) -> Array:
         """The Shannon entropy, in nats."""
-        return self._each(_entropy, bulk=True)
+        return self._each("_entropy", bulk=True)
 
     def support(self) -> tuple[Array, Array]:
         """The least and greatest possible values. An unbounded side gives the last value that a law may take."""
-        return self._each(_support)
+        return self._each("_support")
 
     def sample(self, key: Array, shape: int | Shape = ()) -> Array:
         """Independent draws, of shape `shape + batch_shape`."""
@@ -172,16 +226,67 @@ class Law(abc.ABC):
 
     def _concrete_bulk(self) -> tuple[np.ndarray, np.ndarray]:
         """`_bulk` for the whole batch, as Python integers, whose differences cannot overflow."""
-        with jax.ensure_compile_time_eval():
-            low, high = self._each(_bulk, bulk=True)
+        with _input.kept_concrete(self):
+            low, high = self._each("_bulk", bulk=True)
         return np.asarray(low).astype(object), np.asarray(high).astype(object)
 
-    def _each(self, kernel: Callable[["Law"], Any], *, bulk: bool = False) -> Any:
-        return _over_members(for_kernel(self), kernel, bulk)
+    def __add__(self, other: "Law | ArrayLike") -> "Law":
+        """The sum with an independent law, or a shift by an integer."""
+        from jsiirv.laws import arithmetic
+
+        return arithmetic.add(self, other) if isinstance(other, Law) else arithmetic.shift(self, other, 1)
+
+    __radd__ = __add__
+
+    def __sub__(self, other: "Law | ArrayLike") -> "Law":
+        from jsiirv.laws import arithmetic
+
+        return self + -other if isinstance(other, Law) else arithmetic.shift(self, other, -1)
+
+    def __rsub__(self, other: ArrayLike) -> "Law":
+        return -self + other
+
+    def __mul__(self, factor: int) -> "Law":
+        """The law of `factor` times one draw, for a concrete integer."""
+        from jsiirv.laws import arithmetic
+
+        return arithmetic.scale(self, factor)
+
+    __rmul__ = __mul__
+
+    def __neg__(self) -> "Law":
+        return self * -1
+
+    def __mod__(self, modulus: int) -> "Table":
+        """The law of the residue in 0..modulus-1, for a concrete modulus."""
+        from jsiirv.laws.modulo import modulo
+
+        return modulo(self, modulus)
+
+    def _each(self, primitive: str, *, bulk: bool = False) -> Any:
+        return _over_members(for_kernel(self), primitive, bulk)
 
     def _at(self, kernel: Callable[..., Array], query: Any, *options: Any) -> Array:
+        """`kernel(member, queries, *options)` over the batch. Any axes that it adds come last."""
         _input.broadcast_batches(**{"the law": self.batch_shape, "the query": query[0].shape})
-        return _over_queries(for_kernel(self), query, kernel, options)
+        result = _over_queries(for_kernel(self), query, kernel, options)
+        if self._holds_sum() and not _input.is_traced(result):
+            _check_answered(self, np.asarray(result), query)
+        return result
+
+
+def has_nan(concrete: Any) -> bool:
+    return any(np.isnan(leaf).any() for leaf in jax.tree.leaves(concrete))
+
+
+def _check_answered(law: Law, result: np.ndarray, query: Any) -> None:
+    failed = np.isnan(result) if result.dtype.kind == "f" else result == _precision.bad_integer()
+    if failed.any() and not has_nan((law, query)):
+        raise ValueError(
+            "a query lies in a hole or a valley of the sum, where only term-by-term convolution is accurate, and "
+            f"that would take over {MOST_WORK:.1e} steps; ask law.table(), whose errors are absolute, or use a "
+            f"coarser unit{_precision.x64_remedy()}"
+        )
 
 
 def check_width(width: int) -> int:
@@ -201,9 +306,9 @@ def as_law(name: str, given: Any) -> Law:
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2))
-def _over_members(law: Law, kernel: Callable[[Law], Any], bulk: bool) -> Any:
+def _over_members(law: Law, primitive: str, bulk: bool) -> Any:
     def checked(member: Law) -> Any:
-        return jax.tree.map(functools.partial(nan_unless, member._valid()), kernel(member))
+        return jax.tree.map(functools.partial(nan_unless, member._valid()), getattr(member, primitive)())
 
     return map_batch(checked, (law._tabulated() if bulk else law, law.batch_shape))
 
@@ -212,21 +317,25 @@ def _over_members(law: Law, kernel: Callable[[Law], Any], bulk: bool) -> Any:
 def _over_queries(law: Law, query: Any, kernel: Callable[..., Array], options: tuple[Any, ...]) -> Array:
     """Give each member all of its queries as one vector, so that they share their work."""
     shape = np.broadcast_shapes(law.batch_shape, query[0].shape)
-    if 0 in shape:
-        return jnp.zeros(shape, _precision.int_type() if kernel is _quantile else _precision.float_type())
     own = (1,) * (len(shape) - len(law.batch_shape)) + law.batch_shape
     order = sorted(range(len(shape)), key=lambda axis: own[axis] == 1)
-    members = tuple(size for size in own if size != 1)
-    query = jax.tree.map(
-        lambda leaf: jnp.broadcast_to(leaf, shape).transpose(order).reshape(*members, -1), query
+    members, each = (
+        math.prod(own),
+        math.prod(size for size, mine in zip(shape, own, strict=True) if mine == 1),
     )
 
-    def checked(member: Law, queries: Any) -> Array:
-        return nan_unless(member._valid(), kernel(member, queries, *options))
+    def arranged(leaf: Array) -> Array:
+        # With no queries, one stands in, so that the kernel still gives the result's type.
+        leaf = jnp.broadcast_to(leaf, shape).transpose(order).reshape(members, each)
+        return jnp.pad(leaf, ((0, 0), (0, each == 0)))
 
-    law = reshape_batch(law._tabulated(), law.batch_shape, members)
-    result = map_batch(checked, (law, members), (query, members))
-    return result.reshape([shape[axis] for axis in order]).transpose(np.argsort(order).tolist())
+    def checked(member: Law, asked: Any) -> Array:
+        return nan_unless(member._valid(), kernel(member, asked, *options))
+
+    both = reshape_batch(law, law.batch_shape, (members,)), jax.tree.map(arranged, query)
+    result = map_members(checked, both, members)[:, :each]
+    result = result.reshape(*(shape[axis] for axis in order), *result.shape[2:])
+    return result.transpose(*np.argsort(order).tolist(), *range(len(shape), result.ndim))
 
 
 @functools.partial(jax.jit, static_argnums=2)
@@ -237,56 +346,6 @@ def _samples(key: Array, law: Law, shape: Shape) -> Array:
     batch = law.batch_shape
     draws = map_batch(checked, (law._tabulated(), batch), (jax.random.split(key, batch), batch))
     return jnp.moveaxis(draws, -1, 0).reshape(shape + batch)
-
-
-def _mass(law: Law, x: _input.Points) -> Array:
-    mass = jnp.where(x.fraction == 0, jnp.minimum(law._pmf(x.floor), 1), 0)
-    return nan_unless(~jnp.isnan(x.fraction), mass)
-
-
-def _probability(law: Law, x: _input.Points, upper: bool) -> Array:
-    wanted, other = law._tail(upper)(x.floor), law._tail(not upper)(x.floor)
-    # The smaller tail is the accurate one. The bound keeps rounding from breaking the order at the switch.
-    probability = jnp.where(wanted <= 0.5, wanted, 1 - jnp.where(other <= 0.5, other, 0.5))
-    return nan_unless(~jnp.isnan(x.fraction), probability)
-
-
-def _quantile(law: Law, q: _input.Levels, from_top: bool) -> Array:
-    law, q = jax.lax.stop_gradient((law, q))
-    below, above = (q.complement, q.level) if from_top else (q.level, q.complement)
-    # A level that is met but for rounding counts as met, so that ppf(cdf(x)) is x.
-    fuzz = 8 * _precision.epsilon()
-    least_below = below * (1 - fuzz) - (q.slack if from_top else 0)
-    most_above = above * (1 + fuzz) + (0 if from_top else q.slack)
-    cdf, sf = law._tail(False), law._tail(True)
-
-    def reached(x: Array) -> Array:
-        return jnp.where(below <= 0.5, cdf(x) >= least_below, sf(x) <= most_above)
-
-    low, high = (jnp.broadcast_to(end, below.shape) for end in law._support())
-    found = jnp.select([below == 0, above == 0], [low, high], rising_search(reached, low, high))
-    return nan_unless(~jnp.isnan(q.level), found)
-
-
-def _mean(law: Law) -> Array:
-    moments = law._moments()
-    return as_float(moments.anchor) + moments.shift
-
-
-def _variance(law: Law) -> Array:
-    return law._moments().variance
-
-
-def _entropy(law: Law) -> Array:
-    return law._entropy()
-
-
-def _support(law: Law) -> tuple[Array, Array]:
-    return law._support()
-
-
-def _bulk(law: Law) -> tuple[Array, Array]:
-    return law._bulk()
 
 
 def weighted_moments(weights: Array, parts: Moments) -> Moments:

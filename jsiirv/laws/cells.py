@@ -3,12 +3,22 @@
 import abc
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jsiirv import _precision
 from jsiirv._pytree import Shape, pytree
-from jsiirv.kernels.numerics import bulk_cells, first_and_last, lookup, rank, tail_sums
-from jsiirv.laws.base import Law, Lookup, Moments, weighted_moments
+from jsiirv.kernels.numerics import (
+    as_float,
+    bulk_cells,
+    difference,
+    distance,
+    first_and_last,
+    lookup,
+    rank,
+    tail_sums,
+)
+from jsiirv.kernels.scaled import Scaled
+from jsiirv.laws.base import Law, Moments, Tails, weighted_moments
 
 
 class Cells(Law):
@@ -25,15 +35,41 @@ class Cells(Law):
     def batch_shape(self) -> Shape:
         return self.probs.shape[:-1]
 
+    def _masses(self) -> Scaled:
+        """Every cell's mass, even where `probs` has underflowed."""
+        return Scaled.plain(self.probs)
+
+    def _sums(self, deep: bool) -> tuple[Scaled, Scaled]:
+        """The mass below, and from, each boundary between cells."""
+        return Scaled.plain(tail_sums(self.probs, upper=False)), Scaled.plain(
+            tail_sums(self.probs, upper=True)
+        )
+
     def _points(self) -> tuple[Array, Array]:
         return self._values(), self.probs
 
-    def _tail(self, upper: bool) -> Lookup:
-        sums = tail_sums(self.probs, upper=upper)
-        return lambda x: sums[self._cells_up_to(x)]
+    def _tails(self, deep: bool) -> Tails:
+        below, above = self._sums(deep)
+        return lambda x: (below.take(self._cells_up_to(x)), above.take(self._cells_up_to(x)))
+
+    def _steady(self, deep: bool) -> bool:
+        return not deep
+
+    def _excesses(self, x: Array) -> tuple[Array, Array]:
+        values, passed = self._values(), self._cells_up_to(x)
+        below, above = (side.mantissa for side in self._sums(False))
+        gaps = as_float(distance(values[1:], values[:-1]))
+        # The excesses at the values themselves, summed from each end so that nothing is subtracted.
+        lower = jnp.pad(lax.cumsum(below[1:-1] * gaps), (1, 0))
+        upper = jnp.pad(lax.cumsum(above[1:-1] * gaps, reverse=True), (0, 1))
+        last, following = jnp.maximum(passed - 1, 0), jnp.minimum(passed, len(values) - 1)
+        return (
+            lower[last] + below[passed] * abs(difference(x, values[last])),
+            upper[following] + above[passed] * abs(difference(values[following], x)),
+        )
 
     def _support(self) -> tuple[Array, Array]:
-        first, last = first_and_last(self.probs > 0)
+        first, last = first_and_last(self._masses().mantissa > 0)
         return self._values()[first], self._values()[last]
 
     def _bulk(self) -> tuple[Array, Array]:
@@ -42,6 +78,9 @@ class Cells(Law):
 
     def _moments(self) -> Moments:
         return weighted_moments(self.probs, Moments(self._values(), jnp.zeros(()), jnp.zeros(())))
+
+    def _describe(self) -> str:
+        return f"{self.probs.shape[-1]} cells"
 
 
 @pytree
@@ -57,9 +96,6 @@ class Atoms(Cells):
     def _cells_up_to(self, x: Array) -> Array:
         return rank(self.values, x, inclusive=True)
 
-    def _pmf(self, x: Array) -> Array:
+    def _mass(self, x: Array, deep: bool) -> Scaled:
         first = rank(self.values, x, inclusive=False)
-        return jnp.where(lookup(self.values, first) == x, lookup(self.probs, first), 0)
-
-    def _describe(self) -> str:
-        return f"{self.probs.shape[-1]} cells"
+        return Scaled.plain(jnp.where(lookup(self.values, first) == x, lookup(self.probs, first), 0))

@@ -2,26 +2,24 @@
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jsiirv import _input, _precision
 from jsiirv._pytree import Shape, pytree
-from jsiirv.kernels import alias
 from jsiirv.kernels.numerics import (
     as_float,
     difference,
     distance,
     entropy_terms,
-    first_and_last,
     lookup,
     rank,
-    tail_sums,
-    with_value,
 )
 from jsiirv.kernels.refinement import Steps
+from jsiirv.kernels.scaled import Scaled
 from jsiirv.kernels.uniform import uniform_below
-from jsiirv.laws.base import Law, Lookup, Moments, weighted_moments
+from jsiirv.laws.base import Law, Moments, Tails, weighted_moments
+from jsiirv.laws.table import Table, indexed
 
 
 @pytree
@@ -29,33 +27,68 @@ class Flat(Law):
     """The law with `masses[..., j]` spread evenly on `edges[..., j] <= x < edges[..., j + 1]`."""
 
     edges: Array
-    masses: Array
+    piece: Table  # The law of the piece's number.
+
+    @staticmethod
+    def of(edges: Array, masses: Array) -> "Flat":
+        return Flat(edges, Table(masses, jnp.zeros(masses.shape[:-1], edges.dtype)))
+
+    @property
+    def masses(self) -> Array:
+        return self.piece.probs
 
     @property
     def batch_shape(self) -> Shape:
-        return self.masses.shape[:-1]
+        return self.piece.batch_shape
 
     def _widths(self) -> Array:
         """1 for an empty piece, which has no mass."""
         return jnp.maximum(as_float(distance(self.edges[1:], self.edges[:-1])), 1)
 
-    def _pmf(self, x: Array) -> Array:
-        return lookup(self.masses / self._widths(), rank(self.edges, x, inclusive=True) - 1)
+    def _mass(self, x: Array, deep: bool) -> Scaled:
+        piece = rank(self.edges, x, inclusive=True) - 1
+        if deep:
+            return self.piece._mass(piece, deep).times(Scaled.plain(lookup(1 / self._widths(), piece)))
+        return Scaled.plain(lookup(self.masses / self._widths(), piece))
 
-    def _tail(self, upper: bool) -> Lookup:
-        sums, widths = tail_sums(self.masses, upper=upper), self._widths()
+    def _split(self, x: Array) -> tuple[Array, Array, Array]:
+        """The piece nearest x, and how many of its points are up to x and above x."""
+        piece = jnp.clip(rank(self.edges, x, inclusive=True) - 1, 0, len(self.masses) - 1)
+        first, end = self.edges[piece], self.edges[piece + 1]
+        cut = jnp.clip(x + 1, first, end)
+        return piece, as_float(distance(cut, first)), as_float(distance(end, cut))
 
-        def tail(x: Array) -> Array:
-            piece = jnp.clip(rank(self.edges, x, inclusive=True) - 1, 0, len(widths) - 1)
-            near, far = (piece + 1, piece) if upper else (piece, piece + 1)
-            points = difference(self.edges[near], x + 1) if upper else difference(x + 1, self.edges[near])
-            total = sums[near] + self.masses[piece] * jnp.clip(points / widths[piece], 0, 1)
-            return with_value(jnp.minimum(total, sums[far]), total)
+    def _tails(self, deep: bool) -> Tails:
+        (below, above), masses, widths = self.piece._sums(deep), self.piece._masses(), self._widths()
 
-        return tail
+        def tails(x: Array) -> tuple[Scaled, Scaled]:
+            piece, up_to, after = self._split(x)
+            lower, upper = (
+                masses.take(piece).times(Scaled.plain(part / widths[piece])) for part in (up_to, after)
+            )
+            return below.take(piece).plus(lower), above.take(piece + 1).plus(upper)
+
+        return tails
+
+    def _excesses(self, x: Array) -> tuple[Array, Array]:
+        below, above = (side.mantissa for side in self.piece._sums(False))
+        sizes, heights = as_float(distance(self.edges[1:], self.edges[:-1])), self.masses / self._widths()
+        # The excesses at each piece's first point and last point, from the pieces wholly beyond it.
+        lower = jnp.pad(lax.cumsum(sizes * (below[:-1] + heights * (sizes + 1) / 2)), (1, 0))
+        upper = jnp.pad(lax.cumsum(sizes * (above[1:] + heights * (sizes + 1) / 2), reverse=True), (0, 1))
+        piece, up_to, after = self._split(x)
+        from_first, to_last = difference(x, self.edges[piece]), difference(self.edges[piece + 1] - 1, x)
+        return (
+            lower[piece]
+            + below[piece] * from_first
+            + heights[piece] * up_to * (from_first - (up_to - 1) / 2),
+            upper[piece + 1]
+            + above[piece + 1] * to_last
+            + heights[piece] * after * (to_last - (after - 1) / 2),
+        )
 
     def _support(self) -> tuple[Array, Array]:
-        first, last = first_and_last(self.masses > 0)
+        first, last = self.piece._support()
         return self.edges[first], self.edges[last + 1] - 1
 
     def _moments(self) -> Moments:
@@ -70,7 +103,7 @@ class Flat(Law):
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         piece_key, place_key = jax.random.split(key)
-        piece = alias.draw_cells(piece_key, alias.cell_tables(self.masses), shape)
+        piece = self.piece._sample(piece_key, shape)
         low = self.edges[piece]
         return low + uniform_below(place_key, distance(self.edges[piece + 1], low)).astype(
             _precision.int_type()
@@ -101,6 +134,4 @@ def flat(edges: ArrayLike, masses: ArrayLike) -> Flat:
     ordered = _input.check(upper >= lower, "edges", lower, "the next edge is smaller: sort them")
     held = _input.check((upper > lower) | ~(weights > 0), "masses", weights, "its piece is empty: make it 0")
     weights = _input.poisoned(weights, (whole.all(axis=-1) & (ordered & held).all(axis=-1))[..., None])
-    return Flat(
-        _input.on_device(ends, batch + ends.shape[-1:]), _input.on_device(weights, batch + weights.shape[-1:])
-    )
+    return Flat(_input.on_device(ends, batch + ends.shape[-1:]), indexed(weights, batch))

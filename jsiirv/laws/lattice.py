@@ -10,26 +10,33 @@ from jax.typing import ArrayLike
 
 from jsiirv import _input, _precision
 from jsiirv._pytree import Shape, broadcast_batch, pytree
-from jsiirv.kernels.numerics import nan_unless, with_value
+from jsiirv.kernels.numerics import as_float
 from jsiirv.kernels.refinement import Steps
-from jsiirv.laws.base import Law, Lookup, Moments, as_law
-from jsiirv.laws.table import Table
+from jsiirv.kernels.scaled import Scaled
+from jsiirv.laws.base import Law, Moments, Tails, as_law
+from jsiirv.laws.ranges import within_range
+from jsiirv.laws.table import Table, indexed
 
 
 @pytree
 class Lattice(Law):
-    """The law of `stride * Z + Y`, with Z from `coarse` and Y from `residues`, independent."""
+    """The law of `stride * Z + Y`, with Z from `coarse` and Y from `fine`, independent."""
 
     coarse: Law
-    residues: Array
+    fine: Table
     stride: Array
+
+    @staticmethod
+    def of(coarse: Law, residues: Array, stride: Array) -> "Lattice":
+        return Lattice(coarse, Table(residues, jnp.zeros_like(stride)), stride)
+
+    @property
+    def residues(self) -> Array:
+        return self.fine.probs
 
     @property
     def batch_shape(self) -> Shape:
         return self.stride.shape
-
-    def _fine(self) -> Table:
-        return Table(self.residues, jnp.zeros_like(self.stride))
 
     def _combined(self, coarse: Array, residue: Array) -> Array:
         """stride * coarse + residue, held at the last value that a law may take."""
@@ -37,45 +44,53 @@ class Lattice(Law):
         most = largest // self.stride + 1
         return jnp.clip(self.stride * jnp.clip(coarse, -most, most) + residue, -largest, largest)
 
-    def _pmf(self, x: Array) -> Array:
+    def _mass(self, x: Array, deep: bool) -> Scaled:
         coarse, residue = jnp.divmod(x, self.stride)
-        return self.coarse._pmf(coarse) * self.residues[residue]
+        if deep:
+            return self.coarse._mass(coarse, deep).times(self.fine._mass(residue, deep))
+        return Scaled.plain(self.coarse._pmf(coarse) * self.residues[residue])
 
-    def _tail(self, upper: bool) -> Lookup:
-        coarse_tail, fine_tail = self.coarse._tail(upper), self._fine()._tail(upper)
+    def _tails(self, deep: bool) -> Tails:
+        coarse_tails, fine_tails = self.coarse._tails(deep), self.fine._tails(deep)
 
-        def tail(x: Array) -> Array:
+        def tails(x: Array) -> tuple[Scaled, Scaled]:
             coarse, residue = jnp.divmod(x, self.stride)
-            ends = coarse_tail(jnp.concatenate([coarse - 1, coarse])).reshape(2, -1)
-            near, far = ends[::-1] if upper else ends
-            share = fine_tail(residue)
-            total = near + (far - near) * share
-            # Rounding must not carry the tail past the start of the next stride.
-            return with_value(
-                jnp.where(fine_tail(-1 if upper else self.stride) == share, far, jnp.minimum(total, far)),
-                total,
+            # S <= x if Z <= coarse and Y is at most the residue, or if Z <= coarse - 1 and Y is above it.
+            shares = Scaled(*map(jnp.stack, zip(*fine_tails(residue), strict=True)))
+            sides = jax.tree.map(
+                lambda leaf: leaf.reshape(2, -1), coarse_tails(jnp.concatenate([coarse, coarse - 1]))
             )
+            return sides[0].times(shares).total(), sides[1].times(shares).total()
 
-        return tail
+        return tails
+
+    def _excesses(self, x: Array) -> tuple[Array, Array]:
+        coarse, residue = jnp.divmod(x, self.stride)
+        # Given Y, the excess is Z's at a point between two of these three, where it is linear.
+        under, over = self.fine._excesses(residue)
+        shares = jnp.stack([over, self.stride - under - over, under])
+        sides = self.coarse._excesses(jnp.concatenate([coarse - 1, coarse, coarse + 1]))
+        lower, upper = (jnp.sum(shares * side.reshape(3, -1), axis=0) for side in sides)
+        return lower, upper
 
     def _support(self) -> tuple[Array, Array]:
-        low, high = map(self._combined, self.coarse._support(), self._fine()._support())
+        low, high = map(self._combined, self.coarse._support(), self.fine._support())
         return low, high
 
     def _bulk(self) -> tuple[Array, Array]:
-        low, high = map(self._combined, self.coarse._bulk(), self._fine()._support())
+        low, high = map(self._combined, self.coarse._bulk(), self.fine._support())
         return low, high
 
     def _moments(self) -> Moments:
-        coarse, fine = self.coarse._moments(), self._fine()._moments()
+        coarse, fine = self.coarse._moments(), self.fine._moments()
         return Moments(
             self._combined(coarse.anchor, fine.anchor),
             self.stride * coarse.shift + fine.shift,
-            self.stride**2 * coarse.variance + fine.variance,
+            as_float(self.stride) ** 2 * coarse.variance + fine.variance,
         )
 
     def _entropy(self) -> Array:
-        return self.coarse._entropy() + self._fine()._entropy()
+        return self.coarse._entropy() + self.fine._entropy()
 
     def _points(self) -> tuple[Array, Array] | None:
         coarse = self.coarse._points()
@@ -96,7 +111,10 @@ class Lattice(Law):
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         coarse_key, fine_key = jax.random.split(key)
-        return self._combined(self.coarse._sample(coarse_key, shape), self._fine()._sample(fine_key, shape))
+        return self._combined(self.coarse._sample(coarse_key, shape), self.fine._sample(fine_key, shape))
+
+    def _holds_sum(self) -> bool:
+        return self.coarse._holds_sum()
 
     def _tabulated(self) -> Law:
         return dataclasses.replace(self, coarse=self.coarse._tabulated())
@@ -133,23 +151,5 @@ def lattice(coarse: Law, residues: ArrayLike, stride: ArrayLike | None = None) -
     rule = "a residue from the stride on must have mass 0"
     used = _input.check((np.arange(length) < c[..., None]) | ~(masses > 0), "residues", masses, rule)
     masses = _input.poisoned(masses, (good & used.all(axis=-1))[..., None])
-    coarse = broadcast_batch(coarse, coarse.batch_shape, batch)
-    return _within_range(
-        Lattice(coarse, _input.on_device(masses, (*batch, length)), _input.on_device(c, batch))
-    )
-
-
-def _within_range(law: Lattice) -> Lattice:
-    with jax.ensure_compile_time_eval():
-        reach = law.coarse._each(_reach, bulk=True)
-        fits = reach < _precision.largest_value() // law.stride
-    rule = f"the law would pass {_precision.largest_value()}: use a coarser unit{_precision.x64_remedy()}"
-    if _input.is_traced(fits):
-        return dataclasses.replace(law, residues=nan_unless(fits[..., None], law.residues))
-    _input.check(fits, "stride", law.stride, rule)
-    return law
-
-
-def _reach(law: Law) -> Array:
-    low, high = law._bulk()
-    return jnp.maximum(-low, high)
+    coarse = within_range(broadcast_batch(coarse, coarse.batch_shape, batch), c, c - 1, True)
+    return Lattice(coarse, indexed(masses, batch), _input.on_device(c, batch))

@@ -1,53 +1,71 @@
 """Weighted mixtures of laws."""
 
 import dataclasses
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
-from jsiirv import _precision
-from jsiirv._pytree import Shape, map_batch, pytree
-from jsiirv.kernels import alias
+from jsiirv import _input, _precision
+from jsiirv._pytree import Shape, broadcast_batch, map_batch, map_leaves, pytree, swap_batch_axes
+from jsiirv.kernels.numerics import nan_unless
 from jsiirv.kernels.runs import count_runs
-from jsiirv.laws.base import Law, Lookup, Moments, weighted_moments
+from jsiirv.kernels.scaled import Scaled
+from jsiirv.laws.base import Law, Moments, Tails, as_law, weighted_moments
+from jsiirv.laws.given import GivenSum, as_given, check_possible
+from jsiirv.laws.sums import Sum
+from jsiirv.laws.table import Table, indexed
 
 
 @pytree
 class Mixture(Law):
-    """Component i has weight `weights[..., i]`. Each of `groups` holds some components on its last batch axis."""
+    """`choice` picks a component. Each of `groups` holds some of the components on its last batch axis."""
 
-    weights: Array
+    choice: Table
     groups: tuple[Law, ...]
 
     @property
+    def weights(self) -> Array:
+        return self.choice.probs
+
+    @property
     def batch_shape(self) -> Shape:
-        return self.weights.shape[:-1]
+        return self.choice.batch_shape
 
     def _of_components(self, function: Callable[[Law], Any]) -> Any:
         parts = [map_batch(function, (group, group.batch_shape)) for group in self.groups]
         return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *parts)
 
-    def _averaged(self, function: Callable[[Law], Array]) -> Array:
-        return jnp.sum(self.weights[:, None] * self._of_components(function), axis=0)
+    def _weighted(self, of_components: Scaled) -> Scaled:
+        return self.choice._masses().take((slice(None), None)).times(of_components)
 
-    def _pmf(self, x: Array) -> Array:
-        return self._averaged(lambda law: law._pmf(x))
+    def _mass(self, x: Array, deep: bool) -> Scaled:
+        return self._weighted(self._of_components(lambda law: law._mass(x, deep))).total()
 
-    def _tail(self, upper: bool) -> Lookup:
-        return lambda x: self._averaged(lambda law: law._tail(upper)(x))
+    def _tails(self, deep: bool) -> Tails:
+        def tails(x: Array) -> tuple[Scaled, Scaled]:
+            below, above = self._of_components(lambda law: law._tails(deep)(x))
+            return self._weighted(below).total(), self._weighted(above).total()
 
-    def _hull(self, ends: tuple[Array, Array]) -> tuple[Array, Array]:
-        present, largest = self.weights > 0, _precision.largest_value()
+        return tails
+
+    def _excesses(self, x: Array) -> tuple[Array, Array]:
+        lower, upper = self._of_components(lambda law: law._excesses(x))
+        return jnp.sum(self.weights[:, None] * lower, axis=0), jnp.sum(self.weights[:, None] * upper, axis=0)
+
+    def _hull(self, ends: tuple[Array, Array], present: Array) -> tuple[Array, Array]:
+        largest = _precision.largest_value()
         return ends[0].min(where=present, initial=largest), ends[1].max(where=present, initial=-largest)
 
     def _support(self) -> tuple[Array, Array]:
-        return self._hull(self._of_components(lambda law: law._support()))
+        return self._hull(self._of_components(lambda law: law._support()), self.choice._masses().mantissa > 0)
 
     def _bulk(self) -> tuple[Array, Array]:
-        return self._hull(self._of_components(lambda law: law._bulk()))
+        return self._hull(self._of_components(lambda law: law._bulk()), self.weights > 0)
 
     def _moments(self) -> Moments:
         return weighted_moments(self.weights, self._of_components(lambda law: law._moments()))
@@ -56,19 +74,119 @@ class Mixture(Law):
         parts = [map_batch(lambda law: law._points(), (group, group.batch_shape)) for group in self.groups]
         if any(part is None for part in parts):
             return None
-        values = jnp.concatenate([part[0].reshape(-1) for part in parts if part is not None])
-        distinct, repeats = count_runs(values)
-        return distinct, jnp.where(repeats > 0, self._pmf(distinct), 0)
+        ends = itertools.accumulate(len(part[0]) for part in parts if part is not None)
+        weights = jnp.split(self.weights[:, None], list(ends)[:-1])
+        weighted = [
+            (part[0], weight * part[1])
+            for part, weight in zip(parts, weights, strict=True)
+            if part is not None
+        ]
+        return count_runs(
+            *(
+                jnp.concatenate([leaf.reshape(-1) for leaf in leaves])
+                for leaves in zip(*weighted, strict=True)
+            )
+        )
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         choice_key, draw_key = jax.random.split(key)
-        chosen = alias.draw_cells(choice_key, alias.cell_tables(self.weights), shape)
         # One key serves every component, since each draw keeps only one of them.
         draws = self._of_components(lambda law: law._sample(draw_key, shape))
-        return jnp.take_along_axis(draws, chosen[None], axis=0)[0]
+        return jnp.take_along_axis(draws, self.choice._sample(choice_key, shape)[None], axis=0)[0]
+
+    def _holds_sum(self) -> bool:
+        return any(group._holds_sum() for group in self.groups)
 
     def _tabulated(self) -> Law:
-        return dataclasses.replace(self, groups=tuple(group._tabulated() for group in self.groups))
+        return self._with_groups(lambda group: group._tabulated())
+
+    def _with_groups(self, change: Callable[[Law], Law]) -> "Mixture":
+        return dataclasses.replace(self, groups=tuple(map(change, self.groups)))
 
     def _describe(self) -> str:
         return f"{self.weights.shape[-1]} components"
+
+    def _posterior(self, likelihoods: Scaled) -> Array:
+        """`[queries, components]`; NaN where the outcome is impossible."""
+        joint, _ = self._weighted(likelihoods).aligned()
+        total = joint.sum(axis=0)
+        return nan_unless(total > 0, joint / jnp.where(total > 0, total, 1)).T
+
+    def posterior(self, x: ArrayLike) -> Array:
+        """The components' weights given the outcome x, on a new last axis. An impossible x is an error."""
+        check_possible(self, x, "x", at_least=False)
+        return self._at(_posterior, _input.as_points("x", x))
+
+    def _sums(self) -> tuple[Sum, ...]:
+        sums = tuple(group for group in self.groups if isinstance(group, Sum))
+        if len(sums) < len(self.groups) or len({law._shape() for law in sums}) > 1:
+            raise TypeError(
+                "this needs a mixture of sums that all have the same number of terms and of values"
+            )
+        return sums
+
+    def given_sum(self, s: ArrayLike, *, at_least: bool = False) -> GivenSum:
+        """For a mixture of sums: the terms given S = s, or given S >= s."""
+        self._sums()
+        return as_given(self, s, at_least)
+
+    def leave_one_out(self) -> Law:
+        """For a mixture of sums: the n mixtures that each lack one term, on a new last batch axis."""
+        groups = tuple(law.leave_one_out() for law in self._sums())
+        batch, terms = self.batch_shape, groups[0].batch_shape[-1]
+        choice = map_leaves(
+            lambda leaf: jnp.repeat(jnp.expand_dims(leaf, len(batch)), terms, len(batch)), self.choice
+        )
+        return Mixture(choice, tuple(swap_batch_axes(group, len(batch)) for group in groups))
+
+
+def _posterior(law: Mixture, x: _input.Points) -> Array:
+    return law._posterior(law._of_components(lambda part: part._mass(x.floor, True).only(x.fraction == 0)))
+
+
+def stacked(laws: Sequence[Law], batch: Shape) -> tuple[Law, ...]:
+    """Laws of one batch shape, with neighbours of one kind stacked on a last batch axis so that they compile once."""
+
+    def kind(law: Law) -> Any:
+        return jax.tree.structure(law), [leaf.shape for leaf in jax.tree.leaves(law)]
+
+    with _input.kept_concrete(laws):
+        alike = (group for _, group in itertools.groupby(laws, kind))
+        return tuple(
+            map_leaves(lambda *leaves: jnp.stack(leaves, axis=len(batch)), *group) for group in alike
+        )
+
+
+def mixture(weights: ArrayLike, laws: Law | Sequence[Law]) -> Mixture:
+    """Mix a list of laws of any kinds, or the last batch axis of one law, with `weights[..., components]`.
+
+    Terms that are independent only given a latent factor are a mixture of sums, one for each value of it.
+
+    >>> import jsiirv as js
+    >>> coins = js.mixture([0.5, 0.5], js.poisson_binomial([[0.5, 0.5], [1.0, 1.0]]))
+    >>> print(coins.pmf(2), coins.posterior(2))
+    0.625 [0.2 0.8]
+    """
+    masses = _input.as_distributions("weights", weights)
+    groups: tuple[Law, ...]
+    if isinstance(laws, Law):
+        count = laws.batch_shape[-1] if laws.batch_shape else 0
+        batch = _input.broadcast_batches(weights=masses.shape[:-1], laws=laws.batch_shape[:-1])
+    elif isinstance(laws, Sequence):
+        count = len(laws)
+        shapes = {
+            f"laws[{index}]": as_law(f"laws[{index}]", law).batch_shape for index, law in enumerate(laws)
+        }
+        batch = _input.broadcast_batches(weights=masses.shape[:-1], **shapes)
+    else:
+        raise TypeError(f"laws must be a list of laws or a batched law, not a {type(laws).__name__}")
+    if count != masses.shape[-1]:
+        raise ValueError(
+            f"weights has {masses.shape[-1]} entries, but laws has {count} components, in a list or on its last "
+            "batch axis; give one weight for each"
+        )
+    if isinstance(laws, Law):
+        groups = (broadcast_batch(laws, laws.batch_shape, (*batch, count)),)
+    else:
+        groups = stacked([broadcast_batch(law, law.batch_shape, batch) for law in laws], batch)
+    return Mixture(indexed(masses, batch), groups)

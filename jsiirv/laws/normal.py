@@ -2,20 +2,27 @@
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.scipy.special import log_ndtr, ndtri
+from jax.scipy.stats import norm
 from jax.typing import ArrayLike
 
 from jsiirv import _input, _precision
 from jsiirv._pytree import Shape, pytree
 from jsiirv.kernels.numerics import difference, entropy_terms
+from jsiirv.kernels.scaled import Scaled
 from jsiirv.kernels.uniform import fine_uniform, uniform_below
-from jsiirv.laws.base import Law, Lookup, Moments
+from jsiirv.laws.base import Law, Moments, Tails
+from jsiirv.laws.queries import both_tails, from_outward
 
 # Beyond this many standard deviations the mass is negligible.
 _REACH = 8.4
 # From this standard deviation on, rounding adds 1/12 to the variance and changes nothing else.
 _SMOOTH = 8
+
+
+def _upper_tail(z: Array) -> Array:
+    return lax.erfc(z / jnp.sqrt(2)) / 2
 
 
 @pytree
@@ -50,16 +57,34 @@ class DiscretizedNormal(Law):
         log = jnp.where(narrow, by_series, near + jnp.log(-jnp.expm1(-fall)))
         return jnp.where(self.variance > 0, log, jnp.where(x == self.centre, 0, -jnp.inf))
 
-    def _pmf(self, x: Array) -> Array:
-        return jnp.exp(self._logpmf(x))
+    def _mass(self, x: Array, deep: bool) -> Scaled:
+        return Scaled.from_log(self._logpmf(x))
 
-    def _tail(self, upper: bool) -> Lookup:
-        def tail(x: Array) -> Array:
+    def _tails(self, deep: bool) -> Tails:
+        def tails(x: Array) -> tuple[Scaled, Scaled]:
             z = (difference(x, self.centre) + (0.5 - self.shift)) / self._spread()
-            smooth = jax.lax.erfc((z if upper else -z) / jnp.sqrt(2)) / 2
-            return jnp.where(self.variance > 0, smooth, (x < self.centre) == upper)
+            outward = jnp.where(z > 0, z, -z)
+            tail = Scaled.from_log(log_ndtr(-outward)) if deep else Scaled.plain(_upper_tail(outward))
+            return both_tails(
+                jnp.where(self.variance > 0, z > 0, x >= self.centre), tail.only(self.variance > 0)
+            )
 
-        return tail
+        return tails
+
+    def _excesses(self, x: Array) -> tuple[Array, Array]:
+        def outward(upper: Array) -> Array:
+            # The excess is a sum of tails: directly where they fall fast, else by Euler and Maclaurin.
+            width, steps = 1 / self._spread(), difference(x, self.centre)
+            z = jnp.where(upper, 1, -1) * (steps - self.shift) * width
+            direct = _upper_tail(z + (jnp.arange(20 * _SMOOTH)[:, None] + 0.5) * width).sum(axis=0)
+            near = jnp.clip(z, -1, 40)
+            series = -width / 24 + 7 * width**3 * (near**2 - 1) / 5760
+            series -= 31 * width**5 * (near**4 - 6 * near**2 + 3) / 967680
+            smooth = norm.pdf(near) * (1 / width + series) - near * _upper_tail(near) / width
+            excess = jnp.where(width * jnp.maximum(z, 1) < 0.25, jnp.maximum(smooth, 0), direct)
+            return jnp.where(self.variance > 0, excess, 0)
+
+        return from_outward(self, x, outward)
 
     def _support(self) -> tuple[Array, Array]:
         end = _precision.largest_value()
@@ -93,9 +118,8 @@ class DiscretizedNormal(Law):
         spread = jnp.sqrt(self.variance - blur * (blur + 1) / 3)
         filler = uniform_below(blur_key, jnp.full(shape, 2 * blur + 1).astype(_precision.word_type()))
         step = jnp.where(self.variance > 0, jnp.floor(self.shift + spread * normal + 0.5), 0)
-        return self.centre + sum(
-            sign * part.astype(self.centre.dtype) for sign, part in ((1, step), (1, filler), (-1, blur))
-        )
+        kind = self.centre.dtype
+        return self.centre + step.astype(kind) + filler.astype(kind) - blur.astype(kind)
 
     def _describe(self) -> str:
         if self.batch_shape or _input.is_traced(self):

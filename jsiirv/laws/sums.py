@@ -1,73 +1,93 @@
 """The law of a sum of independent integer random variables."""
 
+import functools
 import math
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from jsiirv import _input
-from jsiirv._pytree import Shape, Shared, for_kernel, pytree
-from jsiirv.kernels.numerics import as_float, nan_unless
+from jsiirv._pytree import Shared, for_kernel, pytree
+from jsiirv.kernels import point_queries
 from jsiirv.kernels.plan import Layout
 from jsiirv.kernels.product_tree import sum_tables
-from jsiirv.laws.base import Law, Lookup, Moments, check_width
+from jsiirv.kernels.scaled import Scaled
+from jsiirv.kernels.terms import Terms
+from jsiirv.laws.base import Law, Moments, Tails, check_width
 from jsiirv.laws.cells import Atoms, Cells
+from jsiirv.laws.stretched import Stretched
 from jsiirv.laws.table import Table
+
+if TYPE_CHECKING:
+    from jsiirv.laws.given import GivenSum
 
 
 @pytree
-class Sum(Law):
+class Sum(Stretched):
     """A sum of independent terms, as built by `siirv` and `poisson_binomial`."""
 
-    probs: Array  # [..., k, rows]
-    offset: Array  # The sum of the terms' least listed values.
+    mantissas: Array  # [..., k, rows]. With `scales`, the probabilities, as in `kernels.terms`.
+    scales: Array | None
+    offset: Array  # The sum of the terms' least listed values, and any shift.
     layout: Shared[Layout]
 
-    @property
-    def batch_shape(self) -> Shape:
-        return self.offset.shape
+    def _terms(self) -> Terms:
+        return Terms(self.mantissas, self.scales, self.layout.content)
+
+    def _shape(self) -> tuple[int, int]:
+        """n and k, as the user gave them."""
+        return int(self.layout.content.terms), int(self.layout.content.columns)
+
+    def _as_given(self) -> tuple[Any, Any, np.ndarray, np.ndarray, Any]:
+        """Mantissas and scales `[..., n, k]`, values `[n, k]`, counts `[n]`, and the shift."""
+        layout, (terms, k) = self.layout.content, self._shape()
+        steps = (
+            np.arange(k) + np.zeros((terms, 1), np.int64)
+            if layout.values is None
+            else layout.values[:k, :terms].T
+        )
+        least = np.zeros(terms, np.int64) if layout.least is None else layout.least[:terms].astype(np.int64)
+        counts = np.ones(terms, np.int64) if layout.counts is None else layout.counts[:terms].astype(np.int64)
+        with _input.kept_concrete(self):
+            mantissas, scales = jax.tree.map(
+                lambda leaf: leaf[..., :k, :terms].swapaxes(-1, -2), (self.mantissas, self.scales)
+            )
+            shift = self.offset - int(counts @ least)
+        return mantissas, scales, least[:, None] + int(layout.step) * steps.astype(np.int64), counts, shift
+
+    def _step(self) -> Array:
+        return jnp.asarray(1 if self.layout.content.dense else self.layout.content.step)
+
+    def _inner_mass(self, t: Array, deep: bool) -> Scaled:
+        return point_queries.masses(self._terms(), t, deep=deep)
+
+    def _inner_tails(self, deep: bool) -> Tails:
+        return functools.partial(point_queries.tails, self._terms(), deep=deep)
+
+    def _inner_excesses(self, t: Array) -> tuple[Array, Array]:
+        return point_queries.excesses(self._terms(), t)
+
+    def _inner_support(self) -> tuple[Array, Array]:
+        return self._terms().support()
+
+    def _inner_moments(self) -> Moments:
+        return Moments(*self._terms().moments())
+
+    def _holds_sum(self) -> bool:
+        return True
 
     def _tabulated(self) -> Cells:
-        layout, batch = self.layout.content, self.batch_shape
-        masses, start = sum_tables(self.probs.reshape(math.prod(batch), *self.probs.shape[-2:]), layout)
+        layout, batch, probs = self.layout.content, self.batch_shape, self._terms().probs()
+        masses, start = sum_tables(probs.reshape(math.prod(batch), *probs.shape[-2:]), layout)
         masses, start = masses.reshape(*batch, masses.shape[-1]), start.reshape(batch)
         if layout.dense:
             return Table(masses, self.offset + start)
         steps = jnp.minimum(start[..., None] + jnp.arange(masses.shape[-1]), layout.span)
         return Atoms(self.offset[..., None] + layout.step * steps, masses)
-
-    def _values(self) -> Array:
-        values = self.layout.content.values
-        return jnp.broadcast_to(
-            jnp.arange(len(self.probs))[:, None] if values is None else values, self.probs.shape
-        )
-
-    def _total(self, of_rows: Array) -> Array:
-        counts = self.layout.content.counts
-        return jnp.sum(of_rows if counts is None else of_rows * counts)
-
-    def _pmf(self, x: Array) -> Array:
-        return self._tabulated()._pmf(x)
-
-    def _tail(self, upper: bool) -> Lookup:
-        return self._tabulated()._tail(upper)
-
-    def _support(self) -> tuple[Array, Array]:
-        values, possible, step = self._values(), self.probs > 0, self.layout.content.step
-        least = self._total(values.min(axis=0, where=possible, initial=jnp.iinfo(values.dtype).max))
-        most = self._total(values.max(axis=0, where=possible, initial=0))
-        return self.offset + step * least, self.offset + step * most
-
-    def _moments(self) -> Moments:
-        values, step = self._values(), self.layout.content.step
-        # Measured from each term's mode, so that a term that is nearly sure loses no digits.
-        mode = jnp.take_along_axis(values, jnp.argmax(self.probs, axis=0)[None], axis=0)
-        shift = jnp.sum(self.probs * (values - mode), axis=0)
-        variance = self._total(jnp.sum(self.probs * (values - mode - shift) ** 2, axis=0))
-        anchor = self.offset + step * self._total(mode[0])
-        return Moments(anchor, step * self._total(shift), as_float(step) ** 2 * variance)
 
     def _describe(self) -> str:
         layout = self.layout.content
@@ -81,7 +101,8 @@ class Sum(Law):
             return super().table(size)
         width = min(layout.plan.extent.width, int(layout.span) + 1)
         if not layout.dense:
-            return _spread_out(_tabulated(for_kernel(self)), check_width((width - 1) * int(layout.step) + 1))
+            width = check_width((width - 1) * int(layout.step) + 1)
+            return _spread_out(_tabulated(for_kernel(self)), width)
         padded = _tabulated(for_kernel(self))
         if width == padded.probs.shape[-1]:
             return padded
@@ -89,15 +110,41 @@ class Sum(Law):
         probs = padded.probs if _input.is_traced(padded.probs) else np.asarray(padded.probs)
         return Table(_input.on_device(probs[..., :width]), padded.offset)
 
+    def given_sum(self, s: ArrayLike, *, at_least: bool = False) -> "GivenSum":
+        """The terms given S = s, or given S >= s. A condition of probability 0 is an error.
+
+        >>> import jsiirv as js
+        >>> given = js.poisson_binomial([4 / 5, 2 / 3, 1 / 2]).given_sum(2)
+        >>> [round(7 * share, 3) for share in given.marginals()[:, 1].tolist()]
+        [6.0, 5.0, 3.0]
+        """
+        from jsiirv.laws.given import as_given
+
+        return as_given(self, s, at_least)
+
+    def leave_one_out(self) -> Law:
+        """The n laws that each lack one term, on a new last batch axis. With `counts`, one copy of the row.
+
+        It takes log(n) passes over the result, and divides nothing. While n times the sum's range is at most
+        2**25, the laws are accurate over their whole supports; beyond that they are the bulk, as from `table`.
+
+        >>> import jsiirv as js
+        >>> print(js.poisson_binomial([0.5, 0.25]).leave_one_out().pmf(1))
+        [0.25 0.5 ]
+        """
+        from jsiirv.laws.left_out import leave_one_out
+
+        return leave_one_out(self)
+
 
 _tabulated = jax.jit(Sum._tabulated)
 
 
-@jax.jit(static_argnums=1)
+@functools.partial(jax.jit, static_argnums=1)
 def _spread_out(atoms: Atoms, width: int) -> Table:
     offset = atoms.values[..., 0]
     cells = (atoms.values - offset[..., None]).reshape(-1, atoms.values.shape[-1])
     probs = jax.vmap(lambda cell, mass: jnp.zeros(width).at[cell].add(mass))(
         cells, atoms.probs.reshape(cells.shape)
     )
-    return Table(nan_unless(~jnp.isnan(atoms.probs[..., :1]), probs.reshape(*offset.shape, width)), offset)
+    return Table(probs.reshape(*offset.shape, width), offset)

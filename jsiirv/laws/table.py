@@ -1,15 +1,19 @@
 """Explicit masses on consecutive integers."""
 
+import dataclasses
 import functools
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from jsiirv import _input, _precision
-from jsiirv._pytree import for_kernel, map_batch, pytree
+from jsiirv._pytree import Shape, for_kernel, map_batch, pytree
+from jsiirv.kernels.exact_convolution import Binary, running_sums
 from jsiirv.kernels.numerics import difference, lookup, nan_unless
+from jsiirv.kernels.scaled import Scaled
 from jsiirv.laws.base import Law
 from jsiirv.laws.cells import Cells
 
@@ -20,6 +24,7 @@ class Table(Cells):
 
     probs: Array
     offset: Array
+    deep: Scaled | None = None  # The masses again, if some are too small for `probs`.
 
     def _values(self) -> Array:
         return self.offset + jnp.arange(self.probs.shape[-1])
@@ -31,11 +36,24 @@ class Table(Cells):
     def _cells_up_to(self, x: Array) -> Array:
         return jnp.minimum(self._cell(x) + 1, self.probs.shape[-1])
 
-    def _pmf(self, x: Array) -> Array:
-        return lookup(self.probs, self._cell(x))
+    def _masses(self) -> Scaled:
+        return super()._masses() if self.deep is None else self.deep
 
-    def _describe(self) -> str:
-        return f"{self.probs.shape[-1]} cells"
+    def _mass(self, x: Array, deep: bool) -> Scaled:
+        cell = self._cell(x)
+        if deep and self.deep is not None:
+            return Scaled(lookup(self.deep.mantissa, cell), lookup(self.deep.scale, cell))
+        return Scaled.plain(lookup(self.probs, cell))
+
+    def _sums(self, deep: bool) -> tuple[Scaled, Scaled]:
+        if not deep or self.deep is None:
+            return super()._sums(deep)
+        masses = Binary.of(self.deep)
+        sides = jax.tree.map(lambda leaf: jnp.stack([leaf, leaf[::-1]]), masses)
+        sums = jax.tree.map(
+            lambda leaf: jnp.pad(leaf, ((0, 0), (1, 0))), jax.vmap(running_sums)(sides).scaled()
+        )
+        return sums.take(0), sums.take((1, slice(None, None, -1)))
 
     def table(self, size: int | None = None) -> "Table":
         return self if size in (None, self.probs.shape[-1]) else super().table(size)
@@ -55,8 +73,17 @@ def table(probs: ArrayLike, offset: ArrayLike = 0) -> Table:
         first <= _precision.largest_value() + 1 - masses.shape[-1], "offset", first, rule
     )
     batch = _input.broadcast_batches(probs=masses.shape[:-1], offset=first.shape)
-    masses = _input.poisoned(masses, good[..., None])
-    return Table(_input.on_device(masses, batch + masses.shape[-1:]), _input.on_device(first, batch))
+    law = indexed(_input.poisoned(masses, good[..., None]), batch)
+    return dataclasses.replace(law, offset=_input.on_device(first, batch))
+
+
+def indexed(masses: _input.Numbers, batch: Shape) -> Table:
+    """The law on 0, 1, ... with these checked masses, of which none is lost to narrowing."""
+    shape = batch + masses.shape[-1:]
+    deep = None
+    if _input.underflows(masses):
+        deep = Scaled(*(_input.on_device(part, shape) for part in _input.split_masses(masses)))
+    return Table(_input.on_device(masses, shape), _input.on_device(np.zeros(batch, int)), deep)
 
 
 def tabulate(law: Law, size: int) -> Table:

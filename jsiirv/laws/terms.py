@@ -1,5 +1,6 @@
 """Building a sum from users' terms."""
 
+from collections.abc import Sized
 from typing import Any
 
 import jax.numpy as jnp
@@ -21,13 +22,17 @@ _WIDEST_IN_SINGLE = 2**22
 _MOST_LEAF_CELLS = 2**31
 
 
-def siirv(probs: Any, *, values: Any = None, counts: ArrayLike | None = None) -> Sum:
+def siirv(
+    probs: Any = None, *, values: Any = None, counts: ArrayLike | None = None, logits: Any = None
+) -> Sum:
     """The sum of n independent terms, of which term i is `values[i, j]` with probability `probs[..., i, j]`.
 
     Args:
-        probs: `[..., n, k]`. Each row must add to 1 within 1e-3, and is divided by its sum.
-        values: any integers, `[n, k]` or `[k]`; by default 0..k-1. Concrete.
+        probs: `[..., n, k]`, or a list of rows of unequal length. Each row must add to 1 within 1e-3, and is
+            divided by its sum.
+        values: any integers, `[n, k]` or `[k]`, or rows as long as those of `probs`; by default 0..k-1. Concrete.
         counts: `[n]`, how often each term occurs; by default once. Concrete.
+        logits: in place of `probs`, their logs up to a constant for each row. -inf is a probability of 0.
 
     `table()` takes time in proportion to n times the terms' range, and to the square root of a count.
 
@@ -36,17 +41,35 @@ def siirv(probs: Any, *, values: Any = None, counts: ArrayLike | None = None) ->
     >>> print(f"{36 * dice.pmf(7):.3f}")
     6.000
     """
-    masses = _input.as_floats("probs", probs)
-    _input.check_axes("probs", masses, 2, "[..., terms, values]; for 0/1 terms use js.poisson_binomial")
-    masses = _input.as_distributions("probs", masses)
-    terms, k = masses.shape[-2:]
+    name, given = _one_of(probs=probs, logits=logits)
+    lengths = _row_lengths(given)
+    if lengths is not None:
+        given = _padded_rows(name, given, 0 if name == "probs" else -np.inf)
+        if values is not None and not np.isscalar(next(iter(values), 0)):
+            values = _padded_values(values, lengths)
+    rows = _input.as_floats(name, given)
+    rows = (
+        rows.reshape(0, 2 if values is None else max(np.shape(values)[-1], 1)) if rows.shape == (0,) else rows
+    )
+    _input.check_axes(name, rows, 2, "[..., terms, values]; for 0/1 terms use js.poisson_binomial")
+    masses = (
+        _split(_input.as_distributions(name, rows))
+        if name == "probs"
+        else _input.split_logs(_log_softmax(rows))
+    )
+    terms, k = rows.shape[-2:]
     listed = None if values is None else _per_term("values", values, (terms, k))
-    layout, offset = _layout(terms, k, listed, counts)
-    return _assembled([masses[..., j] for j in range(k)], layout, offset)
+    return assembled(
+        *masses, listed, None if counts is None else _per_term("counts", counts, (terms,), counting=True)
+    )
 
 
 def poisson_binomial(
-    p: ArrayLike, *, weights: ArrayLike | None = None, counts: ArrayLike | None = None
+    p: ArrayLike | None = None,
+    *,
+    weights: ArrayLike | None = None,
+    counts: ArrayLike | None = None,
+    logits: ArrayLike | None = None,
 ) -> Sum:
     """The sum of n independent terms, of which term i is `weights[i]` with probability `p[..., i]`, else 0.
 
@@ -54,18 +77,82 @@ def poisson_binomial(
         p: `[..., n]`. Pad a batch of unequal lengths with zeros.
         weights: any integers, `[n]`; by default 1. Concrete.
         counts: `[n]`, how often each term occurs; by default once. Concrete.
+        logits: in place of `p`, its log odds. Pad with -inf.
 
     >>> import jsiirv as js
     >>> print(js.poisson_binomial([0.5, 0.5], weights=[1, 2]).table().probs)
     [0.25 0.25 0.25 0.25]
     """
-    chance = _input.as_floats("p", p)
-    _input.check_axes("p", chance, 1, "[..., terms]")
-    chance = _input.poisoned(chance, _input.check_probabilities("p", chance))
-    terms = chance.shape[-1]
+    name, given = _one_of(p=p, logits=logits)
+    numbers = _input.as_floats(name, given)
+    _input.check_axes(name, numbers, 1, "[..., terms]")
+    xp, terms = _input.namespace(numbers), numbers.shape[-1]
+    # Stacked on the last axis but one and then swapped, so that the terms stay together in memory.
+    if name == "p":
+        chance = _input.poisoned(numbers, _input.check_probabilities(name, numbers))
+        masses = _split(xp.stack([1 - chance, chance], axis=-2).swapaxes(-1, -2))
+    else:
+        _input.check(~xp.isnan(numbers), name, numbers, "it must be a number, or -inf or inf")
+        both = xp.stack([numbers, -numbers], axis=-2).swapaxes(-1, -2)
+        softened = xp.logaddexp(0, xp.where(xp.isinf(both), 0, both))
+        masses = _input.split_logs(-xp.where(xp.isinf(both), xp.maximum(both, 0), softened))
     listed = None if weights is None else _per_term("weights", weights, (terms,))[:, None] * np.arange(2)
-    layout, offset = _layout(terms, 2, listed, counts)
-    return _assembled([1 - chance, chance], layout, offset)
+    return assembled(
+        *masses, listed, None if counts is None else _per_term("counts", counts, (terms,), counting=True)
+    )
+
+
+def _one_of(**options: Any) -> tuple[str, Any]:
+    given = [(name, value) for name, value in options.items() if value is not None]
+    if len(given) != 1:
+        raise TypeError(f"give exactly one of {' and '.join(options)}")
+    return given[0]
+
+
+def _split(masses: Numbers) -> tuple[Numbers, Numbers | None]:
+    return _input.split_masses(masses) if _input.underflows(masses) else (masses, None)
+
+
+def _log_softmax(logits: Numbers) -> Numbers:
+    xp = _input.namespace(logits)
+    good = _input.check(logits < np.inf, "logits", logits, "it must be a finite number, or -inf").all(axis=-1)
+    top = xp.max(logits, axis=-1, initial=-np.inf)
+    good = good & _input.check(top > -np.inf, "logits", top, "some value must be possible", verb="is at most")
+    shifted = logits - _input.poisoned(top, good)[..., None]
+    return shifted - xp.log(xp.exp(shifted).sum(axis=-1, keepdims=True))
+
+
+def _row_lengths(rows: Any) -> list[int] | None:
+    """For a list of rows of unequal length; else None."""
+    if not isinstance(rows, list | tuple) or not all(
+        isinstance(row, Sized) and getattr(row, "ndim", 1) for row in rows
+    ):
+        return None
+    lengths = [len(row) for row in rows]
+    return lengths if len(set(lengths)) > 1 else None
+
+
+def _padded_rows(name: str, rows: Any, fill: float) -> Numbers:
+    arrays = [_input.as_floats(f"{name}[{index}]", row) for index, row in enumerate(rows)]
+    if any(array.ndim != 1 for array in arrays):
+        raise ValueError(
+            f"{name} has a batch of unequal lengths; pad the shorter sums with rows that are surely 0"
+        )
+    xp, k = _input.namespace(*arrays), max(map(len, arrays))
+    return xp.stack([xp.concatenate([array, np.full(k - len(array), fill)]) for array in arrays])
+
+
+def _padded_values(rows: Any, lengths: list[int]) -> Any:
+    found = [np.size(row) for row in rows]
+    if set(found) == {max(lengths)}:
+        return rows
+    if found != lengths:
+        raise ValueError(
+            f"values has rows of lengths {found[:8]}, but the probabilities {lengths[:8]}; make them match"
+        )
+    arrays = [_input.as_concrete_integers(f"values[{index}]", row) for index, row in enumerate(rows)]
+    # Repeating a value widens no term.
+    return np.stack([np.pad(array, (0, max(lengths) - len(array)), mode="edge") for array in arrays])
 
 
 def _per_term(name: str, given: Any, shape: tuple[int, ...], *, counting: bool = False) -> np.ndarray:
@@ -78,17 +165,17 @@ def _per_term(name: str, given: Any, shape: tuple[int, ...], *, counting: bool =
     return np.broadcast_to(array, shape)
 
 
-def _layout(terms: int, k: int, values: np.ndarray | None, counts: ArrayLike | None) -> tuple[Layout, int]:
+def _layout(terms: int, k: int, values: np.ndarray | None, counts: np.ndarray | None) -> tuple[Layout, int]:
+    counts = None if counts is not None and (counts == 1).all() else counts
+    values = None if values is not None and (values == np.arange(k)).all() else values
     if values is None and counts is None and k > 1:
         _check_terms(terms)
         return _checked(plain_layout(terms, k), 0), 0
-    copies = (
-        np.ones(terms, np.int64) if counts is None else _per_term("counts", counts, (terms,), counting=True)
-    )
+    copies = np.ones(terms, np.int64) if counts is None else counts
     _check_terms(copies.sum(dtype=float))
     values = np.broadcast_to(np.arange(k), (terms, k)) if values is None else values
     least, most = values.min(axis=1), values.max(axis=1)
-    # In floats, which cannot overflow, with room for their rounding.
+    # In floats, which cannot overflow.
     low, high = copies @ least.astype(float), copies @ most.astype(float)
     if max(-low, high, high - low, (most - least.astype(float)).max(initial=0)) > _precision.largest_value():
         raise ValueError(
@@ -96,9 +183,7 @@ def _layout(terms: int, k: int, values: np.ndarray | None, counts: ArrayLike | N
             f"{_precision.largest_value()}; use a coarser unit{_precision.x64_remedy()}"
         )
     offset = int(copies @ least)
-    values = values - least[:, None]
-    # A term has at least two listed values, so that a single kind of leaf serves.
-    return _checked(general_layout(values if k > 1 else np.tile(values, 2), copies), offset), offset
+    return _checked(general_layout(values, copies), offset), offset
 
 
 def _check_terms(terms: float) -> None:
@@ -125,20 +210,27 @@ def _checked(layout: Layout, offset: int) -> Layout:
     return layout
 
 
-def _assembled(columns: list[Numbers], layout: Layout, offset: int) -> Sum:
-    """From one array `[..., terms]` of probabilities for each listed value."""
-    *batch, terms = columns[0].shape
-    shape = (*batch, max(len(columns), 2), layout.rows)
-    # The rows that pad the sum to its bucket are surely 0.
-    padded: Numbers = np.zeros(shape, _precision.float_type())
-    padded[..., 0, terms:] = 1
-    if _input.is_traced(columns):
-        padded = jnp.asarray(padded[(0,) * len(batch)])
-        padded = (
-            jnp.broadcast_to(padded, shape).at[..., : len(columns), :terms].set(jnp.stack(columns, axis=-2))
-        )
-    else:
-        for index, column in enumerate(columns):
-            padded[..., index, :terms] = column
+def assembled(
+    mantissas: Numbers, scales: Numbers | None, values: np.ndarray | None, counts: np.ndarray | None
+) -> Sum:
+    """From checked probabilities `[..., n, k]`, values `[n, k]` and counts `[n]`."""
+    *batch, terms, k = mantissas.shape
+    layout, offset = _layout(terms, k, values, counts)
+
+    def padded(array: Numbers, first: float) -> Numbers:
+        """The rows that pad the sum to its bucket are surely 0."""
+        traced = _input.is_traced(array)
+        result = np.zeros((*(() if traced else batch), max(k, 2), layout.rows), _precision.float_type())
+        result[..., 0, terms:] = first
+        if traced:
+            return (
+                jnp.pad(
+                    array.swapaxes(-1, -2), [(0, 0)] * len(batch) + [(0, k == 1), (0, layout.rows - terms)]
+                )
+                + result
+            )
+        result[..., :k, :terms] = np.asarray(array).swapaxes(-1, -2)
+        return result
+
     offsets: Numbers = np.full(batch, offset, _precision.int_type())
-    return Sum(padded, offsets, Concrete(layout))
+    return Sum(padded(mantissas, 1), None if scales is None else padded(scales, 0), offsets, Concrete(layout))

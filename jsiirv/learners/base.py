@@ -14,7 +14,7 @@ from jsiirv import _input
 from jsiirv._pytree import map_batch, pytree
 from jsiirv.histogram import Histogram, as_histogram, in_bucket
 from jsiirv.laws.base import Law
-from jsiirv.selection.select import poisoned_law
+from jsiirv.laws.ranges import poisoned_law
 from jsiirv.status import Status
 
 

@@ -28,7 +28,7 @@ def flatten_quotients(data: Histogram, stride: Array | int, parts: int) -> Flat:
     )
     isolated = ordered.value_at(jnp.minimum(position, last).at[-1].set(last)) // stride
     edges = lax.cummax((isolated[:, None] + jnp.arange(2)).reshape(-1))
-    return Flat(edges, as_float(jnp.diff(ordered.count_below(stride * edges))) / as_float(ordered.total))
+    return Flat.of(edges, as_float(jnp.diff(ordered.count_below(stride * edges))) / as_float(ordered.total))
 
 
 def checked_parts(parts: float, settings: str) -> int:

@@ -80,8 +80,10 @@ class SparseOrHeavy(Learner):
             score((jax.tree.map(lambda leaf: leaf[None], sparse), heavy), held_out)
         )
         best_heavy = jax.tree.map(lambda leaf: leaf[jnp.maximum(index - 1, 0)], heavy)
-        unit_pieces = Flat(sparse.offset + jnp.arange(len(sparse.probs) + 1), sparse.probs)
-        as_lattice = Lattice(unit_pieces, jnp.zeros(longest).at[0].set(1), jnp.ones_like(best_heavy.stride))
+        unit_pieces = Flat.of(sparse.offset + jnp.arange(len(sparse.probs) + 1), sparse.probs)
+        as_lattice = Lattice.of(
+            unit_pieces, jnp.zeros(longest).at[0].set(1), jnp.ones_like(best_heavy.stride)
+        )
         pieces = max(len(sparse.probs), 2 * parts + 1)
         finalists = (_with_pieces(law, pieces) for law in (as_lattice, best_heavy))
         return Fit(jax.tree.map(lambda a, b: jnp.where(index == 0, a, b), *finalists), status)
@@ -92,5 +94,5 @@ def _with_pieces(law: Lattice, pieces: int) -> Lattice:
     assert isinstance(law.coarse, Flat)
     extra = (0, pieces - len(law.coarse.masses))
     return dataclasses.replace(
-        law, coarse=Flat(jnp.pad(law.coarse.edges, extra, mode="edge"), jnp.pad(law.coarse.masses, extra))
+        law, coarse=Flat.of(jnp.pad(law.coarse.edges, extra, mode="edge"), jnp.pad(law.coarse.masses, extra))
     )

@@ -15,6 +15,7 @@ from jsiirv.distances import sum_over_pair
 from jsiirv.histogram import Histogram, as_histogram, in_bucket
 from jsiirv.kernels.numerics import nan_unless
 from jsiirv.laws.base import Law, as_law
+from jsiirv.laws.mixture import stacked
 
 # Candidates in order, with neighbours of one kind stacked on a batch axis so that they compile once.
 Groups = tuple[Law, ...]
@@ -58,14 +59,7 @@ def as_groups(candidates: Any) -> Groups:
             raise ValueError(
                 f"candidates[{index}] has batch shape {law.batch_shape}; list its members singly"
             )
-
-    def kind(law: Law) -> Any:
-        return jax.tree.structure(law), [leaf.shape for leaf in jax.tree.leaves(law)]
-
-    return tuple(
-        map_leaves(lambda *leaves: jnp.stack(leaves), *alike)
-        for _, alike in itertools.groupby(candidates, kind)
-    )
+    return stacked(candidates, ())
 
 
 def _both_sets(a: Array, b: Array) -> Array:

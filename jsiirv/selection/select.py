@@ -10,11 +10,13 @@ import numpy as np
 from jax import Array
 
 from jsiirv import _input
-from jsiirv._pytree import broadcast_batch, for_kernel, map_batch, map_leaves, pytree
+from jsiirv._pytree import for_kernel, map_batch, map_leaves, pytree
 from jsiirv.histogram import as_histogram, in_bucket
 from jsiirv.kernels.numerics import nan_unless
 from jsiirv.laws.base import Law
 from jsiirv.laws.mixture import Mixture
+from jsiirv.laws.ranges import poisoned_law
+from jsiirv.laws.table import Table
 from jsiirv.selection.rules import MinimumDistance, Rule
 from jsiirv.selection.scores import Groups, ScheffeScores, as_groups, batched_scores
 from jsiirv.status import Status
@@ -91,18 +93,10 @@ def chosen_law(groups: Groups, index: Array) -> Law:
         map_leaves(_finite, members(group, (index - first)[..., None]))
         for group, first in zip(groups, ends[:-1], strict=True)
     ]
-    return Mixture(nan_unless(index[..., None] >= 0, inside.astype(float)), tuple(parts))
+    return Mixture(
+        Table(nan_unless(index[..., None] >= 0, inside.astype(float)), jnp.zeros_like(index)), tuple(parts)
+    )
 
 
 def _finite(leaf: Array) -> Array:
     return jnp.where(jnp.isnan(leaf), 0, leaf)
-
-
-def poisoned_law(law: Law, good: Array) -> Law:
-    """`law`, with NaN for the members that are not `good`."""
-
-    def poison(leaf: Array) -> Array:
-        is_float = jnp.issubdtype(leaf.dtype, jnp.floating)
-        return nan_unless(jnp.expand_dims(good, range(good.ndim, leaf.ndim)), leaf) if is_float else leaf
-
-    return map_leaves(poison, broadcast_batch(law, law.batch_shape, good.shape))

@@ -79,7 +79,7 @@ def _source(target: Law, samples: int) -> tuple[Law, float]:
     """The law to draw from, cut to where its mass is if that can be known, and a bound on its masses."""
     if _input.is_traced(target):
         return target, 1.0
-    with jax.ensure_compile_time_eval():
+    with _input.kept_concrete(target):
         law = _tabulated(for_kernel(tabled_if_narrow(target, samples)))
         if not isinstance(law, Cells):
             return law, 1.0

@@ -1,0 +1,106 @@
+"""Term-by-term convolution with an exponent for each cell: slow, but accurate in every cell.
+
+It only adds and multiplies non-negative numbers, so it is right in holes and valleys, where no tilt helps.
+Exponents are whole powers of two, so rescaling rounds nothing.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jsiirv import _precision
+from jsiirv.kernels.numerics import as_float
+from jsiirv.kernels.scaled import Scaled
+from jsiirv.kernels.terms import over_values
+
+_NOTHING = -1e30
+# A probability of 0 has derivatives. They are scaled as if it were this small.
+_EXPONENT_OF_ZERO = -20.0
+_MOST_UNROLLED_VALUES = 8
+
+
+class Binary(NamedTuple):
+    """The numbers `mantissa * 2**exponent`."""
+
+    mantissa: Array
+    exponent: Array
+
+    @staticmethod
+    def of(masses: Scaled) -> "Binary":
+        scale = lax.stop_gradient(masses.scale)
+        whole = jnp.round(scale / math.log(2))
+        mantissa = masses.mantissa * jnp.exp(jnp.clip(scale - whole * math.log(2), -1, 1))
+        lowered = as_float(jnp.where(mantissa == 0, _EXPONENT_OF_ZERO, 0))
+        return _normalised(mantissa * _power_of_two(-lowered), whole + lowered)
+
+    @staticmethod
+    def surely_zero(cells: int) -> "Binary":
+        first = jnp.arange(cells) == 0
+        return Binary(as_float(first), as_float(jnp.where(first, 0, _NOTHING)))
+
+    def scaled(self) -> Scaled:
+        # A moderate exponent goes into the mantissa, where it is exact.
+        moderate = jnp.where(self.exponent > _EXPONENT_OF_ZERO, self.exponent, 0)
+        scale = jnp.where(self.exponent > _NOTHING / 2, (self.exponent - moderate) * math.log(2), 0)
+        return Scaled(self.mantissa * _power_of_two(moderate), scale)
+
+
+def _power_of_two(exponent: Array) -> Array:
+    """Exact, from the float's bits; 0 below the least normal number."""
+    kind = jnp.finfo(_precision.float_type())
+    biased = jnp.clip(exponent + (kind.maxexp - 1), 0, 2 * kind.maxexp - 2).astype(_precision.int_type())
+    return lax.bitcast_convert_type(biased << kind.nmant, kind.dtype)
+
+
+def _normalised(mantissa: Array, exponent: Array) -> Binary:
+    kind = jnp.finfo(_precision.float_type())
+    bits = lax.bitcast_convert_type(lax.stop_gradient(mantissa), _precision.int_type())
+    own = as_float(jnp.where(mantissa > 0, (bits >> kind.nmant) - (kind.maxexp - 1), 0))
+    return Binary(mantissa * _power_of_two(-own), exponent + own)
+
+
+def _total(parts: Binary) -> Binary:
+    """The sum along the first axis."""
+    largest = over_values(jnp.maximum, jnp.where(parts.mantissa != 0, parts.exponent, -jnp.inf))
+    common = jnp.where(largest > -jnp.inf, largest, over_values(jnp.maximum, parts.exponent))
+    room = jnp.finfo(_precision.float_type()).maxexp // 2
+    factors = _power_of_two(jnp.minimum(parts.exponent - common, room))
+    return _normalised(over_values(jnp.add, parts.mantissa * factors), common)
+
+
+def _shifted(law: Binary, shifts: Array, *, cyclic: bool) -> Binary:
+    """A copy of `law` moved up by each of `shifts`."""
+    cells = len(law.mantissa)
+    firsts = cells - (shifts % cells if cyclic else jnp.minimum(shifts, cells))
+
+    def copies(array: Array, fill: float) -> Array:
+        padded = jnp.concatenate([array if cyclic else jnp.full_like(array, fill), array])
+        if len(shifts) <= _MOST_UNROLLED_VALUES:
+            return jnp.stack([lax.dynamic_slice_in_dim(padded, first, cells) for first in firsts])
+        return jax.vmap(lambda first: lax.dynamic_slice_in_dim(padded, first, cells))(firsts)
+
+    return Binary(copies(law.mantissa, 0), copies(law.exponent, _NOTHING))
+
+
+def add_terms(law: Binary, masses: Binary, values: Array, *, cyclic: bool = False) -> Binary:
+    """Add the terms `masses[n, k]` on `values[n, k]` to `law[cells]`. What passes the last cell is lost, or wraps."""
+
+    @jax.checkpoint
+    def add_one(law: Binary, term: tuple[Binary, Array]) -> tuple[Binary, None]:
+        (mantissas, exponents), moved = term[0], _shifted(law, term[1], cyclic=cyclic)
+        return _total(Binary(moved.mantissa * mantissas[:, None], moved.exponent + exponents[:, None])), None
+
+    # In runs of about sqrt(n), so that a gradient keeps that many states and not all n.
+    run = math.gcd(len(values), 1 << (len(values).bit_length() // 2))
+    runs = jax.tree.map(lambda leaf: leaf.reshape(-1, run, leaf.shape[-1]), (masses, values))
+    return lax.scan(jax.checkpoint(lambda law, terms: lax.scan(add_one, law, terms)), law, runs)[0]
+
+
+def running_sums(law: Binary) -> Binary:
+    """The sums up to each cell: a product of the terms 1 + z**(2**i)."""
+    reaches = 2 ** jnp.arange(max(len(law.mantissa) - 1, 1).bit_length())
+    ones = jnp.ones((len(reaches), 2), law.mantissa.dtype)
+    return add_terms(law, Binary(ones, 0 * ones), reaches[:, None] * jnp.arange(2))

@@ -1,0 +1,77 @@
+"""Probabilities too small for a float, held so that even a probability of 0 keeps its derivatives."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jsiirv import _precision
+from jsiirv.kernels.numerics import safe_log
+
+_SMALL = 2.0**-20
+
+
+def bounded_exp(x: Array) -> Array:
+    """exp, held below infinity, so that a mass of 0 times it is still 0."""
+    return jnp.exp(jnp.minimum(x, math.floor(math.log(jnp.finfo(_precision.float_type()).max))))
+
+
+class Scaled(NamedTuple):
+    """The number `mantissa * exp(scale)`. The mantissa carries every derivative; a log would lose them at 0."""
+
+    mantissa: Array
+    scale: Array
+
+    @staticmethod
+    def plain(value: Array) -> "Scaled":
+        return Scaled(value, jnp.zeros_like(value))
+
+    @staticmethod
+    def from_log(log: Array) -> "Scaled":
+        finite = jnp.where(log == -jnp.inf, 0, log)
+        scale = lax.stop_gradient(finite)
+        return Scaled(jnp.where(log == -jnp.inf, 0, jnp.exp(finite - scale)), scale)
+
+    @staticmethod
+    def where(condition: Array, a: "Scaled", b: "Scaled") -> "Scaled":
+        return Scaled(jnp.where(condition, a.mantissa, b.mantissa), jnp.where(condition, a.scale, b.scale))
+
+    def value(self) -> Array:
+        return self.mantissa * bounded_exp(lax.stop_gradient(self.scale))
+
+    def log(self) -> Array:
+        balanced = self.balanced()
+        return safe_log(balanced.mantissa) + lax.stop_gradient(balanced.scale)
+
+    def balanced(self) -> "Scaled":
+        """The same number with a mantissa that may be multiplied or inverted without underflow."""
+        small = lax.stop_gradient(jnp.where((self.mantissa > 0) & (self.mantissa < _SMALL), self.mantissa, 1))
+        return Scaled(self.mantissa * (1 / small), self.scale + jnp.log(small))
+
+    def times(self, other: "Scaled") -> "Scaled":
+        a, b = self.balanced(), other.balanced()
+        return Scaled(a.mantissa * b.mantissa, a.scale + b.scale)
+
+    def plus(self, other: "Scaled") -> "Scaled":
+        return Scaled(
+            *(jnp.stack(jnp.broadcast_arrays(*pair)) for pair in zip(self, other, strict=True))
+        ).total()
+
+    def total(self) -> "Scaled":
+        """The sum along the first axis."""
+        mantissas, scale = self.aligned()
+        return Scaled(mantissas.sum(axis=0), scale)
+
+    def aligned(self) -> tuple[Array, Array]:
+        """Mantissas on one scale along the first axis, and that scale."""
+        present, scales = self.mantissa != 0, lax.stop_gradient(self.scale)
+        common = scales.max(axis=0, where=present | ~present.any(axis=0), initial=-jnp.inf)
+        return self.mantissa * bounded_exp(scales - common), common
+
+    def take(self, index: Any) -> "Scaled":
+        return Scaled(self.mantissa[index], self.scale[index])
+
+    def only(self, kept: Array) -> "Scaled":
+        """0 where not `kept`."""
+        return Scaled(jnp.where(kept, self.mantissa, 0), jnp.where(kept, self.scale, 0))

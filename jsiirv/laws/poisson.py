@@ -1,0 +1,127 @@
+"""The translated Poisson law, which matches a mean exactly and a variance to within 1."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jsiirv import _input, _precision
+from jsiirv._pytree import Shape, pytree
+from jsiirv.kernels.counts import poisson
+from jsiirv.kernels.log_masses import poisson_log_mass
+from jsiirv.kernels.numerics import as_float, difference
+from jsiirv.kernels.scaled import Scaled
+from jsiirv.laws.base import Law, Moments, Tails
+from jsiirv.laws.normal import centred_moments
+from jsiirv.laws.queries import both_tails, from_outward
+
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(48)
+# An integral stops where its integrand has fallen by a factor of exp(_FALL).
+_FALL = 40
+
+
+@pytree
+class TranslatedPoisson(Law):
+    """`least` plus a Poisson variable of rate `whole + fraction`, held in two parts so that it stays exact."""
+
+    least: Array
+    whole: Array
+    fraction: Array
+
+    @property
+    def batch_shape(self) -> Shape:
+        return self.least.shape
+
+    def _rate(self) -> Array:
+        return as_float(self.whole) + self.fraction
+
+    def _count(self, x: Array) -> tuple[Array, Array]:
+        """The Poisson count at x, or -1 below the support; and how far it is above the rate."""
+        most = _precision.largest_value()
+        count = jnp.where(
+            difference(x, self.least) < float(most), jnp.maximum(x, self.least - 1) - self.least, most
+        )
+        return count, difference(count, self.whole) - self.fraction
+
+    def _mass(self, x: Array, deep: bool) -> Scaled:
+        count, excess = self._count(x)
+        return Scaled.from_log(poisson_log_mass(count, self._rate(), excess))
+
+    def _integral(self, count: Array, excess: Array, upper: Array, power: int) -> Scaled:
+        """The Poisson mass at `count`, times |t - rate|**power, integrated over rates t below this one or above.
+
+        These are the incomplete gamma integrals for the upper and the lower tail. Taken outwards from the mean,
+        the integrand is smooth and falls, so one Gauss-Legendre rule is accurate at every rate and depth.
+        """
+        rate = jnp.where(self._rate() > 0, self._rate(), 1)
+        slope = jnp.where(upper, excess, -excess) / rate
+        by_curvature = jnp.where(
+            upper,
+            rate * jnp.minimum(1, 9.5 * lax.rsqrt(as_float(jnp.maximum(count, 1)))),
+            10 * jnp.sqrt(rate) + 50,
+        )
+        reach = jnp.minimum(by_curvature, (_FALL + 5 * power) / jnp.maximum(slope, 1e-12))
+        step = (_NODES[:, None] + 1) / 2 * reach
+        signed = jnp.where(upper, -step, step)
+        masses = Scaled.from_log(poisson_log_mass(count, rate + signed, excess - signed))
+        total = masses.times(Scaled.plain(_WEIGHTS[:, None] / 2 * reach * step**power)).total()
+        return total.only(self._rate() > 0)
+
+    def _tails(self, deep: bool) -> Tails:
+        def tails(x: Array) -> tuple[Scaled, Scaled]:
+            count, excess = self._count(x)
+            upper = (count >= 0) & (excess > -0.5)
+            return both_tails(upper, self._integral(count, excess, upper, 0))
+
+        return tails
+
+    def _excesses(self, x: Array) -> tuple[Array, Array]:
+        return from_outward(self, x, lambda upper: self._integral(*self._count(x - 1), upper, 1).value())
+
+    def _support(self) -> tuple[Array, Array]:
+        return self.least, jnp.where(self._rate() > 0, _precision.largest_value(), self.least)
+
+    def _bulk(self) -> tuple[Array, Array]:
+        reach = jnp.ceil(8.7 * jnp.sqrt(self._rate()) + 24).astype(self.whole.dtype)
+        return self.least + jnp.maximum(self.whole - reach, 0), self.least + self.whole + reach
+
+    def _moments(self) -> Moments:
+        return Moments(self.least + self.whole, self.fraction, self._rate())
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        # What the float rate lacks is drawn apart, so that the mean is exact at any size.
+        rough = jnp.nextafter(lax.stop_gradient(as_float(self.whole)), 0).astype(self.whole.dtype)
+        rates = jnp.nan_to_num(jnp.stack([as_float(rough), as_float(self.whole - rough) + self.fraction]))
+        return self.least + poisson(key, jnp.broadcast_to(lax.stop_gradient(rates), (*shape, 2))).sum(axis=-1)
+
+    def _describe(self) -> str:
+        if self.batch_shape or _input.is_traced(self):
+            return "mean, variance"
+        return f"{int(self.least)} + Poisson({int(self.whole) + float(self.fraction):.12g})"
+
+
+def translated_poisson(mean: ArrayLike, variance: ArrayLike) -> TranslatedPoisson:
+    """The law of s + Poisson(mean - s), with s = floor(mean - variance).
+
+    Its mean is `mean`, and its variance is at least `variance` and less than `variance + 1`. It changes with
+    `variance` only in steps, so its derivative in that is 0.
+
+    >>> import jsiirv as js
+    >>> print(js.translated_poisson(10, 4).support()[0])
+    6
+    """
+    centre, shift, _ = centred_moments(mean, variance)
+    point, size = _input.as_points("mean", mean), _input.as_points("variance", variance)
+    xp, largest = _input.namespace(point, size), _precision.largest_value()
+    lowest = _input.as_floats("mean", mean) - _input.as_floats("variance", variance)
+    rule = f"it, and the mean less it, must lie within {largest // 2} of 0{_precision.x64_remedy()}"
+    good = _input.check((size.floor < largest // 2) & (lowest > -largest / 2), "variance", size.floor, rule)
+    # Compared as received, since the two fractions may differ by less than a rounding.
+    borrows = _input.as_floats("mean", mean) % 1 < _input.as_floats("variance", variance) % 1
+    whole = xp.where(good, size.floor + borrows, 0)
+    fraction = _input.poisoned(
+        point.fraction + 0 * shift if _input.is_traced(shift) else point.fraction, good
+    )
+    return TranslatedPoisson(
+        *(_input.on_device(part, centre.shape) for part in (point.floor - whole, whole, fraction))
+    )

@@ -1,0 +1,142 @@
+"""From a law's primitives at integers to the answers that users ask for, at real points and levels.
+
+Each function takes one law without batch axes, and a vector of queries.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jsiirv import _precision
+from jsiirv._input import Levels, Points
+from jsiirv.kernels.numerics import as_float, difference, nan_unless, rising_search, safe_log, with_value
+from jsiirv.kernels.scaled import Scaled
+
+if TYPE_CHECKING:
+    from jsiirv.laws.base import Law
+
+
+def _at_most(bound: float, array: Array) -> Array:
+    return with_value(jnp.minimum(array, bound), jnp.where(jnp.isinf(array), 0, array))
+
+
+def mass(law: "Law", x: Points, log: bool) -> Array:
+    found = law._mass(x.floor, log).only(x.fraction == 0)
+    return nan_unless(~jnp.isnan(x.fraction), _at_most(0, found.log()) if log else _at_most(1, found.value()))
+
+
+def probability(law: "Law", x: Points, upper: bool, log: bool) -> Array:
+    below, above = law._tails(log)(x.floor)
+    below, above = below.only(x.fraction > -jnp.inf), above.only(x.fraction < jnp.inf)
+    wanted, other = (above, below) if upper else (below, above)
+    # The smaller tail is the accurate one. The bound keeps rounding from breaking the order at the switch.
+    small = wanted.value() <= 0.5
+    rest = _at_most(0.5, other.value())
+    result = (
+        jnp.where(small, wanted.log(), jnp.log1p(-rest))
+        if log
+        else jnp.where(small, wanted.value(), 1 - rest)
+    )
+    if len(result) > 1 and not law._steady(log):
+        result = _in_order(result, x, falling=upper)
+    return nan_unless(~jnp.isnan(x.fraction), result)
+
+
+def _in_order(results: Array, x: Points, *, falling: bool) -> Array:
+    """Remove the wobble of rounding from results that should be monotone in x."""
+    key = jnp.where(jnp.isinf(x.fraction), x.floor + jnp.sign(x.floor), x.floor)
+    in_order = jnp.all(key[1:] >= key[:-1])
+    order = lax.cond(in_order, lambda: jnp.arange(len(key)), lambda: jnp.argsort(key).astype(key.dtype))
+    known = jnp.where(jnp.isnan(results) | jnp.isnan(x.fraction), -jnp.inf, lax.stop_gradient(results))
+    steady = jnp.zeros_like(results).at[order].set(lax.cummax(known[order], reverse=falling))
+    return with_value(steady, jnp.where(jnp.isinf(results), 0, results))
+
+
+def quantile(law: "Law", q: Levels, from_top: bool) -> Array:
+    law, q = lax.stop_gradient((law, q))
+    below, above = (q.log_complement, q.log) if from_top else (q.log, q.log_complement)
+    from_below = below <= above
+    # A level that is met but for rounding counts as met, so that ppf(cdf(x)) is x.
+    roundings = 2 if not law._holds_sum() else 100 if _precision.is_single() else 2000
+    level = jnp.minimum(below, above)
+    fuzz = roundings * _precision.epsilon() * (1 - level)
+    if from_top:
+        least = jnp.where(
+            below < -1, below + safe_log(jnp.maximum(1 - q.slack * jnp.exp(-below), 0.25)), below
+        )
+        level = jnp.where(from_below, least - fuzz, level + fuzz)
+    else:
+        level = jnp.where(from_below, level - fuzz, jnp.logaddexp(level, safe_log(q.slack)) + fuzz)
+    first, last = law._support()
+    settled = ~(jnp.minimum(below, above) > -jnp.inf)
+    low, high = (jnp.where(settled, jnp.where(from_below, first, last), end) for end in (first, last))
+    if law._holds_sum():
+        low, high = _narrowed_by_table(law, from_below, level, low, high)
+    found, known = _search(law, from_below, level, low, high)
+    return nan_unless(~jnp.isnan(q.log) & known, found)
+
+
+def _search(law: "Law", from_below: Array, level: Array, low: Array, high: Array) -> tuple[Array, Array]:
+    """The least x at which the log of the lower tail rises to `level`, or that of the upper falls to it."""
+    tails = law._tails(True)
+
+    def margin(x: Array) -> Array:
+        below, above = tails(x)
+        return jnp.where(from_below, below.log() - level, level - above.log())
+
+    return rising_search(margin, low, high)
+
+
+def _narrowed_by_table(
+    law: "Law", from_below: Array, level: Array, low: Array, high: Array
+) -> tuple[Array, Array]:
+    """Most quantiles of a sum are settled by its table, whatever that table's error."""
+    error = _precision.table_error() * jnp.array([[-1], [1]]) * jnp.where(from_below, 1, -1)
+    levels = jnp.exp(level) + error
+    stacked = (
+        jnp.broadcast_to(part, levels.shape).reshape(-1) for part in (from_below, safe_log(levels), low, high)
+    )
+    ends = _search(law._tabulated(), *stacked)[0].reshape(levels.shape)
+    return jnp.where(levels[0] > 0, ends[0], low), jnp.where(levels[1] > 0, ends[1], high)
+
+
+def between_integers(
+    excesses: Callable[[Array], tuple[Array, Array]], floor: Array, fraction: Array
+) -> tuple[Array, Array]:
+    """The expected excesses are linear from one integer to the next."""
+    lower, upper = (side.reshape(2, -1) for side in excesses(jnp.concatenate([floor, floor + 1])))
+    return (1 - fraction) * lower[0] + fraction * lower[1], (1 - fraction) * upper[0] + fraction * upper[1]
+
+
+def excess(law: "Law", t: Points, upper: bool) -> Array:
+    within = (t.fraction >= 0) & (t.fraction <= 1)
+    below, above = between_integers(law._excesses, t.floor, jnp.where(within, t.fraction, 0))
+    # Past the last integer the law has no mass, and one side just grows.
+    beyond = jnp.where(within, 0, t.fraction)
+    return above + jnp.maximum(-beyond, 0) if upper else below + jnp.maximum(beyond, 0)
+
+
+def tail_mean(law: "Law", level: Levels) -> Array:
+    # Rockafellar and Uryasev's form, which shares out an atom at the quantile, and needs no derivative of it.
+    threshold = quantile(law, level, False)
+    top, whole = level.log_complement == -jnp.inf, level.log == -jnp.inf
+    share = jnp.exp(jnp.where(top, 0, level.log_complement))
+    mean = as_float(threshold) + law._excesses(jnp.maximum(threshold, -_precision.largest_value()))[1] / share
+    mean = jnp.where(top & (threshold == _precision.largest_value()), jnp.inf, mean)
+    return nan_unless(threshold != _precision.bad_integer(), jnp.where(whole, law._mean(), mean))
+
+
+def from_outward(law: "Law", x: Array, outward: Callable[[Array], Array]) -> tuple[Array, Array]:
+    """Both excesses, from the one that points away from the mean: they differ by x - mean."""
+    anchor, shift, _ = law._moments()
+    above_mean = difference(x, anchor) - shift
+    small = outward(above_mean > 0)
+    return small + jnp.where(above_mean > 0, above_mean, 0), small - jnp.where(above_mean > 0, 0, above_mean)
+
+
+def both_tails(upper: Array, tail: Scaled) -> tuple[Scaled, Scaled]:
+    """The lower and upper tail, from whichever is not near 1."""
+    rest = Scaled.plain(1 - tail.value())
+    return Scaled.where(upper, rest, tail), Scaled.where(upper, tail, rest)

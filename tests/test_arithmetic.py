@@ -1,0 +1,67 @@
+"""Shifts, multiples, sums and residues of laws."""
+
+import jax
+import numpy as np
+import pytest
+from oracles import assert_logs_close, masses_at, pick
+from scipy import stats
+from zoo import CASES, GRID
+
+import jsiirv as js
+
+
+def close(found, expected):
+    np.testing.assert_allclose(found, expected, atol=pick(1e-6, 1e-13))
+
+
+@pytest.mark.parametrize(
+    ("first", "second"), [("siirv", "poisson_binomial"), ("mixture", "atoms"), ("affine", "normal")]
+)
+def test_the_difference_of_two_laws(first, second):
+    a, b = CASES[first], CASES[second]
+    expected = np.convolve(a.masses(0.3), b.masses(0.6)[::-1])
+    close((a.build(0.3) - b.build(0.6)).pmf(GRID), masses_at(GRID, GRID[0] - GRID[-1], expected))
+
+
+def test_a_match_result_is_a_sum_with_true_gradients():
+    def margin(p):
+        return js.poisson_binomial(p) - js.poisson_binomial(logits=[0.0] * 3) + 1
+
+    assert margin([0.5, 1.0]).given_sum(3).marginals()[:, 1].tolist() == [1, 1, 0, 0, 0]
+    close(jax.jit(jax.grad(lambda p: margin(p).sf(1)))(np.array([0.0, 1.0])), [0.375, 0.125])
+
+
+def test_a_sum_of_normals_is_right_far_in_its_tail():
+    x = np.arange(-100, 400)
+    logs = stats.norm.logsf(abs(x) - 0.5, 0, 2) + np.log1p(
+        -np.exp(np.diff(stats.norm.logsf([abs(x) - 0.5, abs(x) + 0.5], 0, 2), axis=0)[0])
+    )
+    total = js.discretized_normal(0, 4) + js.discretized_normal(0, 4)
+    assert_logs_close([total.logpmf(299)], [np.logaddexp.reduce(logs + logs[::-1])])
+
+
+@pytest.mark.parametrize("kind", ["siirv", "table", "lattice", "mixture", "normal"])
+def test_multiples_shifts_and_residues(kind):
+    law, masses = CASES[kind].build(0.3), CASES[kind].masses(0.3)
+    close((np.int8(7) + -3 * law).pmf(7 - 3 * GRID), masses)
+    close((law % 4).probs, np.bincount(GRID % 4, masses))
+
+
+def test_a_traced_shift_and_a_batch_of_shifts():
+    close(jax.jit(lambda by: (js.poisson_binomial([0.25]) - by).mean())(np.array([0, 5])), [0.25, -4.75])
+    assert (0 * js.discretized_normal(5, 5)).pmf(0) == 1
+
+
+def test_a_rare_residue_of_a_large_sum():
+    residues = js.siirv([[0.5, 1e-30, 0.5]], counts=[10**6]) % 2
+    assert residues.probs[1] == pytest.approx(1e-24, rel=pick(1e-4, 1e-12), abs=0)
+
+
+def test_what_would_overflow_is_refused():
+    largest = pick(2**31, 2**63) - 2**17
+    for call in [lambda law: law + largest + largest, lambda law: largest * law]:
+        for law in (js.table([0.5, 0, 0.5]), js.poisson_binomial([0.5] * 2)):
+            with pytest.raises(ValueError, match="coarser unit"):
+                call(law)
+    with pytest.raises(ValueError, match="whole"):
+        js.table([1.0]) + 0.5

@@ -1,0 +1,112 @@
+"""The terms given their sum, posteriors and leave-one-out laws, against enumeration."""
+
+import itertools
+
+import jax
+import numpy as np
+import pytest
+from oracles import (
+    KEY,
+    assert_logs_close,
+    bernoulli_rows,
+    chi_square_pvalue,
+    convolved,
+    fit_pvalue,
+    log_convolved,
+    log_of,
+    masses_at,
+    pick,
+)
+from scipy import stats
+
+import jsiirv as js
+
+PROBS = np.random.default_rng(0).dirichlet(np.ones(3), (2, 3)) * [[1, 1, 1], [1, 1, 0], [1, 1, 1]]
+PROBS /= PROBS.sum(axis=-1, keepdims=True)
+VALUES, COUNTS, WEIGHTS = np.array([[0, 2, 4], [-2, 6, 0], [1, 3, 7]]), [2, 1, 1], [0.3, 0.7]
+ROWS = [0, 0, 1, 2]
+CHOICES = np.array(list(itertools.product(range(3), repeat=4)))
+DRAWN = VALUES[ROWS, CHOICES]
+
+
+def built(mixed):
+    sums = js.siirv(PROBS, values=VALUES, counts=COUNTS)
+    chances = PROBS[:, ROWS, CHOICES].prod(axis=-1)
+    return (js.mixture(WEIGHTS, sums), WEIGHTS @ chances) if mixed else (sums[0], chances[0])
+
+
+@pytest.mark.parametrize(
+    ("mixed", "at_least", "s"), [(False, False, 9), (False, True, 3.5), (True, False, 9), (True, True, 14)]
+)
+def test_marginals_and_draws(mixed, at_least, s):
+    law, chances = built(mixed)
+    chances = chances * (DRAWN.sum(axis=1) >= s if at_least else DRAWN.sum(axis=1) == s)
+    chances /= chances.sum()
+    given = law.given_sum(s, at_least=at_least)
+    expected = [np.bincount(CHOICES[:, copy], chances) for copy in (0, 2, 3)]
+    np.testing.assert_allclose(given.marginals(), expected, atol=pick(1e-6, 1e-14))
+    totals = np.column_stack([DRAWN[:, :2].sum(axis=1), DRAWN[:, 2:]])
+    outcomes, which = np.unique(totals, axis=0, return_inverse=True)
+    observed = (np.asarray(given.sample(KEY, 20_000))[:, None] == outcomes).all(axis=-1).sum(axis=0)
+    chances = np.bincount(which.ravel(), chances)
+    assert observed[chances > 0].sum() == 20_000
+    assert chi_square_pvalue(observed, chances) > 1e-4
+
+
+def test_far_in_the_tail_of_a_large_sum():
+    # Two groups of equal terms: the first group's total is noncentral hypergeometric.
+    law, first = (
+        js.poisson_binomial([0.1] * 300 + [0.3] * 400),
+        stats.nchypergeom_fisher(700, 300, 600, (1 / 9) / (3 / 7)),
+    )
+    given = jax.jit(law.given_sum)(600)
+    assert given.marginals()[0, 1] == pytest.approx(first.mean() / 300, rel=pick(1e-5, 1e-10))
+    draws = np.asarray(given.sample(KEY, 3000))
+    assert (draws.sum(axis=1) == 600).all()
+    assert fit_pvalue(draws[:, :300].sum(axis=1), first) > 1e-4
+
+
+def test_an_impossible_condition():
+    law = js.poisson_binomial([0.5, 0.5], weights=[2, 3])
+    with pytest.raises(ValueError, match=r"s\[1\] is 4; it has probability 0"):
+        law.given_sum([2, 4])
+    marginals, draws = jax.jit(lambda s: (law.given_sum(s).marginals(), law.given_sum(s).sample(KEY)))(
+        np.array([2, 4])
+    )
+    assert draws[0].tolist() == [2, 0]
+    assert marginals[0].tolist() == [[0, 1], [1, 0]]
+    assert np.isnan(marginals[1]).all()
+    assert (draws[1] == np.iinfo(draws.dtype).min).all()
+
+
+def test_a_posterior_where_every_likelihood_underflows():
+    law = js.mixture([0.25, 0.75, 0], js.poisson_binomial([[0.01], [0.01001], [0.5]], counts=[1000]))
+    logs = log_of([0.25, 0.75, 0]) + stats.binom.logpmf(900, 1000, [0.01, 0.01001, 0.5])
+    np.testing.assert_allclose(
+        law.posterior(900), np.exp(logs - np.logaddexp.reduce(logs)), atol=pick(1e-3, 1e-11)
+    )
+    assert law.posterior([[1], [2]]).shape == (2, 1, 3)
+
+
+@pytest.mark.parametrize("mixed", [False, True])
+def test_leave_one_out(mixed):
+    law, chances = built(mixed)
+    x = np.arange(-4, 22)
+    expected = [((DRAWN.sum(axis=1) - DRAWN[:, copy]) == x[:, None]) @ chances for copy in (0, 2, 3)]
+    np.testing.assert_allclose(law.leave_one_out().pmf(x[:, None]).T, expected, atol=pick(1e-6, 1e-14))
+
+
+def test_leave_one_out_where_division_would_fail():
+    p = np.r_[0, 1, 0.5, 1e-12, 1 - 1e-9, np.random.default_rng(1).random(295)]
+    found = js.poisson_binomial(p).leave_one_out()[:5].logpmf(np.arange(300)[:, None])
+    for row in range(5):
+        assert_logs_close(found[:, row], log_convolved(log_of(bernoulli_rows(np.delete(p, row))))[1])
+
+
+def test_leave_one_out_of_a_sum_too_wide_for_whole_supports():
+    p, counts = np.linspace(0.1, 0.9, 1025), np.r_[30_000, np.ones(1024, int)]
+    laws = js.poisson_binomial(p, counts=counts).leave_one_out()
+    assert laws.probs.shape[-1] < 2000
+    truth = np.convolve(stats.binom.pmf(np.arange(4000), 30_000, 0.1), convolved(bernoulli_rows(p[1:-1]))[1])
+    x = np.arange(3000, 4000)
+    assert np.abs(laws[-1].pmf(x) - masses_at(x, 0, truth)).sum() < pick(1e-4, 1e-10)

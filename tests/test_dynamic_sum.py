@@ -1,0 +1,38 @@
+"""The sum of traced length, against the same sum written out."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jsiirv.kernels.dynamic_sum import dynamic_sum
+
+
+def term(index, operands):
+    x, powers = operands
+    return jnp.sin(x * (index + 1)) ** powers
+
+
+def dynamic(x, count):
+    return jnp.prod(dynamic_sum(term, count, (x, jnp.array([1, 2]))))
+
+
+def written_out(x, count):
+    return jnp.prod(sum((index < count) * term(index, (x, jnp.array([1, 2]))) for index in range(4)))
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        lambda f: jax.vmap(jax.value_and_grad(f)),
+        lambda f: jax.grad(lambda x, count: jax.vmap(f)(x, count).sum()),
+        lambda f: jax.vmap(jax.hessian(f)),
+        lambda f: jax.vmap(jax.jacrev(jax.jacrev(f))),
+    ],
+    ids=["vmap of grad", "grad of vmap", "forward over reverse", "reverse over reverse"],
+)
+def test_transformations(transform):
+    x, counts = jnp.array([[0.3, 0.7], [1.1, 0.2], [0.5, 0.9]]), jnp.array([4, 0, 2])
+    found, expected = (jax.tree.leaves(jax.jit(transform(f))(x, counts)) for f in (dynamic, written_out))
+    for one, other in zip(found, expected, strict=True):
+        np.testing.assert_allclose(one, other, rtol=1e-4, atol=1e-6)
