@@ -165,7 +165,7 @@ def as_key(key: Any) -> jax.Array:
     """One typed key, from that or from an old-style pair of words."""
     if isinstance(key, jax.Array | np.ndarray):
         if key.dtype == np.uint32 and key.ndim == 1:
-            return jax.random.wrap_key_data(key)
+            return jax.random.wrap_key_data(jnp.asarray(key))
         if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) and key.ndim == 0:
             return jnp.asarray(key)
     raise TypeError("key must be one JAX random key, such as jax.random.key(0); use jax.vmap for several")
@@ -265,12 +265,7 @@ def as_levels(name: str, given: Any) -> Levels:
 def underflows(masses: Numbers) -> bool:
     """Whether narrowing would turn a concrete positive mass into 0, or nearly."""
     tiny = float(np.finfo(_precision.float_type()).tiny) * 1e6
-    return (
-        not is_traced(masses)
-        and masses.size > 0
-        and masses.min() < tiny
-        and bool(masses[masses < tiny].any())
-    )
+    return not is_traced(masses) and masses.size > 0 and masses.min() < tiny and bool(masses[masses < tiny].any())
 
 
 def split_logs(logs: Numbers) -> tuple[Numbers, Numbers]:

@@ -60,9 +60,7 @@ def _is_shared(node: Any) -> bool:
 
 def for_kernel(tree: T) -> T:
     """`tree` with its concrete arrays turned into leaves."""
-    return jax.tree.map(
-        lambda node: Shared(node.content) if _is_shared(node) else node, tree, is_leaf=_is_shared
-    )
+    return jax.tree.map(lambda node: Shared(node.content) if _is_shared(node) else node, tree, is_leaf=_is_shared)
 
 
 def map_leaves(function: Callable[..., Any], tree: T, *rest: T) -> T:

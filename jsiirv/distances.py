@@ -60,9 +60,7 @@ def _over_points(term: Term, points: tuple[Array, Array], other: Law) -> Array:
     others = jnp.where(_repeats(values), 0, other._pmf(values))
     # Both laws add to 1, and this form of the remainder is exactly 0 when they are equal.
     elsewhere = jnp.sum(own - others)
-    return term(own, others).sum(axis=-1) + term(
-        jnp.zeros(()), with_value(jnp.maximum(elsewhere, 0), elsewhere)
-    )
+    return term(own, others).sum(axis=-1) + term(jnp.zeros(()), with_value(jnp.maximum(elsewhere, 0), elsewhere))
 
 
 def _over_common_bulk(term: Term, a: Law, b: Law) -> Array:
@@ -128,9 +126,7 @@ def _places_of_extremes(a: Law, b: Law) -> Array | None:
     # Between edges the gap changes by the same amount in every period, so it peaks in the first or the last.
     period = len(steps[0].residues) * len(steps[1].residues)
     edges, largest = jnp.concatenate([steps[0].edges, steps[1].edges]), _precision.largest_value()
-    return (
-        jnp.clip(edges[:, None], period - largest, largest - period) + jnp.arange(-period - 1, period)
-    ).reshape(-1)
+    return (jnp.clip(edges[:, None], period - largest, largest - period) + jnp.arange(-period - 1, period)).reshape(-1)
 
 
 def _divergence_terms(a: Scaled, b: Scaled) -> Array:

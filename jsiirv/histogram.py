@@ -80,9 +80,7 @@ def _histogram(name: str, samples: Any, counts: ArrayLike | None) -> Histogram:
     if counts is not None:
         weights, whole = _input.as_integers("counts", counts, counting=True)
         if weights.shape[-1:] != values.shape[-1:]:
-            raise ValueError(
-                f"counts has shape {weights.shape} and {name} {values.shape}; give one count a value"
-            )
+            raise ValueError(f"counts has shape {weights.shape} and {name} {values.shape}; give one count a value")
         _input.broadcast_batches(**{name: values.shape[:-1], "counts": weights.shape[:-1]})
         values, weights = _input.namespace(values, weights).broadcast_arrays(values, weights)
         total, most = _input.as_floats("counts", weights).sum(axis=-1), _precision.largest_count()
@@ -108,15 +106,11 @@ def _count_on_host(values: np.ndarray, weights: np.ndarray | None) -> Histogram:
         rows = np.sort(rows)
     else:
         order = np.argsort(rows)
-        rows, weights = (
-            np.take_along_axis(array.reshape(order.shape), order, -1) for array in (rows, weights)
-        )
+        rows, weights = (np.take_along_axis(array.reshape(order.shape), order, -1) for array in (rows, weights))
     opens = np.ones(rows.shape, bool)
     np.not_equal(rows[:, 1:], rows[:, :-1], out=opens[:, 1:])
     starts = np.flatnonzero(opens)
-    totals = (
-        np.diff(starts, append=rows.size) if weights is None else np.add.reduceat(weights.ravel(), starts)
-    )
+    totals = np.diff(starts, append=rows.size) if weights is None else np.add.reduceat(weights.ravel(), starts)
     runs = np.bincount(starts // rows.shape[1])
     filled = np.arange(runs.max()) < runs[:, None]
     distinct, counts = np.repeat(rows[:, -1:], runs.max(), axis=1), np.zeros(filled.shape, np.int64)
@@ -157,9 +151,7 @@ class Sampling:
         points = law._points()
         if self.choices is None or points is None:
             return jax.tree_util.Partial(functools.partial(_sorted_draws, self.cells), law, good)
-        prepared = multinomial.prepare(
-            jnp.where(good, points[1], 1), jnp.maximum(self.samples, 1), self.choices
-        )
+        prepared = multinomial.prepare(jnp.where(good, points[1], 1), jnp.maximum(self.samples, 1), self.choices)
         return jax.tree_util.Partial(_multinomial_draw, points[0], prepared, good)
 
 
@@ -178,9 +170,7 @@ def plan_sampling(law: Law, samples: ArrayLike, *, draws: float, largest_mass: f
     known = None if _input.is_traced(number) else _input.as_size("samples", number)
     number = _input.on_device(number * good)
     if number.ndim:
-        raise ValueError(
-            f"samples must be one number, but has shape {number.shape}; use jax.vmap for several"
-        )
+        raise ValueError(f"samples must be one number, but has shape {number.shape}; use jax.vmap for several")
     cells = count_points(law)
     if cells is not None and (known is None or cells <= _CELLS_PER_SAMPLE * known + 64):
         return Sampling(number, multinomial.route(cells, known, largest_mass, draws), cells)

@@ -20,9 +20,7 @@ def convolved(probs, values=None, counts=None):
     probs = np.asarray(probs, float)
     values = np.broadcast_to(np.arange(probs.shape[1]) if values is None else values, probs.shape)
     masses, offset = np.ones(1), 0
-    for row, listed, count in zip(
-        probs, values, np.ones(len(probs), int) if counts is None else counts, strict=True
-    ):
+    for row, listed, count in zip(probs, values, np.ones(len(probs), int) if counts is None else counts, strict=True):
         for _ in range(count):
             grown = np.zeros(len(masses) + np.ptp(listed))
             for prob, shift in zip(row / row.sum(), listed - listed.min(), strict=True):

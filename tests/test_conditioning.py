@@ -70,9 +70,7 @@ def test_an_impossible_condition():
     law = js.poisson_binomial([0.5, 0.5], weights=[2, 3])
     with pytest.raises(ValueError, match=r"s\[1\] is 4; it has probability 0"):
         law.given_sum([2, 4])
-    marginals, draws = jax.jit(lambda s: (law.given_sum(s).marginals(), law.given_sum(s).sample(KEY)))(
-        np.array([2, 4])
-    )
+    marginals, draws = jax.jit(lambda s: (law.given_sum(s).marginals(), law.given_sum(s).sample(KEY)))(np.array([2, 4]))
     assert draws[0].tolist() == [2, 0]
     assert marginals[0].tolist() == [[0, 1], [1, 0]]
     assert np.isnan(marginals[1]).all()
@@ -82,9 +80,7 @@ def test_an_impossible_condition():
 def test_a_posterior_where_every_likelihood_underflows():
     law = js.mixture([0.25, 0.75, 0], js.poisson_binomial([[0.01], [0.01001], [0.5]], counts=[1000]))
     logs = log_of([0.25, 0.75, 0]) + stats.binom.logpmf(900, 1000, [0.01, 0.01001, 0.5])
-    np.testing.assert_allclose(
-        law.posterior(900), np.exp(logs - np.logaddexp.reduce(logs)), atol=pick(1e-3, 1e-11)
-    )
+    np.testing.assert_allclose(law.posterior(900), np.exp(logs - np.logaddexp.reduce(logs)), atol=pick(1e-3, 1e-11))
     assert law.posterior([[1], [2]]).shape == (2, 1, 3)
 
 

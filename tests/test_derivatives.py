@@ -13,13 +13,9 @@ CLOSE = {"float32": {"rtol": 2e-3, "atol": 2e-4}, "float64": {"rtol": 1e-8, "ato
 
 def test_cases_that_give_nan_elsewhere():
     gradient = jax.jit(jax.grad(lambda p: js.poisson_binomial(p).logpmf(1)))
-    np.testing.assert_allclose(
-        gradient(jnp.array([0.5, 0.2, 0.7])), [-0.883721, -0.813953, -0.232558], atol=1e-6
-    )
+    np.testing.assert_allclose(gradient(jnp.array([0.5, 0.2, 0.7])), [-0.883721, -0.813953, -0.232558], atol=1e-6)
     np.testing.assert_allclose(gradient(jnp.array([0, 0.5, 1])), [-1, -2, 0], atol=1e-6)
-    slopes = jax.grad(lambda w: js.mixture(w, js.table([[0.5, 0.5], [0.25, 0.75]])).logpmf(1))(
-        jnp.array([1.0, 0])
-    )
+    slopes = jax.grad(lambda w: js.mixture(w, js.table([[0.5, 0.5], [0.25, 0.75]])).logpmf(1))(jnp.array([1.0, 0]))
     np.testing.assert_allclose(slopes, [0, 0.5], atol=1e-6)
 
 

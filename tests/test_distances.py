@@ -30,9 +30,7 @@ def test_distances_and_their_gradients(first, second):
         return np.array([np.abs(p - q).sum() / 2, np.abs((p - q).cumsum()).max(), hellinger])
 
     def distances(s, t):
-        found = jnp.stack(
-            [distance(a.build(s), b.build(t)) for distance in (js.tv, js.kolmogorov, js.hellinger)]
-        )
+        found = jnp.stack([distance(a.build(s), b.build(t)) for distance in (js.tv, js.kolmogorov, js.hellinger)])
         return found, found
 
     slope, value = jax.jit(jax.jacrev(distances, has_aux=True))(0.3, 0.55)
@@ -92,6 +90,4 @@ def test_shift_distances():
     figure = js.siirv([[0.5, 0, 0.5], [2 / 3, 1 / 3, 0]], counts=[49, 1])
     assert js.shift_distance(figure) == pytest.approx(0.33375, abs=1e-5)
     assert js.shift_distance(js.flat([0, 10**9], [1.0])) == pytest.approx(1e-9, rel=1e-6)
-    assert js.shift_distance(js.discretized_normal(0, 100)) == pytest.approx(
-        2 * stats.norm.cdf(0.05) - 1, rel=1e-5
-    )
+    assert js.shift_distance(js.discretized_normal(0, 100)) == pytest.approx(2 * stats.norm.cdf(0.05) - 1, rel=1e-5)

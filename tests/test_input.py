@@ -59,9 +59,7 @@ BAD_VALUES = {
 BAD_TYPES = {
     r"p must hold real numbers": lambda: js.poisson_binomial(["0.5"]),
     r"samples\[1\] is None": lambda: js.histogram([1, None]),
-    r"weights .*cannot be traced": lambda: jax.jit(lambda w: js.poisson_binomial([0.5], weights=w))(
-        np.ones(1)
-    ),
+    r"weights .*cannot be traced": lambda: jax.jit(lambda w: js.poisson_binomial([0.5], weights=w))(np.ones(1)),
     r"key must be one JAX random key": lambda: coin().sample(0),
     r"b must be a law, but is a Fit; pass its .law": lambda: js.tv(coin(), js.learn([1], EMPIRICAL)),
     r"call it first": lambda: js.learn([1], js.learners.Empirical),
@@ -70,9 +68,7 @@ BAD_TYPES = {
 }
 
 
-@pytest.mark.parametrize(
-    ("error", "cases"), [(ValueError, BAD_VALUES), (TypeError, BAD_TYPES)], ids=["value", "type"]
-)
+@pytest.mark.parametrize(("error", "cases"), [(ValueError, BAD_VALUES), (TypeError, BAD_TYPES)], ids=["value", "type"])
 def test_bad_input_is_named(error, cases):
     for message, call in cases.items():
         with pytest.raises(error, match=message):

@@ -112,13 +112,9 @@ def test_jit_vmap_and_derivatives_with_one_bad_member(case):
     values, slopes = jax.jit(jax.vmap(answers))(jnp.array([T, -0.5]))
     step = 1e-6
     below, at, above = (smooth_truth(case.masses(t)) for t in (T - step, T, T + step))
-    assert_close(
-        jax.tree.map(lambda leaf: leaf[0], values), at, rtol=pick(1e-5, 1e-12), atol=pick(1e-6, 1e-14)
-    )
+    assert_close(jax.tree.map(lambda leaf: leaf[0], values), at, rtol=pick(1e-5, 1e-12), atol=pick(1e-6, 1e-14))
     expected = {name: (above[name] - below[name]) / (2 * step) for name in at}
-    assert_close(
-        jax.tree.map(lambda leaf: leaf[0], slopes), expected, rtol=pick(1e-3, 1e-6), atol=pick(1e-4, 1e-7)
-    )
+    assert_close(jax.tree.map(lambda leaf: leaf[0], slopes), expected, rtol=pick(1e-3, 1e-6), atol=pick(1e-4, 1e-7))
     assert all(np.isnan(leaf[1]).all() for leaf in jax.tree.leaves(values))
 
 
@@ -139,9 +135,7 @@ def test_batch_axes_broadcast_as_in_scipy(case):
 def test_a_bad_traced_law_gives_the_least_integer():
     def integers(p):
         law = js.table(p)
-        return jnp.stack(
-            [law.ppf(0.5), law.sample(KEY), *law.support(), js.draw_histogram(KEY, law, 1000).total]
-        )
+        return jnp.stack([law.ppf(0.5), law.sample(KEY), *law.support(), js.draw_histogram(KEY, law, 1000).total])
 
     found = jax.jit(integers)(jnp.array([0.2, 0.3]))
     assert (found == np.iinfo(found.dtype).min).all()

@@ -100,9 +100,7 @@ def test_theorem_1_1(k, n):
 @pytest.mark.only("float64")
 def test_a_billion_terms_need_no_more_samples():
     learner = SparseOrHeavy(3, 0.1)
-    result = js.run_trials(
-        KEY, theorem_targets(3, 10**9), learner, samples=learner.samples_needed(), trials=40
-    )
+    result = js.run_trials(KEY, theorem_targets(3, 10**9), learner, samples=learner.samples_needed(), trials=40)
     assert (result.success_rate(0.1).low > 0.9).all()
 
 

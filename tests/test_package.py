@@ -70,8 +70,7 @@ def every_kernel(t):
     laws = [case.build(t) for case in CASES.values()]
     laws += [js.poisson_binomial(jnp.full(5000, t)), js.poisson_binomial([t], counts=[10**5])]
     results = [
-        (law.pmf(3), law.sf(3), law.ppf(t), law.var(), law.entropy(), law.sample(KEY), law.table(64))
-        for law in laws
+        (law.pmf(3), law.sf(3), law.ppf(t), law.var(), law.entropy(), law.sample(KEY), law.table(64)) for law in laws
     ]
     results += [js.select(laws[2:7], laws[4].sample(KEY, 100), js.rules.Tournament(0.1))]
     results += [jax.grad(lambda t: js.tv(CASES["siirv"].build(t), laws[0]))(t)]
@@ -82,9 +81,7 @@ def every_kernel(t):
 
 def test_every_kernel_lowers_for_cuda_with_no_callback_and_no_rounded_product(monkeypatch):
     monkeypatch.setattr(_precision, "working_cells", lambda: _precision.ACCELERATOR_CELLS)
-    text = jax.export.export(jax.jit(lambda t: jax.tree.leaves(every_kernel(t))), platforms=["cuda"])(
-        0.3
-    ).mlir_module()
+    text = jax.export.export(jax.jit(lambda t: jax.tree.leaves(every_kernel(t))), platforms=["cuda"])(0.3).mlir_module()
     assert "stablehlo.fft" in text
     assert not re.findall(r"custom_call @\w*callback", text)
     products = re.findall(r"stablehlo\.(?:dot_general|dot|convolution)\b.*", text)

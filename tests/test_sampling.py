@@ -55,9 +55,7 @@ def test_poisson_log_masses():
 
 def test_alias_tables_hold_their_masses_exactly():
     rng = np.random.default_rng(0)
-    rows = np.r_[
-        rng.dirichlet(np.full(64, 0.2), 20) * (rng.random((20, 64)) < 0.7), np.ones((1, 64)), np.eye(64)[:2]
-    ]
+    rows = np.r_[rng.dirichlet(np.full(64, 0.2), 20) * (rng.random((20, 64)) < 0.7), np.ones((1, 64)), np.eye(64)[:2]]
     rows /= rows.sum(axis=1, keepdims=True)
     for masses, words in zip(rows, np.asarray(jax.vmap(alias.alias_row)(jnp.asarray(rows))), strict=True):
         own = (words // 64) / 2.0 ** pick(31, 63)
@@ -93,9 +91,7 @@ def test_the_largest_sample_size_and_a_traced_one():
     for samples in [1, 5000, pick(2**31 - 1, 10**17)]:
         drawn = np.asarray(draw(samples), np.int64)
         assert (drawn.sum(axis=1) == samples).all()
-        assert (
-            stats.norm.sf(abs((drawn[:, 0] - samples / 4).mean()) / np.sqrt(samples * 3 / 16 / 4000)) > LEVEL
-        )
+        assert stats.norm.sf(abs((drawn[:, 0] - samples / 4).mean()) / np.sqrt(samples * 3 / 16 / 4000)) > LEVEL
     assert (draw(-3) < 0).all()
 
 

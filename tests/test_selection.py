@@ -32,9 +32,7 @@ def test_scores_of_lattices_with_traced_strides():
     strides, edges = np.array([1, 4, 6, 5]), np.sort(rng.integers(-12, 18, (4, 6)), axis=1) + np.arange(6)
     masses = rng.dirichlet(np.ones(5), 4)
     residues = np.array([np.pad(rng.dirichlet(np.ones(c)), (0, 6 - c)) for c in strides])
-    scores = jax.jit(lambda c: js.scheffe_scores(js.lattice(js.flat(edges, masses), residues, c), [0]))(
-        strides
-    )
+    scores = jax.jit(lambda c: js.scheffe_scores(js.lattice(js.flat(edges, masses), residues, c), [0]))(strides)
     x = np.arange(-100, 200)
     dense = np.array(
         [
@@ -94,9 +92,9 @@ def test_a_tournament_without_a_winner_says_so():
 def test_minimum_distance_is_within_three_times_the_best():
     rng = np.random.default_rng(3)
     candidates, counts = rng.dirichlet(np.ones(6), (500, 7)), rng.integers(1, 50, (500, 6))
-    index = jax.vmap(
-        lambda rows, counts: js.select(js.table(rows), js.histogram(np.arange(6), counts)).index
-    )(candidates, counts)
+    index = jax.vmap(lambda rows, counts: js.select(js.table(rows), js.histogram(np.arange(6), counts)).index)(
+        candidates, counts
+    )
     errors = np.abs(candidates - (counts / counts.sum(axis=1, keepdims=True))[:, None]).sum(axis=-1)
     assert (errors[np.arange(500), index] <= 3 * errors.min(axis=1)).all()
     assert np.mean(index == errors.argmin(axis=1)) > 0.6

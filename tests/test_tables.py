@@ -57,9 +57,7 @@ def test_empty_residues_have_no_mass(counted):
 
 def test_weights_of_very_different_sizes_leave_a_gap():
     weights, p = np.r_[np.ones(300, int), 2000, -7], np.full(302, 0.5)
-    assert_matches(
-        js.poisson_binomial(p, weights=weights).table(), bernoulli_rows(p), weights[:, None] * [0, 1]
-    )
+    assert_matches(js.poisson_binomial(p, weights=weights).table(), bernoulli_rows(p), weights[:, None] * [0, 1])
 
 
 def test_rare_losses_of_many_sizes():

@@ -145,9 +145,7 @@ def test_the_far_tails_of_the_limit_laws():
         for variance, x in [(0.01, 100), (9, 4000), (1e12, 10**6), (1e12, 10**9)]:
             tail = [mpmath.ncdf(-(x + half) / mpmath.sqrt(variance)) for half in (-0.5, 0.5)]
             law = js.discretized_normal(0, variance)
-            assert_logs_close(
-                [law.logpmf(x), law.logsf(x)], [mpmath.log(tail[0] - tail[1]), mpmath.log(tail[1])]
-            )
+            assert_logs_close([law.logpmf(x), law.logsf(x)], [mpmath.log(tail[0] - tail[1]), mpmath.log(tail[1])])
         for rate, x in [
             (0.001, 0),
             (0.5, 100_000),
@@ -159,9 +157,7 @@ def test_the_far_tails_of_the_limit_laws():
         ]:
             law, lower = js.translated_poisson(rate, rate), mpmath.gammainc(x + 1, rate, regularized=True)
             upper = mpmath.gammainc(x + 1, 0, rate, regularized=True) if lower > 0.99 else 1 - lower
-            assert_logs_close(
-                [law.logcdf(x), law.logsf(x)], [mpmath.log(lower), mpmath.log(upper)], f"{rate} {x}"
-            )
+            assert_logs_close([law.logcdf(x), law.logsf(x)], [mpmath.log(lower), mpmath.log(upper)], f"{rate} {x}")
 
 
 def test_the_stop_loss_of_a_wide_normal():

@@ -56,12 +56,8 @@ def test_another_metric():
     def mean_gap(law, target):
         return law.mean() - target.mean()
 
-    result = js.run_trials(
-        KEY, js.discretized_normal(5, 100), EMPIRICAL, samples=400, trials=2000, metric=mean_gap
-    )
-    assert (
-        stats.kstest(np.asarray(result.errors, float), stats.norm(0, np.sqrt(100.08 / 400)).cdf).pvalue > 1e-4
-    )
+    result = js.run_trials(KEY, js.discretized_normal(5, 100), EMPIRICAL, samples=400, trials=2000, metric=mean_gap)
+    assert stats.kstest(np.asarray(result.errors, float), stats.norm(0, np.sqrt(100.08 / 400)).cdf).pvalue > 1e-4
 
 
 @pytest.mark.parametrize("trials", [1, 20, 10**6])
@@ -71,6 +67,4 @@ def test_the_interval_is_clopper_and_pearsons(trials):
     rate = result.success_rate(successes, confidence=0.99)
     expected = np.array([stats.binomtest(int(count), trials).proportion_ci(0.99) for count in successes])
     np.testing.assert_allclose(rate.estimate, successes / trials, rtol=1e-6)
-    np.testing.assert_allclose(
-        np.stack([rate.low, rate.high], axis=1), expected, rtol=pick(1e-5, 1e-9), atol=1e-11
-    )
+    np.testing.assert_allclose(np.stack([rate.low, rate.high], axis=1), expected, rtol=pick(1e-5, 1e-9), atol=1e-11)

@@ -81,9 +81,7 @@ CASES = {
     ),
     "mixture": Case(
         lambda t: js.mixture([t, 1 - t], [build_flat(t), js.poisson_binomial([t, 0.5], weights=[30, 2])]),
-        lambda t: (
-            t * flat_masses(t) + (1 - t) * on_grid(*convolved(bernoulli_rows([t, 0.5]), [[0, 30], [0, 2]]))
-        ),
+        lambda t: t * flat_masses(t) + (1 - t) * on_grid(*convolved(bernoulli_rows([t, 0.5]), [[0, 30], [0, 2]])),
     ),
     "affine": Case(
         lambda t: 5 - 2 * build_flat(t),

@@ -70,11 +70,7 @@ def draw_given(keys: Array, terms: Terms, s: Array, at_least: bool) -> tuple[Arr
         probs = jnp.pad(tilted(terms, tilt.theta).probs, ((0, 0), (0, 1)), constant_values=1 / len(values))
         windows = product_tree.binary_levels(empty.at[leaf].add(probs[:, rows]), plan)
         levels = [(safe_log(jnp.maximum(masses, 0)), start) for masses, start in windows]
-        trusted = (
-            band(terms, tilt, s[None], int(at_least), jnp.asarray(True)).accurate[0]
-            if plan.holes
-            else s <= high
-        )
+        trusted = band(terms, tilt, s[None], int(at_least), jnp.asarray(True)).accurate[0] if plan.holes else s <= high
     (root,), (start,) = levels[-1]
     beyond = start + jnp.arange(len(root)) - s
     root = jnp.where(beyond >= 0 if at_least else beyond == 0, root - tilt.theta * as_float(beyond), -jnp.inf)

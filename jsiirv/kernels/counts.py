@@ -27,9 +27,7 @@ def envelope(spread: Array) -> tuple[Array, Array, Array]:
     return 0.66 * spread, 1.09 * jnp.exp((1.1 * block - 0.2) / spread), block
 
 
-def _near_normal(
-    key: Array, wanted: Array, mean: Array, spread: Array, log_mass: Callable[[Array], Array]
-) -> Array:
+def _near_normal(key: Array, wanted: Array, mean: Array, spread: Array, log_mass: Callable[[Array], Array]) -> Array:
     """Where `wanted`, integers of the given law, by rejection. Centre it so that `mean` is in 0..1."""
     scale, height, block = envelope(spread)
 

@@ -23,7 +23,7 @@ _sum_p = Primitive("dynamic_sum")
 def dynamic_sum(term: Callable[[Array, Any], Array], count: Array, operands: Any) -> Array:
     """The sum of the float arrays `term(i, operands)` for i below `count`. `term` must close over no tracer."""
     leaves, structure = jax.tree.flatten(operands)
-    return _bind(lambda index, *leaves: term(index, structure.unflatten(leaves)), count, leaves)
+    return _bind(lambda index, *leaves: term(index, jax.tree.unflatten(structure, leaves)), count, leaves)
 
 
 def _bind(term: _Term, count: Array, operands: Sequence[Any]) -> Array:
@@ -41,9 +41,7 @@ def _loop(count: Array, *operands: Array, term: _Term) -> Array:
 
     zero = jnp.zeros_like(jax.eval_shape(term, count, *operands))
     # XLA lifts work that does not depend on the index out of a loop, even out of one that will not run.
-    return lax.cond(
-        count > 0, lambda: lax.fori_loop(jnp.zeros_like(count), count, add, (zero, zero))[0], lambda: zero
-    )
+    return lax.cond(count > 0, lambda: lax.fori_loop(jnp.zeros_like(count), count, add, (zero, zero))[0], lambda: zero)
 
 
 def _shape(*arguments: Any, term: _Term) -> Any:

@@ -12,14 +12,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jsiirv import _precision
-from jsiirv.kernels.numerics import as_float
+from jsiirv.kernels.numerics import MOST_UNROLLED_VALUES, as_float, over_values
 from jsiirv.kernels.scaled import Scaled
-from jsiirv.kernels.terms import over_values
 
 _NOTHING = -1e30
 # A probability of 0 has derivatives. They are scaled as if it were this small.
 _EXPONENT_OF_ZERO = -20.0
-_MOST_UNROLLED_VALUES = 8
 
 
 class Binary(NamedTuple):
@@ -78,7 +76,7 @@ def _shifted(law: Binary, shifts: Array, *, cyclic: bool) -> Binary:
 
     def copies(array: Array, fill: float) -> Array:
         padded = jnp.concatenate([array if cyclic else jnp.full_like(array, fill), array])
-        if len(shifts) <= _MOST_UNROLLED_VALUES:
+        if len(shifts) <= MOST_UNROLLED_VALUES:
             return jnp.stack([lax.dynamic_slice_in_dim(padded, first, cells) for first in firsts])
         return jax.vmap(lambda first: lax.dynamic_slice_in_dim(padded, first, cells))(firsts)
 

@@ -14,8 +14,7 @@ from jsiirv.kernels.numerics import as_float
 
 _SERIES_FROM = 16
 _REMAINDERS = [0.0] + [
-    math.lgamma(n + 1) - (n + 0.5) * math.log(n) + n - math.log(2 * math.pi) / 2
-    for n in range(1, _SERIES_FROM)
+    math.lgamma(n + 1) - (n + 0.5) * math.log(n) + n - math.log(2 * math.pi) / 2 for n in range(1, _SERIES_FROM)
 ]
 
 
@@ -31,9 +30,7 @@ def _deviance(x: Array, rate: Array, excess: Array) -> Array:
     ratio = excess / (x + rate)
     odd_reciprocals = jnp.array([1 / odd for odd in range(17, 1, -2)])
     series = excess * ratio + 2 * x * ratio**3 * jnp.polyval(odd_reciprocals, ratio**2)
-    return jnp.where(
-        abs(ratio) < 0.1, series, x * (jnp.log(x / (x + rate)) - jnp.log(rate / (x + rate))) - excess
-    )
+    return jnp.where(abs(ratio) < 0.1, series, x * (jnp.log(x / (x + rate)) - jnp.log(rate / (x + rate))) - excess)
 
 
 def poisson_log_mass(count: Array, rate: Array, excess: Array) -> Array:

@@ -57,9 +57,7 @@ def route(cells: int, samples: int | None, largest_mass: float, draws: float) ->
         return 0, True, _few(cells) // 4
     # The tables reach as far as their words can tell a mass from 0.
     deviations = 6.5 if _precision.is_single() else 9.2
-    columns = next_power_of_two(
-        math.ceil(2 * deviations * math.sqrt(samples * largest_mass) + deviations**2 / 3)
-    )
+    columns = next_power_of_two(math.ceil(2 * deviations * math.sqrt(samples * largest_mass) + deviations**2 / 3))
     usual_remainder = 2 * _MARGIN * math.isqrt(samples)
     worthwhile = samples > cells + usual_remainder and draws >= columns
     if not worthwhile or columns * cells > _MOST_TABLE_ENTRIES:

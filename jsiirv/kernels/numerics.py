@@ -1,11 +1,21 @@
 """Small numerical steps that go wrong when they are written the obvious way."""
 
+import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jsiirv import _precision
+
+# Up to this many values of a term are written out one by one.
+MOST_UNROLLED_VALUES = 8
+
+
+def over_values(ufunc: Any, array: Array) -> Array:
+    """Reduce the first axis. Over a short one, XLA's own reduction is many times slower."""
+    return functools.reduce(ufunc, array) if len(array) <= MOST_UNROLLED_VALUES else ufunc.reduce(array, axis=0)
 
 
 def next_power_of_two(size: int) -> int:

@@ -124,7 +124,7 @@ def general_layout(listed: np.ndarray, counts: np.ndarray) -> Layout:
         span=_integers(span),
         step=_integers(step),
         least=padded(least),
-        values=None if terms and (values.T == np.arange(len(values))).all() else padded(values),
+        values=None if terms and (np.arange(len(values)) == values.T).all() else padded(values),
         counts=padded(counts),
         order=_integers(np.concatenate(order)),
     )

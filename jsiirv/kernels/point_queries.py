@@ -49,9 +49,7 @@ def excesses(terms: Terms, x: Array) -> tuple[Array, Array]:
     anchor, shift, _ = terms.moments()
     above_mean = difference(x, anchor) - shift
     lower, upper = (side.value() for side in _answer(terms, x, 2, False))
-    return jnp.where(above_mean > 0, upper + above_mean, lower), jnp.where(
-        above_mean > 0, upper, lower - above_mean
-    )
+    return jnp.where(above_mean > 0, upper + above_mean, lower), jnp.where(above_mean > 0, upper, lower - above_mean)
 
 
 def _work(terms: Terms, cells: int) -> float:
@@ -78,13 +76,11 @@ def _answer(terms: Terms, x: Array, order: int, deep: bool) -> tuple[Scaled, Sca
     if order == 0 and 16 * near < cells and _work(terms, near) <= MOST_WORK:
         # Most holes lie near an end, and are reached without convolving the rest.
         low, high = left & (x < near), left & (terms.layout.span - x < near)
-        found = dynamic_sum(
-            functools.partial(_near_an_end, near), jnp.where(high.any(), 2, low.any()), (terms, x)
-        )
+        found = dynamic_sum(functools.partial(_near_an_end, near), jnp.where(high.any(), 2, low.any()), (terms, x))
         packed, left = jnp.where(low | high, found, packed), left & ~low & ~high
     if _work(terms, cells) > MOST_WORK:
         return _unpacked(nan_unless(~left, packed))
-    found = dynamic_sum(lambda _, given: _by_convolution(*given, order), left.any(), (terms, x))
+    found = dynamic_sum(lambda _, given: _by_convolution(given[0], given[1], order), left.any(), (terms, x))
     return _unpacked(jnp.where(left, found, packed))
 
 
@@ -140,9 +136,7 @@ def _tilt_for(terms: Terms, queries: _Queries, pivot: Array | int, order: int) -
     return Tilt(theta, spread)
 
 
-def _band_answers(
-    terms: Terms, queries: _Queries, tilt: Tilt, upper: Array, order: int
-) -> tuple[Scaled, Array]:
+def _band_answers(terms: Terms, queries: _Queries, tilt: Tilt, upper: Array, order: int) -> tuple[Scaled, Array]:
     (mantissa, scale), accurate = band(terms, tilt, queries.y, order, upper)
     return Scaled(with_value(jnp.where(queries.impossible, 0, mantissa), mantissa), scale), accurate
 
@@ -161,9 +155,7 @@ def _by_tilting(terms: Terms, queries: _Queries, order: int, deep: bool) -> tupl
 def _in_bands(order: int, deep: bool, terms: Terms, queries: _Queries) -> tuple[Array, tuple[Array, ...]]:
     """The mantissas; then, as floats, their scales, their bands' numbers, and each band's theta and side."""
     y, (low, high) = queries.y, terms.support()
-    underflow = math.log(jnp.finfo(_precision.float_type()).tiny) - 2 * math.log(
-        terms.layout.plan.extent.span + 1
-    )
+    underflow = math.log(jnp.finfo(_precision.float_type()).tiny) - 2 * math.log(terms.layout.plan.extent.span + 1)
 
     def add_band(state: tuple[Any, ...]) -> tuple[Any, ...]:
         number, pending, answers, numbers, thetas, sides = state

@@ -49,9 +49,7 @@ def sum_tables(probs: Array, layout: Layout) -> tuple[Array, Array]:
     rounds = -(-sums // together)
     together = -(-sums // rounds)
     padded = jnp.pad(probs, ((0, rounds * together - sums), (0, 0), (0, 0)), mode="edge")
-    masses, start = lax.map(
-        lambda chunk: _tables(chunk, layout), padded.reshape(rounds, together, *probs.shape[1:])
-    )
+    masses, start = lax.map(lambda chunk: _tables(chunk, layout), padded.reshape(rounds, together, *probs.shape[1:]))
     return masses.reshape(rounds * together, -1)[:sums], start.reshape(-1)[:sums]
 
 
@@ -76,17 +74,13 @@ def _tables(probs: Array, layout: Layout) -> tuple[Array, Array]:
 
 def binary_levels(leaves: Array, plan: Plan) -> list[tuple[Array, Array]]:
     """The masses and first values of every level of a tree of pairs, from a power-of-two number of leaves up."""
-    levels = [
-        _Nodes(leaves, jnp.zeros(len(leaves), _precision.int_type()), Extent(plan.widest, plan.widest**2))
-    ]
+    levels = [_Nodes(leaves, jnp.zeros(len(leaves), _precision.int_type()), Extent(plan.widest, plan.widest**2))]
     while len(levels[-1].start) > 1:
         levels.append(_merged(levels[-1], _Tree(1, plan.extent, plan.holes), room=0))
     return [(nodes.masses, nodes.start) for nodes in levels]
 
 
-def _block_nodes(
-    leaves: Callable[[Array | int, int], _Nodes], first: int, block: Block, tree: _Tree
-) -> _Nodes:
+def _block_nodes(leaves: Callable[[Array | int, int], _Nodes], first: int, block: Block, tree: _Tree) -> _Nodes:
     """A block's leaves; or, if they would not fit the cache, one node for each chunk of them."""
     fitting = _precision.working_cells() // (block.extent.width * tree.sums)
     # A bucket's size is a small number times a power of two.
@@ -194,7 +188,5 @@ def _window(cyclic: Array, start: Array, mean: Array, extent: Extent) -> _Nodes:
     size = cyclic.shape[-1]
     shift = jnp.clip(_centred(mean, extent.width), 0, extent.span + 1 - extent.width)
     twice = jnp.concatenate([cyclic, cyclic[:, : extent.width]], axis=-1)
-    masses = jax.vmap(lambda row, first: lax.dynamic_slice_in_dim(row, first, extent.width))(
-        twice, shift % size
-    )
+    masses = jax.vmap(lambda row, first: lax.dynamic_slice_in_dim(row, first, extent.width))(twice, shift % size)
     return _Nodes(masses / masses.sum(axis=-1, keepdims=True), start + shift, extent)

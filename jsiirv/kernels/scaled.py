@@ -54,9 +54,7 @@ class Scaled(NamedTuple):
         return Scaled(a.mantissa * b.mantissa, a.scale + b.scale)
 
     def plus(self, other: "Scaled") -> "Scaled":
-        return Scaled(
-            *(jnp.stack(jnp.broadcast_arrays(*pair)) for pair in zip(self, other, strict=True))
-        ).total()
+        return Scaled(*(jnp.stack(jnp.broadcast_arrays(*pair)) for pair in zip(self, other, strict=True))).total()
 
     def total(self) -> "Scaled":
         """The sum along the first axis."""

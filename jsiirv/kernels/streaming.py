@@ -41,8 +41,6 @@ def argmax_over(function: Callable[[Array], Array], low: Array, high: Array) -> 
     def better(chunk: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
         x = low + jnp.minimum(chunk * _CHUNK + jnp.arange(_CHUNK), points - 1)
         values = function(x)
-        return jnp.where(values.max() > best[1], x[values.argmax()], best[0]), jnp.maximum(
-            values.max(), best[1]
-        )
+        return jnp.where(values.max() > best[1], x[values.argmax()], best[0]), jnp.maximum(values.max(), best[1])
 
     return lax.fori_loop(0, -(-points // _CHUNK), better, (low, as_float(jnp.asarray(-jnp.inf))))[0], fits

@@ -1,28 +1,15 @@
 """The terms of one sum, and what can be read off them without convolving."""
 
-import functools
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jsiirv.kernels.numerics import as_float, rank, safe_log
+from jsiirv.kernels.numerics import as_float, over_values, rank, safe_log
 from jsiirv.kernels.plan import Layout
 from jsiirv.kernels.scaled import Scaled
 
-_MOST_UNROLLED_VALUES = 8
 _LARGEST_MODULUS = 256
-
-
-def over_values(operation: jnp.ufunc, array: Array) -> Array:
-    """Reduce the first axis. Over a short one, XLA's own reduction is many times slower."""
-    unrolled: Callable[[Array, Array], Array] = operation
-    return (
-        functools.reduce(unrolled, array)
-        if len(array) <= _MOST_UNROLLED_VALUES
-        else operation.reduce(array, axis=0)
-    )
 
 
 class Terms(NamedTuple):
@@ -43,18 +30,12 @@ class Terms(NamedTuple):
         return lax.stop_gradient(safe_log(self.mantissas) + self.masses().scale)
 
     def values(self) -> Array:
-        listed = (
-            jnp.arange(len(self.mantissas))[:, None] if self.layout.values is None else self.layout.values
-        )
+        listed = jnp.arange(len(self.mantissas))[:, None] if self.layout.values is None else self.layout.values
         return jnp.broadcast_to(listed, self.mantissas.shape)
 
     def counts(self) -> Array:
         counts = self.layout.counts
-        return (
-            (jnp.arange(self.layout.rows) < self.layout.terms).astype(int)
-            if counts is None
-            else jnp.asarray(counts)
-        )
+        return (jnp.arange(self.layout.rows) < self.layout.terms).astype(int) if counts is None else jnp.asarray(counts)
 
     def total(self, of_rows: Array) -> Array:
         """The sum over all copies of all rows. Rows that pad the sum must give 0."""
@@ -65,9 +46,7 @@ class Terms(NamedTuple):
         if self.layout.counts is None:
             return jnp.arange(self.layout.rows)
         ends = jnp.cumsum(self.counts() * (over_values(jnp.maximum, self.values()) > 0))
-        return jnp.minimum(
-            rank(ends, jnp.arange(self.layout.plan.copies), inclusive=True), self.layout.rows - 1
-        )
+        return jnp.minimum(rank(ends, jnp.arange(self.layout.plan.copies), inclusive=True), self.layout.rows - 1)
 
     def row_ends(self) -> tuple[Array, Array]:
         """Each row's least and greatest possible value."""

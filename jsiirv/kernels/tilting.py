@@ -11,10 +11,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jsiirv import _precision
-from jsiirv.kernels.numerics import as_float, lookup, with_value
+from jsiirv.kernels.numerics import as_float, lookup, over_values, with_value
 from jsiirv.kernels.product_tree import sum_tables
 from jsiirv.kernels.scaled import Scaled, bounded_exp
-from jsiirv.kernels.terms import Terms, over_values
+from jsiirv.kernels.terms import Terms
 
 _MOST_ITERATIONS = 90
 
@@ -32,9 +32,7 @@ def tilt_towards(terms: Terms, target: Array) -> Tilt:
     target = jnp.clip(target, low, high)
     wanted_rise, wanted_fall = (jnp.maximum(as_float(room), 0.25) for room in (target - low, high - target))
     # Past this, every term is surely at one end.
-    limit = -jnp.min(jnp.where(logs > -jnp.inf, logs, 0)) + math.log(
-        8 * len(logs) * terms.layout.plan.extent.span
-    )
+    limit = -jnp.min(jnp.where(logs > -jnp.inf, logs, 0)) + math.log(8 * len(logs) * terms.layout.plan.extent.span)
 
     def improve(state: tuple[Array, ...]) -> tuple[Array, ...]:
         iteration, _, theta, below, above, _ = state
@@ -48,15 +46,13 @@ def tilt_towards(terms: Terms, target: Array) -> Tilt:
         done = (abs(excess) <= jnp.sqrt(variance) / 4 + 0.05) | (low == high) | jnp.isnan(variance)
         below, above = jnp.where(excess < 0, theta, below), jnp.where(excess < 0, above, theta)
         # The log odds of the mean within the support are linear in theta for equal 0/1 terms.
-        newton = theta + jnp.log(wanted_rise / rise * (fall / wanted_fall)) / (
-            variance / rise + variance / fall
-        )
+        newton = theta + jnp.log(wanted_rise / rise * (fall / wanted_fall)) / (variance / rise + variance / fall)
         trusted = (below < newton) & (newton < above) & ((iteration < 6) | (iteration % 3 > 0))
         following = jnp.where(done, theta, jnp.where(trusted, newton, (below + above) / 2))
         return iteration + 1, done, following, below, above, jnp.sqrt(variance)
 
     zero = jnp.zeros_like(limit)
-    start = (jnp.int32(0), jnp.asarray(False), zero, -limit, limit, zero)
+    start: tuple[Array, ...] = (jnp.int32(0), jnp.asarray(False), zero, -limit, limit, zero)
     end = lax.while_loop(lambda state: ~state[1] & (state[0] < _MOST_ITERATIONS), improve, start)
     return Tilt(end[2], end[5])
 
@@ -77,9 +73,7 @@ def tilted(terms: Terms, theta: Array) -> Tilted:
     norm = over_values(jnp.add, weights)
     # Many rows each add a tiny amount to K, so each is needed to relative accuracy.
     probs = lax.stop_gradient(terms.probs())
-    gains = jnp.where(
-        exponent < 1, probs * jnp.expm1(jnp.minimum(exponent, 1)), jnp.exp(logs + exponent) - probs
-    )
+    gains = jnp.where(exponent < 1, probs * jnp.expm1(jnp.minimum(exponent, 1)), jnp.exp(logs + exponent) - probs)
     gain = over_values(jnp.add, gains)
     rough = top + jnp.log(norm)
     log_factor = terms.total(with_value(jnp.where(gain > -0.5, jnp.log1p(gain), rough), rough))
@@ -110,9 +104,7 @@ def band(terms: Terms, tilt: Tilt, y: Array, order: int, upper: Array) -> Band:
         masses = _discounted_sums(masses, abs(tilt.theta))
         noise = noise * reach if level else jnp.minimum(noise * reach, _precision.table_error() / 5)
     factor = Scaled.from_log(law.log_factor)
-    answers = Scaled(
-        lookup(masses, cell) * factor.mantissa, factor.scale - tilt.theta * as_float(y - law.anchor)
-    )
+    answers = Scaled(lookup(masses, cell) * factor.mantissa, factor.scale - tilt.theta * as_float(y - law.anchor))
     fixed = lax.stop_gradient(answers)
     # Half of the error that is promised in the log.
     tolerance = 5 * _precision.table_error()

@@ -74,12 +74,8 @@ def add(a: Law, b: Law) -> Law:
     mantissas = _joined([part[0] for part in parts], batch, k)
     scales = None
     if any(part[1] is not None for part in parts):
-        scales = _joined(
-            [np.zeros(part[0].shape) if part[1] is None else part[1] for part in parts], batch, k
-        )
-    values = np.concatenate(
-        [np.pad(part[2], ((0, 0), (0, k - part[2].shape[1])), mode="edge") for part in parts]
-    )
+        scales = _joined([np.zeros(part[0].shape) if part[1] is None else part[1] for part in parts], batch, k)
+    values = np.concatenate([np.pad(part[2], ((0, 0), (0, k - part[2].shape[1])), mode="edge") for part in parts])
     total = assembled(mantissas, scales, values, np.concatenate([part[3] for part in parts]))
     return shift(shift(total, parts[0][4], 1), parts[1][4], 1)
 

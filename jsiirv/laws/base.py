@@ -114,9 +114,7 @@ class Law(abc.ABC):
         points = self._points()
         if points is not None:
             return entropy_terms(points[1]).sum()
-        return sum_over(
-            lambda law, x, weight: jnp.sum(weight * entropy_terms(law._pmf(x))), self, *self._bulk()
-        )
+        return sum_over(lambda law, x, weight: jnp.sum(weight * entropy_terms(law._pmf(x))), self, *self._bulk())
 
     def _tabulated(self) -> "Law":
         """The whole batch with every sum in it replaced by its table, for work on the bulk."""
@@ -292,8 +290,7 @@ def _check_answered(law: Law, result: np.ndarray, query: Any) -> None:
 def check_width(width: int) -> int:
     if width > _precision.max_cells():
         raise ValueError(
-            f"the table would have {width:,} cells, above the limit of {_precision.max_cells():,}; "
-            "use a coarser unit"
+            f"the table would have {width:,} cells, above the limit of {_precision.max_cells():,}; use a coarser unit"
         )
     return width
 

@@ -41,9 +41,7 @@ class Cells(Law):
 
     def _sums(self, deep: bool) -> tuple[Scaled, Scaled]:
         """The mass below, and from, each boundary between cells."""
-        return Scaled.plain(tail_sums(self.probs, upper=False)), Scaled.plain(
-            tail_sums(self.probs, upper=True)
-        )
+        return Scaled.plain(tail_sums(self.probs, upper=False)), Scaled.plain(tail_sums(self.probs, upper=True))
 
     def _points(self) -> tuple[Array, Array]:
         return self._values(), self.probs

@@ -63,9 +63,7 @@ class Flat(Law):
 
         def tails(x: Array) -> tuple[Scaled, Scaled]:
             piece, up_to, after = self._split(x)
-            lower, upper = (
-                masses.take(piece).times(Scaled.plain(part / widths[piece])) for part in (up_to, after)
-            )
+            lower, upper = (masses.take(piece).times(Scaled.plain(part / widths[piece])) for part in (up_to, after))
             return below.take(piece).plus(lower), above.take(piece + 1).plus(upper)
 
         return tails
@@ -79,12 +77,8 @@ class Flat(Law):
         piece, up_to, after = self._split(x)
         from_first, to_last = difference(x, self.edges[piece]), difference(self.edges[piece + 1] - 1, x)
         return (
-            lower[piece]
-            + below[piece] * from_first
-            + heights[piece] * up_to * (from_first - (up_to - 1) / 2),
-            upper[piece + 1]
-            + above[piece + 1] * to_last
-            + heights[piece] * after * (to_last - (after - 1) / 2),
+            lower[piece] + below[piece] * from_first + heights[piece] * up_to * (from_first - (up_to - 1) / 2),
+            upper[piece + 1] + above[piece + 1] * to_last + heights[piece] * after * (to_last - (after - 1) / 2),
         )
 
     def _support(self) -> tuple[Array, Array]:
@@ -105,9 +99,7 @@ class Flat(Law):
         piece_key, place_key = jax.random.split(key)
         piece = self.piece._sample(piece_key, shape)
         low = self.edges[piece]
-        return low + uniform_below(place_key, distance(self.edges[piece + 1], low)).astype(
-            _precision.int_type()
-        )
+        return low + uniform_below(place_key, distance(self.edges[piece + 1], low)).astype(_precision.int_type())
 
     def _describe(self) -> str:
         return f"{self.masses.shape[-1]} pieces"

@@ -69,9 +69,7 @@ def check_possible(law: Law, s: ArrayLike, name: str, *, at_least: bool) -> None
         given = _input.as_numbers(name, s)
         with _input.kept_concrete(law, s):
             logs = law._at(_log_evidence, _input.as_points(name, given), at_least)
-        _input.check(
-            np.asarray(logs) > -np.inf, name, given, "it has probability 0, so nothing can be said given it"
-        )
+        _input.check(np.asarray(logs) > -np.inf, name, given, "it has probability 0, so nothing can be said given it")
 
 
 def as_given(law: Law, s: ArrayLike, at_least: bool) -> GivenSum:
@@ -142,9 +140,7 @@ def _draws(key: Array, given: GivenSum, shape: Shape, terms: int) -> Array:
         good &= ~jnp.isnan(s.fraction) if given.at_least else (rest == 0) & (s.fraction == 0)
         values = layout.step * totals + (0 if layout.least is None else law._terms().counts() * layout.least)
         evidence = (
-            _evidence(law, jax.tree.map(jnp.atleast_1d, s), given.at_least)
-            if mixed
-            else Scaled.plain(jnp.ones(1))
+            _evidence(law, jax.tree.map(jnp.atleast_1d, s), given.at_least) if mixed else Scaled.plain(jnp.ones(1))
         )
         return evidence, nan_unless(good, values[:, :terms])
 

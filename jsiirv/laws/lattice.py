@@ -57,9 +57,7 @@ class Lattice(Law):
             coarse, residue = jnp.divmod(x, self.stride)
             # S <= x if Z <= coarse and Y is at most the residue, or if Z <= coarse - 1 and Y is above it.
             shares = Scaled(*map(jnp.stack, zip(*fine_tails(residue), strict=True)))
-            sides = jax.tree.map(
-                lambda leaf: leaf.reshape(2, -1), coarse_tails(jnp.concatenate([coarse, coarse - 1]))
-            )
+            sides = jax.tree.map(lambda leaf: leaf.reshape(2, -1), coarse_tails(jnp.concatenate([coarse, coarse - 1])))
             return sides[0].times(shares).total(), sides[1].times(shares).total()
 
         return tails
@@ -96,9 +94,7 @@ class Lattice(Law):
         coarse = self.coarse._points()
         if coarse is None or len(coarse[0]) * len(self.residues) > _precision.max_cells():
             return None
-        values = self._combined(
-            coarse[0][:, None], jnp.minimum(jnp.arange(len(self.residues)), self.stride - 1)
-        )
+        values = self._combined(coarse[0][:, None], jnp.minimum(jnp.arange(len(self.residues)), self.stride - 1))
         # The running maximum keeps the copies of a repeated coarse value in order.
         return lax.cummax(values.reshape(-1)), (coarse[1][:, None] * self.residues).reshape(-1)
 
@@ -145,9 +141,7 @@ def lattice(coarse: Law, residues: ArrayLike, stride: ArrayLike | None = None) -
         c = jnp.where(good, c, 1)
     else:
         length = max(length, int(c.max(initial=1)))
-        masses = _input.namespace(masses).pad(
-            masses, [(0, 0)] * (masses.ndim - 1) + [(0, length - masses.shape[-1])]
-        )
+        masses = _input.namespace(masses).pad(masses, [(0, 0)] * (masses.ndim - 1) + [(0, length - masses.shape[-1])])
     rule = "a residue from the stride on must have mass 0"
     used = _input.check((np.arange(length) < c[..., None]) | ~(masses > 0), "residues", masses, rule)
     masses = _input.poisoned(masses, (good & used.all(axis=-1))[..., None])

@@ -77,15 +77,10 @@ class Mixture(Law):
         ends = itertools.accumulate(len(part[0]) for part in parts if part is not None)
         weights = jnp.split(self.weights[:, None], list(ends)[:-1])
         weighted = [
-            (part[0], weight * part[1])
-            for part, weight in zip(parts, weights, strict=True)
-            if part is not None
+            (part[0], weight * part[1]) for part, weight in zip(parts, weights, strict=True) if part is not None
         ]
         return count_runs(
-            *(
-                jnp.concatenate([leaf.reshape(-1) for leaf in leaves])
-                for leaves in zip(*weighted, strict=True)
-            )
+            *(jnp.concatenate([leaf.reshape(-1) for leaf in leaves]) for leaves in zip(*weighted, strict=True))
         )
 
     def _sample(self, key: Array, shape: Shape) -> Array:
@@ -120,9 +115,7 @@ class Mixture(Law):
     def _sums(self) -> tuple[Sum, ...]:
         sums = tuple(group for group in self.groups if isinstance(group, Sum))
         if len(sums) < len(self.groups) or len({law._shape() for law in sums}) > 1:
-            raise TypeError(
-                "this needs a mixture of sums that all have the same number of terms and of values"
-            )
+            raise TypeError("this needs a mixture of sums that all have the same number of terms and of values")
         return sums
 
     def given_sum(self, s: ArrayLike, *, at_least: bool = False) -> GivenSum:
@@ -134,9 +127,7 @@ class Mixture(Law):
         """For a mixture of sums: the n mixtures that each lack one term, on a new last batch axis."""
         groups = tuple(law.leave_one_out() for law in self._sums())
         batch, terms = self.batch_shape, groups[0].batch_shape[-1]
-        choice = map_leaves(
-            lambda leaf: jnp.repeat(jnp.expand_dims(leaf, len(batch)), terms, len(batch)), self.choice
-        )
+        choice = map_leaves(lambda leaf: jnp.repeat(jnp.expand_dims(leaf, len(batch)), terms, len(batch)), self.choice)
         return Mixture(choice, tuple(swap_batch_axes(group, len(batch)) for group in groups))
 
 
@@ -152,9 +143,7 @@ def stacked(laws: Sequence[Law], batch: Shape) -> tuple[Law, ...]:
 
     with _input.kept_concrete(laws):
         alike = (group for _, group in itertools.groupby(laws, kind))
-        return tuple(
-            map_leaves(lambda *leaves: jnp.stack(leaves, axis=len(batch)), *group) for group in alike
-        )
+        return tuple(map_leaves(lambda *leaves: jnp.stack(leaves, axis=len(batch)), *group) for group in alike)
 
 
 def mixture(weights: ArrayLike, laws: Law | Sequence[Law]) -> Mixture:
@@ -174,9 +163,7 @@ def mixture(weights: ArrayLike, laws: Law | Sequence[Law]) -> Mixture:
         batch = _input.broadcast_batches(weights=masses.shape[:-1], laws=laws.batch_shape[:-1])
     elif isinstance(laws, Sequence):
         count = len(laws)
-        shapes = {
-            f"laws[{index}]": as_law(f"laws[{index}]", law).batch_shape for index, law in enumerate(laws)
-        }
+        shapes = {f"laws[{index}]": as_law(f"laws[{index}]", law).batch_shape for index, law in enumerate(laws)}
         batch = _input.broadcast_batches(weights=masses.shape[:-1], **shapes)
     else:
         raise TypeError(f"laws must be a list of laws or a batched law, not a {type(laws).__name__}")

@@ -27,9 +27,7 @@ def modulo(law: Law, modulus: int) -> Table:
 
 @functools.partial(jax.jit, static_argnums=1)
 def _modulo(law: Law, modulus: int) -> Table:
-    probs = map_batch(
-        lambda member: nan_unless(member._valid(), _residues(member, modulus)), (law, law.batch_shape)
-    )
+    probs = map_batch(lambda member: nan_unless(member._valid(), _residues(member, modulus)), (law, law.batch_shape))
     return Table(probs, jnp.zeros(law.batch_shape, _precision.int_type()))
 
 
@@ -38,23 +36,17 @@ def _residues(law: Law, modulus: int) -> Array:
         return jnp.zeros(modulus, masses.dtype).at[x % modulus].add(masses)
 
     if isinstance(law, Mixture):
-        return jnp.sum(
-            law.weights[:, None] * law._of_components(lambda part: _residues(part, modulus)), axis=0
-        )
+        return jnp.sum(law.weights[:, None] * law._of_components(lambda part: _residues(part, modulus)), axis=0)
     if isinstance(law, Sum) and law.layout.content.rows * modulus**2 <= _MOST_DIRECT_WORK:
         terms = law._terms()
         residues = (terms.layout.step * terms.values()) % modulus
         count_bits = 1 if terms.layout.counts is None else terms.layout.plan.copies.bit_length()
-        return jnp.roll(
-            sum_modulo(terms.probs(), residues, terms.counts(), modulus, count_bits), law.offset % modulus
-        )
+        return jnp.roll(sum_modulo(terms.probs(), residues, terms.counts(), modulus, count_bits), law.offset % modulus)
     law = law._tabulated()
     if (points := law._points()) is not None:
         return binned(*points)
     steps = law._steps()
     if steps is not None and 2 * len(steps.edges) * len(steps.residues) * modulus <= _precision.max_cells():
-        masses, _, counts = refine(
-            steps, Steps(steps.edges, steps.heights, jnp.ones(modulus), jnp.asarray(modulus))
-        )
+        masses, _, counts = refine(steps, Steps(steps.edges, steps.heights, jnp.ones(modulus), jnp.asarray(modulus)))
         return binned(jnp.arange(len(masses)), jnp.sum(masses * counts, axis=1))
     return sum_over(lambda law, x, weight: binned(x, weight * law._pmf(x)), law, *law._bulk())

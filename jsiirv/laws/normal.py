@@ -65,9 +65,7 @@ class DiscretizedNormal(Law):
             z = (difference(x, self.centre) + (0.5 - self.shift)) / self._spread()
             outward = jnp.where(z > 0, z, -z)
             tail = Scaled.from_log(log_ndtr(-outward)) if deep else Scaled.plain(_upper_tail(outward))
-            return both_tails(
-                jnp.where(self.variance > 0, z > 0, x >= self.centre), tail.only(self.variance > 0)
-            )
+            return both_tails(jnp.where(self.variance > 0, z > 0, x >= self.centre), tail.only(self.variance > 0))
 
         return tails
 
@@ -137,9 +135,7 @@ def centred_moments(mean: ArrayLike, variance: ArrayLike) -> tuple[Array, Array,
     approximate = _input.as_floats("mean", mean)
     largest = _precision.largest_value()
     rule = f"the mean, give or take 10 standard deviations, must lie within {largest} of 0{_precision.x64_remedy()}"
-    good = good & _input.check(
-        abs(approximate) + 10 * xp.sqrt(size) < float(largest), "mean", approximate, rule
-    )
+    good = good & _input.check(abs(approximate) + 10 * xp.sqrt(size) < float(largest), "mean", approximate, rule)
     up = point.fraction >= 0.5
     parts = point.floor + up, _input.poisoned(point.fraction - up, good), _input.poisoned(size, good)
     centre, shift, spread = (_input.on_device(part, batch) for part in parts)

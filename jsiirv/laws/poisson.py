@@ -38,9 +38,7 @@ class TranslatedPoisson(Law):
     def _count(self, x: Array) -> tuple[Array, Array]:
         """The Poisson count at x, or -1 below the support; and how far it is above the rate."""
         most = _precision.largest_value()
-        count = jnp.where(
-            difference(x, self.least) < float(most), jnp.maximum(x, self.least - 1) - self.least, most
-        )
+        count = jnp.where(difference(x, self.least) < float(most), jnp.maximum(x, self.least - 1) - self.least, most)
         return count, difference(count, self.whole) - self.fraction
 
     def _mass(self, x: Array, deep: bool) -> Scaled:
@@ -64,7 +62,7 @@ class TranslatedPoisson(Law):
         step = (_NODES[:, None] + 1) / 2 * reach
         signed = jnp.where(upper, -step, step)
         masses = Scaled.from_log(poisson_log_mass(count, rate + signed, excess - signed))
-        total = masses.times(Scaled.plain(_WEIGHTS[:, None] / 2 * reach * step**power)).total()
+        total = masses.times(Scaled.plain(reach / 2 * _WEIGHTS[:, None] * step**power)).total()
         return total.only(self._rate() > 0)
 
     def _tails(self, deep: bool) -> Tails:
@@ -119,9 +117,5 @@ def translated_poisson(mean: ArrayLike, variance: ArrayLike) -> TranslatedPoisso
     # Compared as received, since the two fractions may differ by less than a rounding.
     borrows = _input.as_floats("mean", mean) % 1 < _input.as_floats("variance", variance) % 1
     whole = xp.where(good, size.floor + borrows, 0)
-    fraction = _input.poisoned(
-        point.fraction + 0 * shift if _input.is_traced(shift) else point.fraction, good
-    )
-    return TranslatedPoisson(
-        *(_input.on_device(part, centre.shape) for part in (point.floor - whole, whole, fraction))
-    )
+    fraction = _input.poisoned(point.fraction + 0 * shift if _input.is_traced(shift) else point.fraction, good)
+    return TranslatedPoisson(*(_input.on_device(part, centre.shape) for part in (point.floor - whole, whole, fraction)))

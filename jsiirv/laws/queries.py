@@ -34,11 +34,7 @@ def probability(law: "Law", x: Points, upper: bool, log: bool) -> Array:
     # The smaller tail is the accurate one. The bound keeps rounding from breaking the order at the switch.
     small = wanted.value() <= 0.5
     rest = _at_most(0.5, other.value())
-    result = (
-        jnp.where(small, wanted.log(), jnp.log1p(-rest))
-        if log
-        else jnp.where(small, wanted.value(), 1 - rest)
-    )
+    result = jnp.where(small, wanted.log(), jnp.log1p(-rest)) if log else jnp.where(small, wanted.value(), 1 - rest)
     if len(result) > 1 and not law._steady(log):
         result = _in_order(result, x, falling=upper)
     return nan_unless(~jnp.isnan(x.fraction), result)
@@ -63,9 +59,7 @@ def quantile(law: "Law", q: Levels, from_top: bool) -> Array:
     level = jnp.minimum(below, above)
     fuzz = roundings * _precision.epsilon() * (1 - level)
     if from_top:
-        least = jnp.where(
-            below < -1, below + safe_log(jnp.maximum(1 - q.slack * jnp.exp(-below), 0.25)), below
-        )
+        least = jnp.where(below < -1, below + safe_log(jnp.maximum(1 - q.slack * jnp.exp(-below), 0.25)), below)
         level = jnp.where(from_below, least - fuzz, level + fuzz)
     else:
         level = jnp.where(from_below, level - fuzz, jnp.logaddexp(level, safe_log(q.slack)) + fuzz)
@@ -89,15 +83,11 @@ def _search(law: "Law", from_below: Array, level: Array, low: Array, high: Array
     return rising_search(margin, low, high)
 
 
-def _narrowed_by_table(
-    law: "Law", from_below: Array, level: Array, low: Array, high: Array
-) -> tuple[Array, Array]:
+def _narrowed_by_table(law: "Law", from_below: Array, level: Array, low: Array, high: Array) -> tuple[Array, Array]:
     """Most quantiles of a sum are settled by its table, whatever that table's error."""
     error = _precision.table_error() * jnp.array([[-1], [1]]) * jnp.where(from_below, 1, -1)
     levels = jnp.exp(level) + error
-    stacked = (
-        jnp.broadcast_to(part, levels.shape).reshape(-1) for part in (from_below, safe_log(levels), low, high)
-    )
+    stacked = (jnp.broadcast_to(part, levels.shape).reshape(-1) for part in (from_below, safe_log(levels), low, high))
     ends = _search(law._tabulated(), *stacked)[0].reshape(levels.shape)
     return jnp.where(levels[0] > 0, ends[0], low), jnp.where(levels[1] > 0, ends[1], high)
 

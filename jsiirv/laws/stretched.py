@@ -48,9 +48,7 @@ class Stretched(Law):
         step, edge = self._step(), _precision.largest_value() + 1
         (whole, rest), (own_whole, own_rest) = jnp.divmod(x, step), jnp.divmod(self.offset, step)
         far = abs(difference(whole, own_whole)) >= float(edge)
-        quotient = jnp.where(
-            far, jnp.where(whole > own_whole, edge, -edge), whole - own_whole - (rest < own_rest)
-        )
+        quotient = jnp.where(far, jnp.where(whole > own_whole, edge, -edge), whole - own_whole - (rest < own_rest))
         return quotient, (rest - own_rest) % step
 
     def _outward(self, t: Array) -> Array:
@@ -64,9 +62,7 @@ class Stretched(Law):
 
     def _mass(self, x: Array, deep: bool) -> Scaled:
         t, rest = self._inward(x)
-        return self._inner_mass(jnp.where(rest == 0, t, -_precision.largest_value() - 1), deep).only(
-            rest == 0
-        )
+        return self._inner_mass(jnp.where(rest == 0, t, -_precision.largest_value() - 1), deep).only(rest == 0)
 
     def _tails(self, deep: bool) -> Tails:
         tails = self._inner_tails(deep)
@@ -141,9 +137,7 @@ class Affine(Stretched):
             return None
         step, stride = self._step(), steps.stride * self._step()
         edges = steps.edges if self.factor > 0 else 1 - steps.edges[::-1]
-        quotient, rest = jnp.divmod(
-            (jnp.arange(len(steps.residues) * abs(self.factor)) - self.offset) % stride, step
-        )
+        quotient, rest = jnp.divmod((jnp.arange(len(steps.residues) * abs(self.factor)) - self.offset) % stride, step)
         residues = jnp.where(rest == 0, steps.residues[self._signed(quotient) % steps.stride], 0)
         return Steps(self._outward(edges), steps.heights[:: 1 if self.factor > 0 else -1], residues, stride)
 

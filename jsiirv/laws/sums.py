@@ -45,11 +45,7 @@ class Sum(Stretched):
     def _as_given(self) -> tuple[Any, Any, np.ndarray, np.ndarray, Any]:
         """Mantissas and scales `[..., n, k]`, values `[n, k]`, counts `[n]`, and the shift."""
         layout, (terms, k) = self.layout.content, self._shape()
-        steps = (
-            np.arange(k) + np.zeros((terms, 1), np.int64)
-            if layout.values is None
-            else layout.values[:k, :terms].T
-        )
+        steps = np.arange(k) + np.zeros((terms, 1), np.int64) if layout.values is None else layout.values[:k, :terms].T
         least = np.zeros(terms, np.int64) if layout.least is None else layout.least[:terms].astype(np.int64)
         counts = np.ones(terms, np.int64) if layout.counts is None else layout.counts[:terms].astype(np.int64)
         with _input.kept_concrete(self):
@@ -144,7 +140,5 @@ _tabulated = jax.jit(Sum._tabulated)
 def _spread_out(atoms: Atoms, width: int) -> Table:
     offset = atoms.values[..., 0]
     cells = (atoms.values - offset[..., None]).reshape(-1, atoms.values.shape[-1])
-    probs = jax.vmap(lambda cell, mass: jnp.zeros(width).at[cell].add(mass))(
-        cells, atoms.probs.reshape(cells.shape)
-    )
+    probs = jax.vmap(lambda cell, mass: jnp.zeros(width).at[cell].add(mass))(cells, atoms.probs.reshape(cells.shape))
     return Table(probs.reshape(*offset.shape, width), offset)

@@ -50,9 +50,7 @@ class Table(Cells):
             return super()._sums(deep)
         masses = Binary.of(self.deep)
         sides = jax.tree.map(lambda leaf: jnp.stack([leaf, leaf[::-1]]), masses)
-        sums = jax.tree.map(
-            lambda leaf: jnp.pad(leaf, ((0, 0), (1, 0))), jax.vmap(running_sums)(sides).scaled()
-        )
+        sums = jax.tree.map(lambda leaf: jnp.pad(leaf, ((0, 0), (1, 0))), jax.vmap(running_sums)(sides).scaled())
         return sums.take(0), sums.take((1, slice(None, None, -1)))
 
     def table(self, size: int | None = None) -> "Table":
@@ -69,9 +67,7 @@ def table(probs: ArrayLike, offset: ArrayLike = 0) -> Table:
     masses = _input.as_distributions("probs", probs)
     first, good = _input.as_integers("offset", offset)
     rule = f"the last cell must not pass {_precision.largest_value()}{_precision.x64_remedy()}"
-    good = good & _input.check(
-        first <= _precision.largest_value() + 1 - masses.shape[-1], "offset", first, rule
-    )
+    good = good & _input.check(first <= _precision.largest_value() + 1 - masses.shape[-1], "offset", first, rule)
     batch = _input.broadcast_batches(probs=masses.shape[:-1], offset=first.shape)
     law = indexed(_input.poisoned(masses, good[..., None]), batch)
     return dataclasses.replace(law, offset=_input.on_device(first, batch))

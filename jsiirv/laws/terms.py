@@ -22,9 +22,7 @@ _WIDEST_IN_SINGLE = 2**22
 _MOST_LEAF_CELLS = 2**31
 
 
-def siirv(
-    probs: Any = None, *, values: Any = None, counts: ArrayLike | None = None, logits: Any = None
-) -> Sum:
+def siirv(probs: Any = None, *, values: Any = None, counts: ArrayLike | None = None, logits: Any = None) -> Sum:
     """The sum of n independent terms, of which term i is `values[i, j]` with probability `probs[..., i, j]`.
 
     Args:
@@ -48,20 +46,12 @@ def siirv(
         if values is not None and not np.isscalar(next(iter(values), 0)):
             values = _padded_values(values, lengths)
     rows = _input.as_floats(name, given)
-    rows = (
-        rows.reshape(0, 2 if values is None else max(np.shape(values)[-1], 1)) if rows.shape == (0,) else rows
-    )
+    rows = rows.reshape(0, 2 if values is None else max(np.shape(values)[-1], 1)) if rows.shape == (0,) else rows
     _input.check_axes(name, rows, 2, "[..., terms, values]; for 0/1 terms use js.poisson_binomial")
-    masses = (
-        _split(_input.as_distributions(name, rows))
-        if name == "probs"
-        else _input.split_logs(_log_softmax(rows))
-    )
+    masses = _split(_input.as_distributions(name, rows)) if name == "probs" else _input.split_logs(_log_softmax(rows))
     terms, k = rows.shape[-2:]
     listed = None if values is None else _per_term("values", values, (terms, k))
-    return assembled(
-        *masses, listed, None if counts is None else _per_term("counts", counts, (terms,), counting=True)
-    )
+    return assembled(*masses, listed, None if counts is None else _per_term("counts", counts, (terms,), counting=True))
 
 
 def poisson_binomial(
@@ -97,9 +87,7 @@ def poisson_binomial(
         softened = xp.logaddexp(0, xp.where(xp.isinf(both), 0, both))
         masses = _input.split_logs(-xp.where(xp.isinf(both), xp.maximum(both, 0), softened))
     listed = None if weights is None else _per_term("weights", weights, (terms,))[:, None] * np.arange(2)
-    return assembled(
-        *masses, listed, None if counts is None else _per_term("counts", counts, (terms,), counting=True)
-    )
+    return assembled(*masses, listed, None if counts is None else _per_term("counts", counts, (terms,), counting=True))
 
 
 def _one_of(**options: Any) -> tuple[str, Any]:
@@ -135,9 +123,7 @@ def _row_lengths(rows: Any) -> list[int] | None:
 def _padded_rows(name: str, rows: Any, fill: float) -> Numbers:
     arrays = [_input.as_floats(f"{name}[{index}]", row) for index, row in enumerate(rows)]
     if any(array.ndim != 1 for array in arrays):
-        raise ValueError(
-            f"{name} has a batch of unequal lengths; pad the shorter sums with rows that are surely 0"
-        )
+        raise ValueError(f"{name} has a batch of unequal lengths; pad the shorter sums with rows that are surely 0")
     xp, k = _input.namespace(*arrays), max(map(len, arrays))
     return xp.stack([xp.concatenate([array, np.full(k - len(array), fill)]) for array in arrays])
 
@@ -210,9 +196,7 @@ def _checked(layout: Layout, offset: int) -> Layout:
     return layout
 
 
-def assembled(
-    mantissas: Numbers, scales: Numbers | None, values: np.ndarray | None, counts: np.ndarray | None
-) -> Sum:
+def assembled(mantissas: Numbers, scales: Numbers | None, values: np.ndarray | None, counts: np.ndarray | None) -> Sum:
     """From checked probabilities `[..., n, k]`, values `[n, k]` and counts `[n]`."""
     *batch, terms, k = mantissas.shape
     layout, offset = _layout(terms, k, values, counts)
@@ -224,9 +208,7 @@ def assembled(
         result[..., 0, terms:] = first
         if traced:
             return (
-                jnp.pad(
-                    array.swapaxes(-1, -2), [(0, 0)] * len(batch) + [(0, k == 1), (0, layout.rows - terms)]
-                )
+                jnp.pad(array.swapaxes(-1, -2), [(0, 0)] * len(batch) + [(0, k == 1), (0, layout.rows - terms)])
                 + result
             )
         result[..., :k, :terms] = np.asarray(array).swapaxes(-1, -2)

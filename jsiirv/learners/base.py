@@ -33,9 +33,7 @@ class Fit:
         status = Status(int(self.status))
         if status:
             return f"Fit({status.name}: {status.advice})"
-        return (
-            f"Fit({self.law!r} with mean {self.law.mean():.6g} and standard deviation {self.law.std():.4g})"
-        )
+        return f"Fit({self.law!r} with mean {self.law.mean():.6g} and standard deviation {self.law.std():.4g})"
 
 
 AnyLearner = Callable[[Array, Histogram], Law | Fit]
@@ -48,9 +46,7 @@ def fit_one(learner: AnyLearner, key: Array, data: Histogram) -> Fit:
     if not isinstance(fit.law, Law):
         raise TypeError(f"learner returned a {type(fit.law).__name__}; return a law, such as js.table(...)")
     if fit.law.batch_shape:
-        raise ValueError(
-            f"learner returned a batch {fit.law.batch_shape} of laws for one histogram; return one"
-        )
+        raise ValueError(f"learner returned a batch {fit.law.batch_shape} of laws for one histogram; return one")
     status = jnp.where((fit.status == Status.OK) & ~fit.law._valid(), Status.NOT_A_NUMBER, fit.status)
     status = jnp.where(data.total > 0, status, Status.BAD_DATA).astype(jnp.int32)
     return Fit(poisoned_law(fit.law, status == Status.OK), status)

@@ -23,9 +23,7 @@ def flatten_quotients(data: Histogram, stride: Array | int, parts: int) -> Flat:
     ordered = OrderStatistics.of(data)
     last = ordered.total - 1
     mark = jnp.arange(parts + 1)
-    position = mark * (last // parts) + jnp.floor(as_float(mark) * (as_float(last % parts) / parts)).astype(
-        mark.dtype
-    )
+    position = mark * (last // parts) + jnp.floor(as_float(mark) * (as_float(last % parts) / parts)).astype(mark.dtype)
     isolated = ordered.value_at(jnp.minimum(position, last).at[-1].set(last)) // stride
     edges = lax.cummax((isolated[:, None] + jnp.arange(2)).reshape(-1))
     return Flat.of(edges, as_float(jnp.diff(ordered.count_below(stride * edges))) / as_float(ordered.total))
@@ -33,9 +31,7 @@ def flatten_quotients(data: Histogram, stride: Array | int, parts: int) -> Flat:
 
 def checked_parts(parts: float, settings: str) -> int:
     if 2 * parts > _precision.max_cells():
-        raise ValueError(
-            f"{settings} would give {2 * parts:.3g} pieces, over {_precision.max_cells():,}; raise eps"
-        )
+        raise ValueError(f"{settings} would give {2 * parts:.3g} pieces, over {_precision.max_cells():,}; raise eps")
     return math.ceil(parts)
 
 

@@ -25,9 +25,7 @@ def fit_stride(data: Histogram, stride: Array, longest: int, parts: int) -> Latt
     Both factors use the same samples: the lemma adds their errors, which needs no independence.
     """
     counts = jnp.zeros(longest, data.counts.dtype).at[data.values % stride].add(data.counts)
-    return Lattice.of(
-        flatten_quotients(data, stride, parts), as_float(counts) / as_float(counts.sum()), stride
-    )
+    return Lattice.of(flatten_quotients(data, stride, parts), as_float(counts) / as_float(counts.sum()), stride)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -59,9 +59,7 @@ class SparseOrHeavy(Learner):
         for 2e10 samples at k = 3 and eps = 0.1. The form is that of a histogram's bound, on the larger candidate.
         """
         cells = max(self._sparse().width, 2 * parts_for_normal(self.eps))
-        return math.ceil(
-            (1.5 * cells + 8 * math.log(self.k / _input.as_fraction("delta", delta))) / self.eps**2
-        )
+        return math.ceil((1.5 * cells + 8 * math.log(self.k / _input.as_fraction("delta", delta))) / self.eps**2)
 
     def _fit(self, key: Array, data: Histogram) -> Fit:
         half = halve(key, data.counts)
@@ -73,17 +71,11 @@ class SparseOrHeavy(Learner):
         longest, parts = max(self.k - 1, 1), parts_for_normal(self.eps)
         sparse = fit_one(self._sparse(), key, training).law
         assert isinstance(sparse, Table)
-        heavy = jax.vmap(lambda stride: fit_stride(training, stride, longest, parts))(
-            jnp.arange(1, longest + 1)
-        )
-        index, status = self.rule._choose(
-            score((jax.tree.map(lambda leaf: leaf[None], sparse), heavy), held_out)
-        )
+        heavy = jax.vmap(lambda stride: fit_stride(training, stride, longest, parts))(jnp.arange(1, longest + 1))
+        index, status = self.rule._choose(score((jax.tree.map(lambda leaf: leaf[None], sparse), heavy), held_out))
         best_heavy = jax.tree.map(lambda leaf: leaf[jnp.maximum(index - 1, 0)], heavy)
         unit_pieces = Flat.of(sparse.offset + jnp.arange(len(sparse.probs) + 1), sparse.probs)
-        as_lattice = Lattice.of(
-            unit_pieces, jnp.zeros(longest).at[0].set(1), jnp.ones_like(best_heavy.stride)
-        )
+        as_lattice = Lattice.of(unit_pieces, jnp.zeros(longest).at[0].set(1), jnp.ones_like(best_heavy.stride))
         pieces = max(len(sparse.probs), 2 * parts + 1)
         finalists = (_with_pieces(law, pieces) for law in (as_lattice, best_heavy))
         return Fit(jax.tree.map(lambda a, b: jnp.where(index == 0, a, b), *finalists), status)

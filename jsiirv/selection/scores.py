@@ -49,16 +49,12 @@ def as_groups(candidates: Any) -> Groups:
             )
         return (candidates,)
     if not isinstance(candidates, Sequence):
-        raise TypeError(
-            f"candidates must be a list of laws or a batched law, not a {type(candidates).__name__}"
-        )
+        raise TypeError(f"candidates must be a list of laws or a batched law, not a {type(candidates).__name__}")
     if not candidates:
         raise ValueError("candidates is empty; give at least one law")
     for index, law in enumerate(candidates):
         if as_law(f"candidates[{index}]", law).batch_shape:
-            raise ValueError(
-                f"candidates[{index}] has batch shape {law.batch_shape}; list its members singly"
-            )
+            raise ValueError(f"candidates[{index}] has batch shape {law.batch_shape}; list its members singly")
     return stacked(candidates, ())
 
 
@@ -74,25 +70,17 @@ def score(groups: Groups, data: Histogram) -> ScheffeScores:
     at_data = [map_batch(lambda law: law._pmf(data.values), (group, group.batch_shape)) for group in groups]
     scores = jnp.zeros((3, count, count))
     for g, h in itertools.combinations_with_replacement(range(len(groups)), 2):
-        rows, columns = (
-            np.triu_indices(sizes[g], 1) if g == h else np.indices((sizes[g], sizes[h])).reshape(2, -1)
-        )
+        rows, columns = np.triu_indices(sizes[g], 1) if g == h else np.indices((sizes[g], sizes[h])).reshape(2, -1)
         if len(rows):
-            pairs = _score_pairs(
-                (groups[g], at_data[g], rows), (groups[h], at_data[h], columns), empirical.probs
-            )
+            pairs = _score_pairs((groups[g], at_data[g], rows), (groups[h], at_data[h], columns), empirical.probs)
             i, j = firsts[g] + rows, firsts[h] + columns
             scores = scores.at[:, i, j].set(pairs[:, 0].T).at[:, j, i].set(pairs[:, 1].T)
-    valid = jnp.concatenate(
-        [map_batch(lambda law: law._valid(), (group, group.batch_shape)) for group in groups]
-    )
+    valid = jnp.concatenate([map_batch(lambda law: law._valid(), (group, group.batch_shape)) for group in groups])
     first, second, share = nan_unless(valid[:, None] & valid, scores)
     return ScheffeScores(first, second, nan_unless(empirical._valid(), share))
 
 
-def _score_pairs(
-    left: tuple[Law, Array, np.ndarray], right: tuple[Law, Array, np.ndarray], shares: Array
-) -> Array:
+def _score_pairs(left: tuple[Law, Array, np.ndarray], right: tuple[Law, Array, np.ndarray], shares: Array) -> Array:
     """`[pairs, 2, 3]`: the three masses on each pair's set, and on the set of the reversed pair."""
 
     def one_pair(pair: Array) -> Array:

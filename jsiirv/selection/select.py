@@ -12,7 +12,7 @@ from jax import Array
 from jsiirv import _input
 from jsiirv._pytree import for_kernel, map_batch, map_leaves, pytree
 from jsiirv.histogram import as_histogram, in_bucket
-from jsiirv.kernels.numerics import nan_unless
+from jsiirv.kernels.numerics import as_float, nan_unless
 from jsiirv.laws.base import Law
 from jsiirv.laws.mixture import Mixture
 from jsiirv.laws.ranges import poisoned_law
@@ -38,18 +38,12 @@ class Selection:
         if self.index.shape or _input.is_traced(self):
             return f"Selection({self.scores!r})"
         status = Status(int(self.status))
-        return (
-            f"Selection({status.name}: {status.advice})"
-            if status
-            else f"Selection({self.index}: {self.law!r})"
-        )
+        return f"Selection({status.name}: {status.advice})" if status else f"Selection({self.index}: {self.law!r})"
 
 
 def as_rule(rule: Any) -> Rule:
     if not isinstance(rule, Rule):
-        raise TypeError(
-            f"rule must be an object from js.rules, such as js.rules.MinimumDistance(), not {rule!r}"
-        )
+        raise TypeError(f"rule must be an object from js.rules, such as js.rules.MinimumDistance(), not {rule!r}")
     return rule
 
 
@@ -87,15 +81,13 @@ def chosen_law(groups: Groups, index: Array) -> Law:
     if len(groups) == 1:
         return poisoned_law(members(groups[0], index), index >= 0)
     ends = np.cumsum([0, *(group.batch_shape[0] for group in groups)])
-    inside = (ends[:-1] <= index[..., None]) & (index[..., None] < ends[1:])
+    inside = (index[..., None] >= ends[:-1]) & (index[..., None] < ends[1:])
     # A loser may be NaN, which even a weight of 0 would pass on.
     parts = [
         map_leaves(_finite, members(group, (index - first)[..., None]))
         for group, first in zip(groups, ends[:-1], strict=True)
     ]
-    return Mixture(
-        Table(nan_unless(index[..., None] >= 0, inside.astype(float)), jnp.zeros_like(index)), tuple(parts)
-    )
+    return Mixture(Table(nan_unless(index[..., None] >= 0, as_float(inside)), jnp.zeros_like(index)), tuple(parts))
 
 
 def _finite(leaf: Array) -> Array:

@@ -48,9 +48,7 @@ class Trials:
         bound = _input.as_floats("eps", eps)
         _input.check(bound == bound, "eps", bound, "it must be a number")
         _input.broadcast_batches(eps=bound.shape, trials=self.errors.shape[:-1])
-        return _success_rate(
-            self, _input.narrowed(bound), (1 - _input.as_fraction("confidence", confidence)) / 2
-        )
+        return _success_rate(self, _input.narrowed(bound), (1 - _input.as_fraction("confidence", confidence)) / 2)
 
     def __repr__(self) -> str:
         if self.errors.ndim > 1 or _input.is_traced(self):

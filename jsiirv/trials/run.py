@@ -70,9 +70,7 @@ def run_trials(
         )
     # TV needs only the bulk, which is already at hand. Another metric may want the target as it was given.
     scored = None if metric is tv else for_kernel(target)
-    return _run(
-        key, for_kernel(source), scored, sampling, learner, metric, trials, _input.as_size("chunk", chunk)
-    )
+    return _run(key, for_kernel(source), scored, sampling, learner, metric, trials, _input.as_size("chunk", chunk))
 
 
 def _source(target: Law, samples: int) -> tuple[Law, float]:
@@ -125,7 +123,5 @@ def _run(
     members = (math.prod(batch),)
     both = reshape_batch((source, source if scored is None else scored), batch, members)
     # One target at a time, so that the chunk bounds the memory.
-    results = lax.map(
-        lambda index: of_target(*map_leaves(lambda leaf: leaf[index], both)), jnp.arange(*members)
-    )
+    results = lax.map(lambda index: of_target(*map_leaves(lambda leaf: leaf[index], both)), jnp.arange(*members))
     return reshape_batch(results, members, batch)

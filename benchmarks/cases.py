@@ -1,0 +1,127 @@
+"""The work to time. Each case gives our call, the peer's, and the check that they agree."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import peers
+from fast_poibin import PoiBin
+from scipy import special, stats
+
+import jsiirv as js
+
+RNG = np.random.default_rng(1)
+
+
+class Case(NamedTuple):
+    ours: Callable
+    peer: Callable
+    peer_name: str
+    check: Callable
+
+
+def promised(single, double):
+    return double if jax.config.jax_enable_x64 else single
+
+
+def same_tables(ours, theirs):
+    probs, offsets = np.atleast_2d(ours.probs), np.atleast_1d(ours.offset)
+    for row, offset, full in zip(probs, offsets, np.atleast_2d(theirs), strict=True):
+        gaps = np.pad(full, (0, len(row)))
+        gaps[offset : offset + len(row)] -= row
+        # The peers' own noise, over their far wider tables, is part of this.
+        assert np.abs(gaps).sum() / 2 < promised(1e-4, 1e-9)
+
+
+def bernoulli_table(terms, wrap=lambda call: call):
+    p = RNG.random(terms)
+    ours = wrap(lambda p: js.poisson_binomial(p).table())
+    return Case(partial(ours, p), lambda: PoiBin(p).pmf, "fast-poibin", same_tables)
+
+
+def bernoulli_batch(sums, terms, wrap=lambda call: call):
+    p = RNG.random((sums, terms))
+    ours = wrap(lambda p: js.poisson_binomial(p).table())
+    return Case(partial(ours, p), lambda: [PoiBin(row).pmf for row in p], "fast-poibin in a loop", same_tables)
+
+
+def many_valued_table(terms, k):
+    probs = RNG.dirichlet(np.ones(k), terms)
+    return Case(lambda: js.siirv(probs).table(), lambda: peers.fft_tree(probs), "`scipy.fft` tree", same_tables)
+
+
+def weighted_table(terms, heaviest):
+    p, weights = RNG.random(terms), RNG.integers(1, heaviest + 1, terms)
+    rows = np.zeros((terms, heaviest + 1))
+    rows[:, 0], rows[np.arange(terms), weights] = 1 - p, p
+    if terms <= 500:
+        peer, name = partial(peers.weighted_recursion, p, weights), "NumPy recursion"
+    else:
+        peer, name = partial(peers.fft_tree, rows), "`scipy.fft` tree"
+    return Case(lambda: js.poisson_binomial(p, weights=weights).table(), peer, name, same_tables)
+
+
+def logpmf_gradient(sums, terms):
+    p = jnp.asarray(RNG.random((sums, terms)))
+    x = jnp.asarray(RNG.integers(terms // 2 - 30, terms // 2 + 30, sums))
+    ours = jax.jit(jax.grad(lambda p: js.poisson_binomial(p).logpmf(x).sum()))
+    peer = jax.jit(jax.grad(lambda p: peers.scan_logpmf(p, x).sum()))
+    check = partial(np.testing.assert_allclose, atol=promised(1e-3, 1e-10))
+    return Case(partial(ours, p), partial(peer, p), "`jax.grad` of `lax.scan`", check)
+
+
+def far_tail(terms):
+    # SciPy subtracts from 1, which loses this tail, so the check adds up its masses, which are right this far out.
+    p = RNG.random(terms)
+    x = int(p.sum() + 25 * np.sqrt(p @ (1 - p)))
+
+    def check(ours, _):
+        truth = special.logsumexp(stats.poisson_binom(p).logpmf(np.arange(x + 1, x + 120)))
+        np.testing.assert_allclose(ours, truth, rtol=promised(1e-3, 1e-9))
+
+    return Case(lambda: js.poisson_binomial(p).logsf(x), lambda: stats.poisson_binom.logsf(x, p), "SciPy", check)
+
+
+def empirical_trials(cells, samples, trials=16_384):
+    probs = (
+        stats.binom.pmf(np.arange(cells) + 2048 - cells // 2, 4096, 0.5) if cells == 256 else RNG.dirichlet([5] * cells)
+    )
+    probs /= probs.sum()
+
+    def ours():
+        key, learner = jax.random.key(0), js.learners.Empirical()
+        return js.run_trials(key, js.table(probs), learner, samples=samples, trials=trials).errors
+
+    def check(ours, theirs):
+        assert stats.ks_2samp(ours, theirs).pvalue > 1e-4
+
+    return Case(ours, partial(peers.empirical_trials, probs, samples, trials), "NumPy, 2 threads", check)
+
+
+def jit_of_vmap(call):
+    return jax.jit(jax.vmap(call))
+
+
+CASES = {
+    "`table()`, 1,000 Bernoulli terms": partial(bernoulli_table, 1000),
+    "`table()`, 20,000 Bernoulli terms": partial(bernoulli_table, 20_000),
+    "`table()`, 1e6 Bernoulli terms": partial(bernoulli_table, 10**6),
+    "`table()`, 1e6 Bernoulli terms, `jit`": partial(bernoulli_table, 10**6, jax.jit),
+    "`table()`, 4,000 sums of 100": partial(bernoulli_batch, 4000, 100),
+    "`table()`, 300 sums of 1,000": partial(bernoulli_batch, 300, 1000),
+    "`table()`, 300 sums of 1,000, `jit` of `vmap`": partial(bernoulli_batch, 300, 1000, jit_of_vmap),
+    "`table()`, 1e5 terms, k = 3": partial(many_valued_table, 10**5, 3),
+    "`table()`, 1e5 terms, k = 16": partial(many_valued_table, 10**5, 16),
+    "`table()`, 300 terms, weights to 100": partial(weighted_table, 300, 100),
+    "`table()`, 1e4 terms, weights to 1,000": partial(weighted_table, 10**4, 1000),
+    "Gradient of `logpmf`, 256 sums of 1,024": partial(logpmf_gradient, 256, 1024),
+    "Far-tail `logsf`, 10,000 terms": partial(far_tail, 10_000),
+    "16,384 `Empirical` trials, 256 cells, 1e3 samples": partial(empirical_trials, 256, 10**3),
+    "16,384 `Empirical` trials, 256 cells, 1e4 samples": partial(empirical_trials, 256, 10**4),
+    "16,384 `Empirical` trials, 300 even cells, 3e3 samples": partial(empirical_trials, 300, 3000),
+    "16,384 `Empirical` trials, 256 cells, 1e6 samples": partial(empirical_trials, 256, 10**6),
+    "16,384 `Empirical` trials, 256 cells, 1e8 samples": partial(empirical_trials, 256, 10**8),
+}

@@ -1,0 +1,85 @@
+"""Time each operation beside its fastest peer. Run: python benchmarks/run.py [words in a case's name]
+
+Each case gets a fresh process, so that its first call and its peak memory are its own. In that process both
+sides are run, their results are checked equal, and each is given its best time over alternating repeats.
+"""
+
+import argparse
+import json
+import resource
+import subprocess
+import sys
+import time
+
+import jax
+from cases import CASES
+
+SECONDS_PER_SIDE = 1.5
+LEAST_ROUNDS = 3
+
+
+def seconds(call):
+    start = time.perf_counter()
+    result = jax.block_until_ready(call())
+    return time.perf_counter() - start, result
+
+
+def peak_megabytes():
+    """The accelerator's, where there is one; else the whole process's."""
+    on_device = jax.devices()[0].memory_stats()
+    if on_device:
+        return on_device["peak_bytes_in_use"] / 1e6
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+
+
+def best_of(call):
+    deadline, best = time.perf_counter() + SECONDS_PER_SIDE / LEAST_ROUNDS, seconds(call)[0]
+    while time.perf_counter() < deadline:
+        best = min(best, seconds(call)[0])
+    return best
+
+
+def measure(name):
+    case = CASES[name]()
+    jax.block_until_ready(jax.numpy.zeros(1))
+    before = peak_megabytes()
+    first, result = seconds(case.ours)
+    memory = peak_megabytes() - before
+    case.check(result, seconds(case.peer)[1])
+    ours, peer = map(min, zip(*[(best_of(case.ours), best_of(case.peer)) for _ in range(LEAST_ROUNDS)], strict=True))
+    return {"peer_name": case.peer_name, "ours": ours, "peer": peer, "first": first, "memory": memory}
+
+
+def milliseconds(time):
+    return f"{1e3 * time:,.0f}" if time > 0.1 else f"{1e3 * time:.3g}"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("words", nargs="*", help="run only the cases whose names hold all of these")
+    parser.add_argument("--float32", action="store_true", help="run our side in float32; peers keep their own")
+    parser.add_argument("--one", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    jax.config.update("jax_enable_x64", not options.float32)
+    if options.one:
+        print(json.dumps(measure(options.one) | {"device": jax.devices()[0].device_kind}))
+        return
+    # This process starts no back end, which on a GPU would take the memory that the cases need.
+    print("| Work | Peer | Peer, ms | jsiirv, ms | Ratio | First call, s | Peak memory, MB |")
+    print("|---" * 7 + "|")
+    device = "no case matched"
+    for name in CASES:
+        if all(word in name for word in options.words):
+            command = [sys.executable, __file__, "--one", name, *(["--float32"] if options.float32 else [])]
+            row = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+            device, times = row["device"], f"{milliseconds(row['peer'])} | {milliseconds(row['ours'])}"
+            ratio = f"{row['peer'] / row['ours']:.3g}x"
+            print(
+                f"| {name} | {row['peer_name']} | {times} | {ratio} | {row['first']:.1f} | {row['memory']:.0f} |",
+                flush=True,
+            )
+    print(f"\njax {jax.__version__}, {'float32' if options.float32 else 'float64'}, {device}")
+
+
+if __name__ == "__main__":
+    main()
