@@ -1,7 +1,12 @@
 """Every test runs in float32 and in float64."""
 
+import os
+
 import jax
 import pytest
+
+# Compiling is most of the suite's time, so it does without LLVM's optimiser unless XLA_FLAGS is set.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1")
 
 
 @pytest.fixture(autouse=True, params=["float32", "float64"])

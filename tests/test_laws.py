@@ -114,6 +114,8 @@ def test_jit_vmap_and_derivatives_with_one_bad_member(case):
     below, at, above = (smooth_truth(case.masses(t)) for t in (T - step, T, T + step))
     assert_close(jax.tree.map(lambda leaf: leaf[0], values), at, rtol=pick(1e-5, 1e-12), atol=pick(1e-6, 1e-14))
     expected = {name: (above[name] - below[name]) / (2 * step) for name in at}
+    # So far out a finite difference has no digits left, but the excess is just the distance to the mean.
+    expected["stop_loss"][0], expected["deficit"][-1] = expected["mean"], -expected["mean"]
     assert_close(jax.tree.map(lambda leaf: leaf[0], slopes), expected, rtol=pick(1e-3, 1e-6), atol=pick(1e-4, 1e-7))
     assert all(np.isnan(leaf[1]).all() for leaf in jax.tree.leaves(values))
 

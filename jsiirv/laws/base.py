@@ -144,27 +144,27 @@ class Law(abc.ABC):
 
     def pmf(self, x: ArrayLike) -> Array:
         """P(S = x), which is 0 where x is not whole."""
-        return self._at(queries.mass, _input.as_points("x", x), False)
+        return self._at(queries.mass, _input.as_points("x", x), log=False)
 
     def logpmf(self, x: ArrayLike) -> Array:
         """log P(S = x), accurate over the whole support, far below where `pmf` underflows."""
-        return self._at(queries.mass, _input.as_points("x", x), True)
+        return self._at(queries.mass, _input.as_points("x", x), log=True)
 
     def cdf(self, x: ArrayLike) -> Array:
         """P(S <= x), at any real x."""
-        return self._at(queries.probability, _input.as_points("x", x), False, False)
+        return self._at(queries.probability, _input.as_points("x", x), False, log=False)
 
     def logcdf(self, x: ArrayLike) -> Array:
         """log P(S <= x)."""
-        return self._at(queries.probability, _input.as_points("x", x), False, True)
+        return self._at(queries.probability, _input.as_points("x", x), False, log=True)
 
     def sf(self, x: ArrayLike) -> Array:
         """P(S > x), summed from the upper end and not taken as 1 - cdf."""
-        return self._at(queries.probability, _input.as_points("x", x), True, False)
+        return self._at(queries.probability, _input.as_points("x", x), True, log=False)
 
     def logsf(self, x: ArrayLike) -> Array:
         """log P(S > x)."""
-        return self._at(queries.probability, _input.as_points("x", x), True, True)
+        return self._at(queries.probability, _input.as_points("x", x), True, log=True)
 
     def ppf(self, q: ArrayLike) -> Array:
         """The least possible value x with cdf(x) >= q."""
@@ -264,10 +264,10 @@ class Law(abc.ABC):
     def _each(self, primitive: str, *, bulk: bool = False) -> Any:
         return _over_members(for_kernel(self), primitive, bulk)
 
-    def _at(self, kernel: Callable[..., Array], query: Any, *options: Any) -> Array:
-        """`kernel(member, queries, *options)` over the batch. Any axes that it adds come last."""
+    def _at(self, kernel: Callable[..., Array], query: Any, *flags: bool, **options: bool) -> Array:
+        """`kernel(member, queries, *flags, **options)` over the batch, with `flags` traced. Its own axes come last."""
         _input.broadcast_batches(**{"the law": self.batch_shape, "the query": query[0].shape})
-        result = _over_queries(for_kernel(self), query, kernel, options)
+        result = _over_queries(for_kernel(self), query, flags, kernel, tuple(options.items()))
         if self._holds_sum() and not _input.is_traced(result):
             _check_answered(self, np.asarray(result), query)
         return result
@@ -310,8 +310,10 @@ def _over_members(law: Law, primitive: str, bulk: bool) -> Any:
     return map_batch(checked, (law._tabulated() if bulk else law, law.batch_shape))
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3))
-def _over_queries(law: Law, query: Any, kernel: Callable[..., Array], options: tuple[Any, ...]) -> Array:
+@functools.partial(jax.jit, static_argnums=(3, 4))
+def _over_queries(
+    law: Law, query: Any, flags: tuple[Array, ...], kernel: Callable[..., Array], options: tuple[Any, ...]
+) -> Array:
     """Give each member all of its queries as one vector, so that they share their work."""
     shape = np.broadcast_shapes(law.batch_shape, query[0].shape)
     own = (1,) * (len(shape) - len(law.batch_shape)) + law.batch_shape
@@ -327,7 +329,7 @@ def _over_queries(law: Law, query: Any, kernel: Callable[..., Array], options: t
         return jnp.pad(leaf, ((0, 0), (0, each == 0)))
 
     def checked(member: Law, asked: Any) -> Array:
-        return nan_unless(member._valid(), kernel(member, asked, *options))
+        return nan_unless(member._valid(), kernel(member, asked, *flags, **dict(options)))
 
     both = reshape_batch(law, law.batch_shape, (members,)), jax.tree.map(arranged, query)
     result = map_members(checked, both, members)[:, :each]

@@ -68,7 +68,7 @@ def check_possible(law: Law, s: ArrayLike, name: str, *, at_least: bool) -> None
     if not _input.is_traced(law, s):
         given = _input.as_numbers(name, s)
         with _input.kept_concrete(law, s):
-            logs = law._at(_log_evidence, _input.as_points(name, given), at_least)
+            logs = law._at(_log_evidence, _input.as_points(name, given), at_least=bool(at_least))
         _input.check(np.asarray(logs) > -np.inf, name, given, "it has probability 0, so nothing can be said given it")
 
 

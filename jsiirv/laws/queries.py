@@ -1,6 +1,7 @@
 """From a law's primitives at integers to the answers that users ask for, at real points and levels.
 
-Each function takes one law without batch axes, and a vector of queries.
+Each function takes one law without batch axes, and a vector of queries. Which tail is wanted is traced, so that
+`cdf` and `sf`, say, share one compiled program.
 """
 
 from collections.abc import Callable
@@ -22,15 +23,15 @@ def _at_most(bound: float, array: Array) -> Array:
     return with_value(jnp.minimum(array, bound), jnp.where(jnp.isinf(array), 0, array))
 
 
-def mass(law: "Law", x: Points, log: bool) -> Array:
+def mass(law: "Law", x: Points, *, log: bool) -> Array:
     found = law._mass(x.floor, log).only(x.fraction == 0)
     return nan_unless(~jnp.isnan(x.fraction), _at_most(0, found.log()) if log else _at_most(1, found.value()))
 
 
-def probability(law: "Law", x: Points, upper: bool, log: bool) -> Array:
+def probability(law: "Law", x: Points, upper: Array, *, log: bool) -> Array:
     below, above = law._tails(log)(x.floor)
     below, above = below.only(x.fraction > -jnp.inf), above.only(x.fraction < jnp.inf)
-    wanted, other = (above, below) if upper else (below, above)
+    wanted, other = Scaled.where(upper, above, below), Scaled.where(upper, below, above)
     # The smaller tail is the accurate one. The bound keeps rounding from breaking the order at the switch.
     small = wanted.value() <= 0.5
     rest = _at_most(0.5, other.value())
@@ -40,31 +41,29 @@ def probability(law: "Law", x: Points, upper: bool, log: bool) -> Array:
     return nan_unless(~jnp.isnan(x.fraction), result)
 
 
-def _in_order(results: Array, x: Points, *, falling: bool) -> Array:
+def _in_order(results: Array, x: Points, *, falling: Array) -> Array:
     """Remove the wobble of rounding from results that should be monotone in x."""
     key = jnp.where(jnp.isinf(x.fraction), x.floor + jnp.sign(x.floor), x.floor)
     in_order = jnp.all(key[1:] >= key[:-1])
     order = lax.cond(in_order, lambda: jnp.arange(len(key)), lambda: jnp.argsort(key).astype(key.dtype))
+    order = jnp.where(falling, order[::-1], order)
     known = jnp.where(jnp.isnan(results) | jnp.isnan(x.fraction), -jnp.inf, lax.stop_gradient(results))
-    steady = jnp.zeros_like(results).at[order].set(lax.cummax(known[order], reverse=falling))
+    steady = jnp.zeros_like(results).at[order].set(lax.cummax(known[order]))
     return with_value(steady, jnp.where(jnp.isinf(results), 0, results))
 
 
-def quantile(law: "Law", q: Levels, from_top: bool) -> Array:
+def quantile(law: "Law", q: Levels, from_top: Array | bool) -> Array:
     law, q = lax.stop_gradient((law, q))
-    below, above = (q.log_complement, q.log) if from_top else (q.log, q.log_complement)
-    from_below = below <= above
+    # Search in the smaller tail, which is the accurate one.
+    level, complemented = jnp.minimum(q.log, q.log_complement), q.log_complement < q.log
+    from_below = complemented == from_top
     # A level that is met but for rounding counts as met, so that ppf(cdf(x)) is x.
     roundings = 2 if not law._holds_sum() else 100 if _precision.is_single() else 2000
-    level = jnp.minimum(below, above)
+    slack = jnp.where(complemented, jnp.minimum(q.slack * jnp.exp(-level), 0.75), 0)
     fuzz = roundings * _precision.epsilon() * (1 - level)
-    if from_top:
-        least = jnp.where(below < -1, below + safe_log(jnp.maximum(1 - q.slack * jnp.exp(-below), 0.25)), below)
-        level = jnp.where(from_below, least - fuzz, level + fuzz)
-    else:
-        level = jnp.where(from_below, level - fuzz, jnp.logaddexp(level, safe_log(q.slack)) + fuzz)
+    settled = ~(level > -jnp.inf)
+    level += jnp.where(from_below, jnp.log1p(-slack) - fuzz, jnp.log1p(slack) + fuzz)
     first, last = law._support()
-    settled = ~(jnp.minimum(below, above) > -jnp.inf)
     low, high = (jnp.where(settled, jnp.where(from_below, first, last), end) for end in (first, last))
     if law._holds_sum():
         low, high = _narrowed_by_table(law, from_below, level, low, high)
@@ -100,12 +99,11 @@ def between_integers(
     return (1 - fraction) * lower[0] + fraction * lower[1], (1 - fraction) * upper[0] + fraction * upper[1]
 
 
-def excess(law: "Law", t: Points, upper: bool) -> Array:
-    within = (t.fraction >= 0) & (t.fraction <= 1)
-    below, above = between_integers(law._excesses, t.floor, jnp.where(within, t.fraction, 0))
-    # Past the last integer the law has no mass, and one side just grows.
-    beyond = jnp.where(within, 0, t.fraction)
-    return above + jnp.maximum(-beyond, 0) if upper else below + jnp.maximum(beyond, 0)
+def excess(law: "Law", t: Points, upper: Array) -> Array:
+    # Past the last integer the fraction is large, but there the outward excess is 0 anyway.
+    below, above = between_integers(law._excesses, t.floor, jnp.where(abs(t.fraction) <= 1, t.fraction, 0))
+    lower, higher = from_outward(law, t.floor, lambda outward: jnp.where(outward, above, below), t.fraction)
+    return nan_unless(~jnp.isnan(t.fraction), jnp.where(upper, higher, lower))
 
 
 def tail_mean(law: "Law", level: Levels) -> Array:
@@ -118,10 +116,12 @@ def tail_mean(law: "Law", level: Levels) -> Array:
     return nan_unless(threshold != _precision.bad_integer(), jnp.where(whole, law._mean(), mean))
 
 
-def from_outward(law: "Law", x: Array, outward: Callable[[Array], Array]) -> tuple[Array, Array]:
-    """Both excesses, from the one that points away from the mean: they differ by x - mean."""
+def from_outward(
+    law: "Law", x: Array, outward: Callable[[Array], Array], fraction: Array | float = 0.0
+) -> tuple[Array, Array]:
+    """Both excesses at x + fraction, from the one that points away from the mean; `outward` is told if that is up."""
     anchor, shift, _ = law._moments()
-    above_mean = difference(x, anchor) - shift
+    above_mean = difference(x, anchor) + (fraction - shift)
     small = outward(above_mean > 0)
     return small + jnp.where(above_mean > 0, above_mean, 0), small - jnp.where(above_mean > 0, 0, above_mean)
 

@@ -71,8 +71,7 @@ class Stretched(Law):
     def _excesses(self, x: Array) -> tuple[Array, Array]:
         (t, rest), step = self._inward(x), as_float(self._step())
         lower, upper = between_integers(self._inner_excesses, t, as_float(rest) / step)
-        beyond = jnp.where(abs(t) > _precision.largest_value(), difference(x, self.offset) - step * t, 0)
-        return step * lower + jnp.maximum(beyond, 0), step * upper + jnp.maximum(-beyond, 0)
+        return step * lower, step * upper
 
     def _support(self) -> tuple[Array, Array]:
         low, high = self._inner_support()
