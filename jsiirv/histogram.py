@@ -142,16 +142,16 @@ class Sampling:
     """How to draw histograms from the members of a tabulated law."""
 
     samples: Array
-    choices: tuple[int, bool, int] | None = static()  # The multinomial's; None to sort single draws.
+    route: multinomial.Route | None = static()  # None to sort single draws.
     cells: int = static()  # Of each histogram.
 
     def drawer(self, law: Law) -> jax.tree_util.Partial:
         """A function from a key to one member's histogram, with the shared work done."""
         good = law._valid() & (self.samples > 0)
         points = law._points()
-        if self.choices is None or points is None:
+        if self.route is None or points is None:
             return jax.tree_util.Partial(functools.partial(_sorted_draws, self.cells), law, good)
-        prepared = multinomial.prepare(jnp.where(good, points[1], 1), jnp.maximum(self.samples, 1), self.choices)
+        prepared = multinomial.prepare(jnp.where(good, points[1], 1), jnp.maximum(self.samples, 1), self.route)
         return jax.tree_util.Partial(_multinomial_draw, points[0], prepared, good)
 
 

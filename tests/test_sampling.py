@@ -64,7 +64,7 @@ def test_alias_tables_hold_their_masses_exactly():
         assert not held[masses == 0].any()
 
 
-@pytest.mark.parametrize("samples", [1, 7, 300, 20_000, 10**8, 10**9])
+@pytest.mark.parametrize("samples", [1, 7, 300, 20_000, 10**6, 10**8, 10**9])
 def test_counts_are_multinomial(samples):
     probs = np.array([0.25, 0, 0.25, 0.5 - 2.0**-12, 2.0**-12, 0])
     drawn = np.asarray(js.draw_histogram(KEY, js.table(probs), samples, 20_000).counts, np.int64)

@@ -132,6 +132,13 @@ def test_cases_that_break_other_tools():
     assert js.poisson_binomial([]).logpmf(0) == js.siirv([]).logpmf(0) == 0
 
 
+def test_wilcoxon_critical_values():
+    # From the standard tables of the signed-rank test: the largest w with P(W <= w) at most 0.005, 0.025 and 0.05.
+    for n, critical in {10: [3, 8, 10], 20: [37, 52, 60], 30: [109, 137, 151]}.items():
+        ranks = js.poisson_binomial([0.5] * n, weights=range(1, n + 1))
+        assert (ranks.ppf([0.005, 0.025, 0.05]) - 1).tolist() == critical
+
+
 def test_masses_too_small_for_the_float_type_keep_their_logs():
     assert_logs_close(js.poisson_binomial([1e-60, 1e-310]).logpmf([1, 2]), np.log([1e-60, 1e-310]).cumsum())
     tiny = js.table([1e-310, 1, 1e-200, 1e-60])

@@ -73,16 +73,16 @@ def poisson(key: Array, rate: Array) -> Array:
 
 
 def _heads(key: Array, coins: Array) -> Array:
-    few_key, many_key = jax.random.split(key)
+    # Both ways may use the one key, since only one result is kept.
     unused = 32 - jnp.clip(coins - jnp.array([0, 32]), 0, 32).astype(jnp.uint32)
-    few = lax.population_count(jax.random.bits(few_key, (2,), jnp.uint32) >> unused).sum()
+    few = lax.population_count(jax.random.bits(key, (2,), jnp.uint32) >> unused).sum()
     many = jnp.maximum(coins, _MOST_COINS)
     half, fraction = as_float(many) / 2, as_float(many & 1) / 2
 
     def log_mass(step: Array) -> Array:
         return binomial_log_mass((many >> 1) + step, many, (half, half), step - fraction)
 
-    step = _near_normal(many_key, coins > _MOST_COINS, fraction, jnp.sqrt(half / 2), log_mass)
+    step = _near_normal(key, coins > _MOST_COINS, fraction, jnp.sqrt(half / 2), log_mass)
     return jnp.where(coins > _MOST_COINS, (many >> 1) + step, few.astype(coins.dtype))
 
 

@@ -2,11 +2,14 @@
 
 Independent Poisson counts, given their total, are exactly multinomial. So draw them at a rate a little
 below the number of samples still missing, keep them unless they overshoot (a rule that looks at the total
-alone), repeat on the remainder, which is about the square root of the last, and draw the final few singly.
+alone), repeat on the remainder, which is far smaller, and draw the final few singly. Rates that are known
+beforehand get alias tables, which are many times faster than drawing by rejection.
 """
 
+import functools
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,11 +24,27 @@ from jsiirv.kernels.numerics import as_float, bucket, next_power_of_two
 
 # A Poisson round aims this many standard deviations short.
 _MARGIN = 3
-# A round without tables costs about as much as this many single draws for each cell.
-_SINGLES_PER_CELL = 16
+# For each cell, a round with tables and one without cost about as much as this many single draws.
+_TABLED_ROUND, _FREE_ROUND = 1, 32
 _MOST_TABLE_ENTRIES = 2**21
 
 _State = tuple[Array, Array, Array]  # Rounds so far, counts, samples still missing.
+
+
+class Route(NamedTuple):
+    """The static choices."""
+
+    first_columns: int  # Of the tables for a first round at the full sample size; 0 for none.
+    free_above: int | None  # While more than this is missing, rounds go without tables.
+    rungs: tuple[int, ...]  # Remainders that have tables, rising.
+    rung_columns: int
+    singles: int  # Single draws made at once.
+
+
+class _Ladder(NamedTuple):
+    sizes: Array  # [rungs]: a rung serves when at least this many samples are missing.
+    least: Array  # [rungs, cells]: the Poisson count in each table's first column.
+    tables: Array  # [rungs * cells, columns]
 
 
 @pytree
@@ -35,59 +54,75 @@ class Multinomial:
     probs: Array
     samples: Array
     cell_tables: tuple[Array, ...]
-    first_round: tuple[Array, Array] | None  # Each cell's least tabled Poisson count, and its alias row.
-    free_rounds: bool = static()  # Whether rounds without tables may be needed.
-    singles: int = static()  # Single draws made at once.
+    first: _Ladder | None
+    remainders: _Ladder | None
+    route: Route = static()
+
+
+def route(cells: int, samples: int | None, largest_mass: float, draws: float) -> Route:
+    """`samples` is None if it is traced. Tables pay only if there are more `draws` than they have columns."""
+
+    def columns(size: int, tables: int = 1) -> int:
+        # The tables reach as far as their words can tell a mass from 0.
+        deviations = 6.5 if _precision.is_single() else 9.2
+        needed = next_power_of_two(math.ceil(2 * deviations * math.sqrt(size * largest_mass) + deviations**2 / 3))
+        return needed if needed * tables <= min(draws, _MOST_TABLE_ENTRIES / cells) else 0
+
+    few, many = _TABLED_ROUND * cells + 64, _FREE_ROUND * cells + 64
+    if samples is None:
+        return Route(0, many, (), 0, bucket(many // 8))
+    usual_remainder = 2 * _MARGIN * math.isqrt(samples)
+    first = columns(samples) if samples > cells + usual_remainder else 0
+    left = usual_remainder if first or samples > many else samples
+    rungs = [
+        round(few * 2 ** (step / 2)) for step in range(int(2 * math.log2(left / few)) + 1 if left > 3 * few else 0)
+    ]
+    while rungs and not columns(rungs[-1], len(rungs)):
+        rungs.pop()
+    # A ladder's top rung may serve again and again, at a small part of the cost of a free round.
+    free_above = max(many, _FREE_ROUND * rungs[-1] // 2) if rungs else many
+    free = (left if first else samples) > free_above
+    singles = few if rungs else min(left // 3 if first else left, many // 8 if free else many)
+    return Route(
+        first_columns=first,
+        free_above=free_above if free else None,
+        rungs=tuple(rungs),
+        rung_columns=columns(rungs[-1]) if rungs else 0,
+        singles=bucket(singles, coarse_below=64),
+    )
 
 
 def _short_of(missing: Array) -> Array:
     return jnp.maximum(as_float(missing) - _MARGIN * jnp.sqrt(as_float(missing)), 0)
 
 
-def _few(cells: int) -> int:
-    return _SINGLES_PER_CELL * cells + 64
+def _ladder(probs: Array, sizes: Array, columns: int) -> _Ladder:
+    rates = (_short_of(sizes)[:, None] * probs).reshape(-1, 1)
+    # The upper tail is the longer one.
+    least = jnp.maximum(jnp.floor(rates).astype(sizes.dtype) - (columns // 2 - 6), 0)
+    column = jnp.arange(columns)
+    masses = jnp.exp(poisson_log_mass(least + column, rates, (least - rates) + column))
+    return _Ladder(sizes, least.reshape(len(sizes), -1), jax.vmap(alias.alias_row)(masses))
 
 
-def route(cells: int, samples: int | None, largest_mass: float, draws: float) -> tuple[int, bool, int]:
-    """The static choices: columns of the Poisson tables (0 for none), free rounds, singles at once.
-
-    `samples` is None if it is traced. Tables pay only if there are several `draws` for each column.
-    """
-    if samples is None:
-        return 0, True, _few(cells) // 4
-    # The tables reach as far as their words can tell a mass from 0.
-    deviations = 6.5 if _precision.is_single() else 9.2
-    columns = next_power_of_two(math.ceil(2 * deviations * math.sqrt(samples * largest_mass) + deviations**2 / 3))
-    usual_remainder = 2 * _MARGIN * math.isqrt(samples)
-    worthwhile = samples > cells + usual_remainder and draws >= columns
-    if not worthwhile or columns * cells > _MOST_TABLE_ENTRIES:
-        columns = 0
-    remainder = usual_remainder if columns else samples
-    if remainder > _few(cells):
-        return columns, True, bucket(_few(cells) // 8, coarse_below=64)
-    return columns, False, bucket(remainder // 3 if columns else remainder, coarse_below=64)
-
-
-def prepare(probs: Array, samples: Array, choices: tuple[int, bool, int]) -> Multinomial:
+def prepare(probs: Array, samples: Array, route: Route) -> Multinomial:
     """`probs[cells]` must be finite; they are divided by their sum."""
-    columns, free_rounds, singles = choices
     probs = lax.stop_gradient(probs / probs.sum())
-    first_round = None
-    if columns:
-        rates = (_short_of(samples) * probs)[:, None]
-        # The upper tail is the longer one.
-        least = jnp.maximum(jnp.floor(rates).astype(samples.dtype) - (columns // 2 - 6), 0)
-        count = least + jnp.arange(columns)
-        masses = jnp.exp(poisson_log_mass(count, rates, (least - rates) + jnp.arange(columns)))
-        first_round = least[:, 0], jax.vmap(alias.alias_row)(masses)
-    return Multinomial(probs, samples, alias.cell_tables(probs), first_round, free_rounds, singles)
+    first = _ladder(probs, samples[None], route.first_columns) if route.first_columns else None
+    remainders = _ladder(probs, jnp.array(route.rungs), route.rung_columns) if route.rungs else None
+    return Multinomial(probs, samples, alias.cell_tables(probs), first, remainders, route)
+
+
+def _from_ladder(ladder: _Ladder, key: Array, missing: Array) -> Array:
+    rungs, cells = ladder.least.shape
+    rung = jnp.sum(ladder.sizes[1:] <= missing) if rungs > 1 else 0
+    return ladder.least[rung] + alias.draw_from_rows(key, ladder.tables, rung * cells + jnp.arange(cells))
 
 
 def draw(key: Array, law: Multinomial) -> Array:
     """Counts that add to `law.samples`."""
-    cells = len(law.probs)
 
-    def poisson_round(counts_for: Callable[[Array, Array], Array]) -> Callable[[_State], _State]:
+    def poisson_rounds(state: _State, least: Array | int, counts_for: Callable[[Array, Array], Array]) -> _State:
         def one_round(state: _State) -> _State:
             number, counts, missing = state
             more = counts_for(jax.random.fold_in(key, number), missing)
@@ -96,21 +131,21 @@ def draw(key: Array, law: Multinomial) -> Array:
             kept = total <= missing.astype(total.dtype)
             return number + 1, counts + kept * more, missing - kept * total.astype(missing.dtype)
 
-        return one_round
+        return lax.while_loop(lambda state: state[2] >= least, one_round, state)
 
     def single_draws(state: _State) -> _State:
         number, counts, missing = state
-        drawn = alias.draw_cells(jax.random.fold_in(key, number), law.cell_tables, (law.singles,))
-        wanted = (jnp.arange(law.singles) < missing).astype(counts.dtype)
+        drawn = alias.draw_cells(jax.random.fold_in(key, number), law.cell_tables, (law.route.singles,))
+        wanted = (jnp.arange(len(drawn)) < missing).astype(counts.dtype)
         counts = counts.at[drawn].add(wanted, mode="promise_in_bounds", wrap_negative_indices=False)
-        return number + 1, counts, missing - jnp.minimum(missing, law.singles)
+        return number + 1, counts, missing - jnp.minimum(missing, len(drawn))
 
-    state = (jnp.int32(0), jnp.zeros(cells, law.samples.dtype), law.samples)
-    if law.first_round is not None:
-        least, tables = law.first_round
-        tabled = poisson_round(lambda key, _: least + alias.draw_from_rows(key, tables, jnp.arange(cells)))
-        state = lax.while_loop(lambda state: state[2] == law.samples, tabled, state)
-    if law.free_rounds:
-        free = poisson_round(lambda key, missing: poisson(key, _short_of(missing) * law.probs))
-        state = lax.while_loop(lambda state: state[2] > _few(cells), free, state)
+    state = (jnp.int32(0), jnp.zeros(len(law.probs), law.samples.dtype), law.samples)
+    if law.first is not None:
+        state = poisson_rounds(state, law.samples, functools.partial(_from_ladder, law.first))
+    if law.route.free_above is not None:
+        least = min(law.route.free_above, _precision.largest_count())
+        state = poisson_rounds(state, least, lambda key, missing: poisson(key, _short_of(missing) * law.probs))
+    if law.remainders is not None:
+        state = poisson_rounds(state, law.remainders.sizes[0], functools.partial(_from_ladder, law.remainders))
     return lax.while_loop(lambda state: state[2] > 0, single_draws, state)[1]

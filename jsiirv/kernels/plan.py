@@ -98,7 +98,7 @@ def general_layout(listed: np.ndarray, counts: np.ndarray) -> Layout:
     values = np.tile(listed.T, (2 if k == 1 else 1, 1)).copy()
     least = values.min(axis=0)
     values -= least
-    step = max(int(np.gcd.reduce(np.unique(values))), 1)
+    step = max(int(np.gcd.reduce(values, axis=None)), 1)
     values //= step
     ranges = values.max(axis=0)
     rows = max(bucket(terms + 1), _FEWEST_ROWS)
