@@ -50,6 +50,9 @@ def as_numbers(name: str, given: Any) -> Numbers:
             array = jnp.asarray(given)
         except ValueError as error:
             raise ValueError(f"{name} has rows of unequal length; give a rectangular array") from error
+    if isinstance(given, list | tuple) and array.dtype == np.float64 and not is_traced(array):
+        # NumPy turns a list that mixes types into floats, which would round a large integer.
+        array = np.array(given, object) if ((abs(array) >= 2**53) & (abs(array) < 2**63)).any() else array
     if array.dtype == object:
         return _from_objects(name, array)
     if not any(jnp.issubdtype(array.dtype, kind) for kind in (np.floating, np.integer, np.bool_)) or (
@@ -63,11 +66,13 @@ def _from_objects(name: str, array: np.ndarray) -> np.ndarray:
     for index, item in np.ndenumerate(array):
         if not isinstance(item, numbers.Number | np.bool_) or isinstance(item, complex):
             raise TypeError(
-                f"{_place(name, index)} is {item!r}, not a real number; "
-                "give an array of numbers, with missing entries dropped or filled"
+                f"{_place(name, index)} is {item!r}, not a real number; give numbers only, with nothing missing"
             )
-    fits = all(isinstance(item, numbers.Integral) and abs(int(item)) < 2**63 for item in array.flat)
-    return array.astype(np.int64 if fits else np.float64)
+    if all(abs(item) < 2**63 and item == int(item) for item in array.flat):
+        return np.array([int(item) for item in array.flat], np.int64).reshape(array.shape)
+    if any(isinstance(item, int) and item.bit_length() > 1023 for item in array.flat):
+        raise ValueError(f"{name} holds an integer too large even for a float; use a coarser unit")
+    return array.astype(np.float64)
 
 
 def _place(name: str, index: Any) -> str:

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar, dataclass_transform
@@ -11,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsiirv import _input, _precision
+from jsiirv import _input
 
 T = TypeVar("T")
 Shape = tuple[int, ...]
@@ -24,6 +25,9 @@ def static(**options: Any) -> Any:
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static,))
 def pytree(cls: type[T]) -> type[T]:
+    # JAX takes dataclasses with equally many fields to have equal structures, so each carries its name.
+    cls.__annotations__ = {**inspect.get_annotations(cls), "_kind": str}
+    cls._kind = static(default=cls.__name__, kw_only=True)  # type: ignore[attr-defined]
     return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls))
 
 
@@ -113,35 +117,6 @@ def map_batch(function: Callable[..., T], *arguments: tuple[Any, Shape]) -> T:
         )
         function = jax.vmap(function, in_axes, axis_size=shape[axis])
     return function(*(reshape_batch(tree, own, tuple(n for n in own if n != 1)) for tree, own in arguments))
-
-
-def map_in_chunks(function: Callable[[jax.Array], T], count: int, chunk: int) -> T:
-    """`function(i)` for i below `count`, vectorised over at most `chunk` at a time and compiled once."""
-    rounds = -(-count // chunk)
-    if rounds <= 1:
-        return jax.vmap(function)(jnp.arange(count))
-    chunk = -(-count // rounds)
-
-    def one_round(first: jax.Array) -> T:
-        return jax.vmap(function)(jnp.minimum(first + jnp.arange(chunk), count - 1))
-
-    results = jax.lax.map(one_round, chunk * jnp.arange(rounds))
-    return jax.tree.map(lambda leaf: leaf.reshape(rounds * chunk, *leaf.shape[2:])[:count], results)
-
-
-def map_members(function: Callable[..., T], arguments: tuple[Any, ...], members: int) -> T:
-    """Map over the one batch axis of `arguments`, as many members at a time as fit the cache."""
-    if members == 0:
-        return map_batch(function, *((argument, (0,)) for argument in arguments))
-    cells = sum(leaf.size for leaf in jax.tree.leaves(arguments)) // members
-
-    def of_member(index: jax.Array | int) -> T:
-        return function(*map_leaves(lambda leaf: leaf[index], arguments))
-
-    if members == 1:
-        # Outside `vmap`, a loop or a branch costs no masking.
-        return jax.tree.map(lambda leaf: leaf[None], of_member(0))
-    return map_in_chunks(of_member, members, max(1, _precision.working_cells() // cells))
 
 
 def swap_batch_axes(tree: T, first: int) -> T:

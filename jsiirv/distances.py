@@ -75,8 +75,8 @@ def _over_common_bulk(term: Term, a: Law, b: Law) -> Array:
 
 
 def _half_gap(a: Array, b: Array) -> Array:
-    # A sign of 0 at a tie gives equal laws a gradient of 0.
-    return jnp.sign(a - b) * (a - b) / 2
+    # A sign of 0 at a tie gives equal laws a gradient of 0. But from a tie at 0, a mass can only rise.
+    return jnp.where((a == 0) & (b == 0), a + b, jnp.sign(a - b) * (a - b)) / 2
 
 
 def _root(x: Array) -> Array:
@@ -179,12 +179,17 @@ def _between(distance: Callable[[Law, Law], Array], a: Law, b: Law, *, bulk: boo
     a, b = as_law("a", a), as_law("b", b)
     _input.broadcast_batches(a=a.batch_shape, b=b.batch_shape)
     result = _over_batch(distance, for_kernel(a), for_kernel(b), bulk)
-    if not _input.is_traced(result) and np.isnan(result).any() and not has_nan((a, b)):
+    check_compared(result, (a, b))
+    return result
+
+
+def check_compared(result: Array, laws: tuple[Law, ...]) -> None:
+    """Name the cause if valid concrete laws gave NaN."""
+    if not _input.is_traced(result) and np.isnan(result).any() and not has_nan(laws):
         raise ValueError(
             f"laws of these kinds are compared value by value, and there are more than {MOST_POINTS:,} values, or "
             "some lie in a valley of a very large sum; use a coarser unit, or the sums' tables"
         )
-    return result
 
 
 def tv(a: Law, b: Law) -> Array:

@@ -11,7 +11,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jsiirv import _input, _precision
-from jsiirv._pytree import Shape, for_kernel, index_batch, map_batch, map_in_chunks, pytree, static
+from jsiirv._chunks import map_batch_in_chunks, map_in_chunks
+from jsiirv._pytree import Shape, for_kernel, index_batch, map_batch, pytree, static
 from jsiirv.kernels import multinomial
 from jsiirv.kernels.numerics import as_float, bucket, nan_unless
 from jsiirv.kernels.runs import count_runs
@@ -72,6 +73,11 @@ def histogram(samples: ArrayLike, counts: ArrayLike | None = None) -> Histogram:
 
 
 def _histogram(name: str, samples: Any, counts: ArrayLike | None) -> Histogram:
+    if hasattr(samples, "columns"):
+        raise TypeError(
+            f"{name} is a data frame, whose rows or columns could be the samples; give one column, or an array "
+            "with the samples along its last axis"
+        )
     values, good = _input.as_integers(name, samples)
     _input.check_axes(name, values, 1, "[..., samples]")
     if values.size == 0:
@@ -83,13 +89,19 @@ def _histogram(name: str, samples: Any, counts: ArrayLike | None) -> Histogram:
             raise ValueError(f"counts has shape {weights.shape} and {name} {values.shape}; give one count a value")
         _input.broadcast_batches(**{name: values.shape[:-1], "counts": weights.shape[:-1]})
         values, weights = _input.namespace(values, weights).broadcast_arrays(values, weights)
-        total, most = _input.as_floats("counts", weights).sum(axis=-1), _precision.largest_count()
-        rule = f"the total must lie in 1..{most}{_precision.x64_remedy()}"
-        fits = _input.check((total > 0) & (total < most + 1.0), "counts", total, rule, verb="adds to")
-        good = good & whole & fits[..., None]
+        good = good & whole & _check_total(weights)[..., None]
     if _input.is_traced(values, weights):
         return _count_traced(values, weights, jnp.all(good, axis=-1))
     return _count_on_host(values, weights)
+
+
+def _check_total(counts: _input.Numbers) -> _input.Numbers:
+    rough, most = _input.as_floats("counts", counts).sum(axis=-1), _precision.largest_count()
+    some = _input.check(rough > 0, "counts", rough, "give at least one sample", verb="adds to")
+    # Near the limit floats are too coarse to tell, but there an integer sum that overflows turns negative.
+    fits = (rough < 1.5 * most) & (_input.narrowed(counts).sum(axis=-1, dtype=_precision.int_type()) >= 0)
+    rule = f"the total must be at most {most}: use fewer{_precision.x64_remedy()}"
+    return some & _input.check(fits, "counts", rough, rule, verb="adds to")
 
 
 @jax.jit
@@ -119,8 +131,23 @@ def _count_on_host(values: np.ndarray, weights: np.ndarray | None) -> Histogram:
 
 
 def as_histogram(name: str, data: Any) -> Histogram:
-    """Samples, or a histogram as it is."""
-    return data if isinstance(data, Histogram) else _histogram(name, data, None)
+    """Samples, counted; or a histogram, put in order if the user assembled it."""
+    if not isinstance(data, Histogram):
+        return _histogram(name, data, None)
+    if _input.is_traced(data) or _well_formed(data):
+        return data
+    return _histogram(f"{name}.values", data.values, data.counts)
+
+
+def _well_formed(data: Histogram) -> bool:
+    parts = data.values, data.counts
+    if not all(isinstance(part, Array) and part.dtype == _precision.int_type() and part.ndim for part in parts):
+        return False
+    values, counts = map(np.asarray, parts)
+    earlier, later = values[..., :-1], values[..., 1:]
+    return values.shape == counts.shape and bool(
+        np.all((later > earlier) | (later == earlier) & (counts[..., 1:] <= 0))
+    )
 
 
 def in_bucket(data: Histogram) -> Histogram:
@@ -167,17 +194,17 @@ def _multinomial_draw(values: Array, law: multinomial.Multinomial, good: Array, 
 def plan_sampling(law: Law, samples: ArrayLike, *, draws: float, largest_mass: float = 1.0) -> Sampling:
     """Choose the cheapest exact route for `draws` histograms from each member of a tabulated law."""
     number, good = _input.as_integers("samples", samples, counting=True)
-    known = None if _input.is_traced(number) else _input.as_size("samples", number)
-    number = _input.on_device(number * good)
     if number.ndim:
         raise ValueError(f"samples must be one number, but has shape {number.shape}; use jax.vmap for several")
+    known = None if _input.is_traced(number) else _input.as_size("samples", number)
+    number = _input.on_device(number * good)
     cells = count_points(law)
     if cells is not None and (known is None or cells <= _CELLS_PER_SAMPLE * known + 64):
         return Sampling(number, multinomial.route(cells, known, largest_mass, draws), cells)
     if known is None or known > _precision.max_cells():
         raise ValueError(
             f"this law has no table, so its samples are drawn one by one, and samples must be concrete and at "
-            f"most {_precision.max_cells():,}; pass law.table(size) in its place"
+            f"most {_precision.max_cells():,}; use fewer, a coarser unit, or law.table(size) if it fits"
         )
     return Sampling(number, None, known)
 
@@ -220,11 +247,10 @@ def draw_histogram(key: Array, law: Law, samples: ArrayLike, shape: int | Shape 
 @functools.partial(jax.jit, static_argnums=3)
 def _draw(key: Array, law: Law, sampling: Sampling, shape: Shape) -> Histogram:
     batch = law.batch_shape
-    chunk = max(1, _precision.working_cells() // (sampling.cells * max(math.prod(batch), 1)))
 
     def of_member(member: Law, key: Array) -> Histogram:
         draw = sampling.drawer(member)
-        return map_in_chunks(lambda index: draw(jax.random.fold_in(key, index)), math.prod(shape), chunk)
+        return map_in_chunks(lambda index: draw(jax.random.fold_in(key, index)), math.prod(shape))
 
-    drawn = map_batch(of_member, (law._tabulated(), batch), (jax.random.split(key, batch), batch))
+    drawn = map_batch_in_chunks(of_member, (law._tabulated(), jax.random.split(key, batch)), batch)
     return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, -2, 0).reshape(*shape, *batch, sampling.cells), drawn)

@@ -31,5 +31,5 @@ _ADVICE = {
     Status.BAD_TARGET: "the target is not a valid law; building it outside jit names the place",
     Status.TOO_WIDE: "the bulk of the data is wider than `width`; raise it, or use SparseOrHeavy",
     Status.NO_WINNER: "every candidate lost a match; raise `eps`, or use MinimumDistance",
-    Status.NOT_A_NUMBER: "a law or a metric gave NaN; call it outside jit on one histogram to see why",
+    Status.NOT_A_NUMBER: "a law is invalid, or two were too wide to compare; a plain call on them names the cause",
 }

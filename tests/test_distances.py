@@ -91,3 +91,8 @@ def test_shift_distances():
     assert js.shift_distance(figure) == pytest.approx(0.33375, abs=1e-5)
     assert js.shift_distance(js.flat([0, 10**9], [1.0])) == pytest.approx(1e-9, rel=1e-6)
     assert js.shift_distance(js.discretized_normal(0, 100)) == pytest.approx(2 * stats.norm.cdf(0.05) - 1, rel=1e-5)
+
+
+def test_the_gradient_of_tv_where_both_masses_are_zero():
+    slopes = jax.grad(lambda p: js.tv(js.poisson_binomial(p), js.table([0.5, 0.5])))(jnp.array([0, 0.4]))
+    np.testing.assert_allclose(slopes, [-0.2, -1], rtol=1e-6)

@@ -56,3 +56,21 @@ def test_a_large_sample_value_is_kept_or_refused(precision):
     else:
         with pytest.raises(ValueError, match="x64"):
             js.histogram([2**40 + 7])
+
+
+def test_a_histogram_put_together_by_hand_is_sorted():
+    for convert in (list, jnp.array):
+        fit = js.learn(js.Histogram(convert([5, 1, 3]), convert([1, 2, 1])))
+        assert fit.law.pmf([1, 3, 5]).tolist() == [0.5, 0.25, 0.25]
+
+
+def test_the_total_may_reach_the_largest_integer_and_no_more(precision):
+    largest = np.iinfo(precision.replace("float", "int")).max
+    assert jax.jit(js.histogram)(np.arange(2), np.array([largest - 1, 1])).total == largest
+    with pytest.raises(ValueError, match="total must be at most"):
+        js.histogram([1, 2], [largest - 1, 2])
+
+
+@pytest.mark.only("float64")
+def test_a_list_of_mixed_types_keeps_every_digit():
+    assert counted(js.histogram([2**53 + 1, np.uint64(5), 1.0])) == [(1, 1), (5, 1), (2**53 + 1, 1)]

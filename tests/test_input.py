@@ -53,6 +53,7 @@ BAD_VALUES = {
     r"eps is 0.3; .*0.25": lambda: js.learners.Sparse(10, 0.3),
     r"k is 0": lambda: js.learners.SparseOrHeavy(0, 0.1),
     r"delta is 1": lambda: js.learners.SparseOrHeavy(3, 0.1).samples_needed(1),
+    r"compared value by value": lambda: js.select([js.discretized_normal(0, 1e16), js.flat([0, 10**9], [1.0])], [5]),
     r"candidates is empty": lambda: js.select([], [1]),
 }
 
@@ -62,6 +63,7 @@ BAD_TYPES = {
     r"weights .*cannot be traced": lambda: jax.jit(lambda w: js.poisson_binomial([0.5], weights=w))(np.ones(1)),
     r"key must be one JAX random key": lambda: coin().sample(0),
     r"b must be a law, but is a Fit; pass its .law": lambda: js.tv(coin(), js.learn([1], EMPIRICAL)),
+    r"data is a data frame": lambda: js.learn(pd.DataFrame({"total": [3, 4]})),
     r"call it first": lambda: js.learn([1], js.learners.Empirical),
     r"learner returned a str": lambda: js.learn([1], lambda key, data: "law"),
     r"rule must be": lambda: js.select([coin()], [1], "best"),

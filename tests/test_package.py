@@ -22,6 +22,7 @@ LAYERS = [
     "_precision",
     "_input",
     "_pytree",
+    "_chunks",
     "kernels",
     "laws",
     "histogram",

@@ -105,3 +105,16 @@ def test_a_broken_candidate_never_wins(rule):
     choose = jax.jit(lambda rows: js.select(js.table(rows), [0, 0, 0, 1], rule))
     assert choose(jnp.array([[jnp.nan, 1], [0.1, 0.9], [0.7, 0.3]])).index == 2
     assert choose(jnp.full((3, 2), 0.9)).status == js.Status.NOT_A_NUMBER
+
+
+def test_a_broken_sum_that_loses_leaves_the_winner_whole():
+    def distance(p):
+        return js.tv(js.select([js.poisson_binomial(p), js.table([0.5, 0.5])], [0, 1]).law, js.table([0.5, 0.5]))
+
+    assert jax.jit(distance)(jnp.array([2.0, 0.5])) == 0
+
+
+def test_kinds_with_like_fields_are_told_apart():
+    laws = [js.discretized_normal(3, 3), js.translated_poisson(3, 3)]
+    assert jax.tree.structure(laws[0]) != jax.tree.structure(laws[1])
+    assert js.mixture([0.5, 0.5], laws).pmf(-1) == pytest.approx(laws[0].pmf(-1) / 2)

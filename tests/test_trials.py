@@ -1,5 +1,7 @@
 """Batched trials and their intervals."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -68,3 +70,30 @@ def test_the_interval_is_clopper_and_pearsons(trials):
     expected = np.array([stats.binomtest(int(count), trials).proportion_ci(0.99) for count in successes])
     np.testing.assert_allclose(rate.estimate, successes / trials, rtol=1e-6)
     np.testing.assert_allclose(np.stack([rate.low, rate.high], axis=1), expected, rtol=pick(1e-5, 1e-9), atol=1e-11)
+
+
+def test_a_learner_object_is_read_afresh():
+    @dataclasses.dataclass
+    class Guess:
+        heads: float
+
+        def __call__(self, key, data):
+            return js.table([1 - self.heads, self.heads])
+
+    learner = Guess(0.5)
+    for heads in (0.5, 0.75):
+        learner.heads = heads
+        errors = js.run_trials(KEY, js.table([0.5, 0.5]), learner, samples=10, trials=2).errors
+        assert errors.tolist() == [learner.heads - 0.5] * 2
+
+
+@pytest.mark.only("float32")
+def test_the_default_chunk_allows_for_the_learners_own_arrays():
+    def run(key):
+        return js.run_trials(key, js.table(PROBS), js.learners.SparseOrHeavy(16, 0.1), samples=100, trials=512)
+
+    assert jax.jit(run).lower(KEY).compile().memory_analysis().temp_size_in_bytes < 1e8
+
+
+def test_an_empty_batch_of_targets():
+    assert js.run_trials(KEY, js.table(np.ones((0, 1))), EMPIRICAL, samples=5, trials=3).errors.shape == (0, 3)

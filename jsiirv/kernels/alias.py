@@ -40,7 +40,7 @@ def draw_from_rows(key: Array, tables: Array, row: Array) -> Array:
     low_bits = _precision.word_type().type(columns - 1)
     words = random_words(key, row.shape) >> 1
     column = (words & low_bits).astype(row.dtype)
-    entry = tables.reshape(-1).at[row * columns + column].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    entry = tables.at[row, column].get(mode="promise_in_bounds", wrap_negative_indices=False)
     return jnp.where((words | low_bits) < (entry & ~low_bits), column, (entry & low_bits).astype(row.dtype))
 
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jsiirv import _precision
-from jsiirv._pytree import map_in_chunks
+from jsiirv._chunks import map_batch_in_chunks
 from jsiirv.kernels import product_tree
 from jsiirv.kernels.numerics import as_float, next_power_of_two, safe_log
 from jsiirv.kernels.plan import Plan
@@ -86,6 +86,5 @@ def draw_given(keys: Array, terms: Terms, s: Array, at_least: bool) -> tuple[Arr
             totals = jnp.concatenate([share, totals - share])
         return jnp.zeros(terms.layout.rows, totals.dtype).at[rows].add(totals, mode="drop")
 
-    together = max(1, _precision.working_cells() // leaf_cells(plan))
-    draws = map_in_chunks(lambda index: one_draw(keys[index]), len(keys), together)
+    draws = map_batch_in_chunks(one_draw, (keys,), keys.shape)
     return draws, trusted & (root.max() > -jnp.inf) & (s >= low)

@@ -13,7 +13,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jsiirv import _input, _precision
-from jsiirv._pytree import Shape, for_kernel, index_batch, map_batch, map_members, reshape_batch
+from jsiirv._chunks import map_batch_in_chunks
+from jsiirv._pytree import Shape, for_kernel, index_batch, map_batch, reshape_batch
 from jsiirv.kernels import alias
 from jsiirv.kernels.numerics import as_float, difference, entropy_terms, nan_unless
 from jsiirv.kernels.point_queries import MOST_WORK
@@ -332,7 +333,7 @@ def _over_queries(
         return nan_unless(member._valid(), kernel(member, asked, *flags, **dict(options)))
 
     both = reshape_batch(law, law.batch_shape, (members,)), jax.tree.map(arranged, query)
-    result = map_members(checked, both, members)[:, :each]
+    result = map_batch_in_chunks(checked, both, (members,))[:, :each]
     result = result.reshape(*(shape[axis] for axis in order), *result.shape[2:])
     return result.transpose(*np.argsort(order).tolist(), *range(len(shape), result.ndim))
 

@@ -11,7 +11,8 @@ import numpy as np
 from jax import Array
 
 from jsiirv import _input
-from jsiirv._pytree import map_batch, pytree
+from jsiirv._chunks import map_batch_in_chunks
+from jsiirv._pytree import index_batch, pytree
 from jsiirv.histogram import Histogram, as_histogram, in_bucket
 from jsiirv.laws.base import Law
 from jsiirv.laws.ranges import poisoned_law
@@ -24,6 +25,10 @@ class Fit:
 
     law: Law
     status: Array
+
+    def __getitem__(self, index: Any) -> "Fit":
+        """Index the batch axes as NumPy would."""
+        return index_batch(self, self.law.batch_shape, index)
 
     def __repr__(self) -> str:
         if _input.is_traced(self):
@@ -55,7 +60,7 @@ def fit_one(learner: AnyLearner, key: Array, data: Histogram) -> Fit:
 def fit_batch(learner: AnyLearner, key: Array, data: Histogram) -> Fit:
     batch = data.batch_shape
     keys = jax.random.split(key, batch) if batch else key
-    return map_batch(functools.partial(fit_one, learner), (keys, batch), (data, batch))
+    return map_batch_in_chunks(functools.partial(fit_one, learner), (keys, data), batch)
 
 
 _compiled_fit = jax.jit(fit_batch, static_argnums=0)
@@ -79,7 +84,7 @@ class Learner(abc.ABC):
 
 def as_learner(learner: Any) -> AnyLearner:
     if isinstance(learner, type):
-        raise TypeError(f"learner is the class {learner.__name__}; call it first, as in {learner.__name__}()")
+        raise TypeError(f"learner is the class {learner.__name__}; call it first, with its settings")
     if not callable(learner):
         raise TypeError(
             f"learner must be an object from js.learners or a function (key, histogram) -> law, not {learner!r}"

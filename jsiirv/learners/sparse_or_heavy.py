@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jsiirv import _input
+from jsiirv import _input, _precision
 from jsiirv.histogram import Histogram
 from jsiirv.kernels.counts import halve
 from jsiirv.laws.flat import Flat
@@ -46,6 +46,9 @@ class SparseOrHeavy(Learner):
         k = _input.as_size("k", self.k, most=_LARGEST_K)
         self._settle(k=k, eps=_input.as_fraction("eps", self.eps), rule=as_rule(self.rule))
         self._sparse()
+        # Beyond this two strides could not be compared piece by piece.
+        if 4 * (parts_for_normal(self.eps) + 1) * (k - 1) ** 2 > _precision.max_cells():
+            raise ValueError(f"k={k} with eps={self.eps} needs too many pieces to compare; raise eps or lower k")
 
     def _sparse(self) -> Sparse:
         # cZ + Y is off by about c / sigma, so it takes over from a width of the order of k / eps. A few

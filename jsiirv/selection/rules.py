@@ -25,7 +25,7 @@ class Rule(abc.ABC):
         usable = scores._usable()
         gaps = jnp.maximum(abs(scores.first - scores.data), abs(scores.second - scores.data).T)
         distance = jnp.where(usable, gaps, 0).max(axis=1)
-        eligible = usable & self._eligible(scores)
+        eligible = self._eligible(scores)
         index = jnp.argmin(jnp.where(eligible, distance, jnp.inf))
         status = jnp.select(
             [~usable.any(), jnp.isnan(scores.data).all(), jnp.isnan(distance[index]), ~eligible.any()],
@@ -70,4 +70,4 @@ class Tournament(Rule):
         first_wins = contested & (scores.data > scores.first - 1.5 * self.eps)
         second_wins = contested & ~first_wins & (scores.data < scores.second + 1.5 * self.eps)
         # Each pair plays once, on the set where the earlier candidate is the larger.
-        return ~(jnp.triu(second_wins).any(axis=1) | jnp.triu(first_wins).any(axis=0))
+        return scores._usable() & ~(jnp.triu(second_wins).any(axis=1) | jnp.triu(first_wins).any(axis=0))

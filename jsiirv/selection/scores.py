@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jsiirv import _precision
-from jsiirv._pytree import for_kernel, map_batch, map_in_chunks, map_leaves, pytree
-from jsiirv.distances import sum_over_pair
+from jsiirv._chunks import map_batch_in_chunks, map_in_chunks
+from jsiirv._pytree import for_kernel, map_batch, map_leaves, pytree
+from jsiirv.distances import check_compared, sum_over_pair
 from jsiirv.histogram import Histogram, as_histogram, in_bucket
 from jsiirv.kernels.numerics import nan_unless
 from jsiirv.laws.base import Law, as_law
@@ -91,8 +91,7 @@ def _score_pairs(left: tuple[Law, Array, np.ndarray], right: tuple[Law, Array, n
         data = jnp.stack([jnp.sum(shares * (of_a > of_b)), jnp.sum(shares * (of_b > of_a))])
         return jnp.column_stack([sum_over_pair(_both_sets, a, b).reshape(2, 2), data])
 
-    cells = len(shares) + sum(leaf[0].size for leaf in jax.tree.leaves((left[0], right[0])) if leaf.ndim)
-    return map_in_chunks(one_pair, len(left[2]), max(1, _precision.working_cells() // cells))
+    return map_in_chunks(one_pair, len(left[2]))
 
 
 def scheffe_scores(candidates: Law | Sequence[Law], data: Any) -> ScheffeScores:
@@ -106,10 +105,16 @@ def scheffe_scores(candidates: Law | Sequence[Law], data: Any) -> ScheffeScores:
     >>> print(scores.first[0, 1], scores.second[0, 1], scores.data[0, 1])
     0.75 0.25 0.5
     """
-    return batched_scores(for_kernel(as_groups(candidates)), in_bucket(as_histogram("data", data)))
+    return checked_scores(as_groups(candidates), data)
+
+
+def checked_scores(groups: Groups, data: Any) -> ScheffeScores:
+    scores = _batched_scores(for_kernel(groups), in_bucket(as_histogram("data", data)))
+    check_compared(scores.first, groups)
+    return scores
 
 
 @jax.jit
-def batched_scores(groups: Groups, data: Histogram) -> ScheffeScores:
+def _batched_scores(groups: Groups, data: Histogram) -> ScheffeScores:
     tabulated = tuple(group._tabulated() for group in groups)
-    return map_batch(lambda one: score(tabulated, one), (data, data.batch_shape))
+    return map_batch_in_chunks(lambda one: score(tabulated, one), (data,), data.batch_shape)

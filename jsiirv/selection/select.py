@@ -10,15 +10,14 @@ import numpy as np
 from jax import Array
 
 from jsiirv import _input
-from jsiirv._pytree import for_kernel, map_batch, map_leaves, pytree
-from jsiirv.histogram import as_histogram, in_bucket
+from jsiirv._pytree import map_batch, map_leaves, pytree
 from jsiirv.kernels.numerics import as_float, nan_unless
 from jsiirv.laws.base import Law
 from jsiirv.laws.mixture import Mixture
 from jsiirv.laws.ranges import poisoned_law
 from jsiirv.laws.table import Table
 from jsiirv.selection.rules import MinimumDistance, Rule
-from jsiirv.selection.scores import Groups, ScheffeScores, as_groups, batched_scores
+from jsiirv.selection.scores import Groups, ScheffeScores, as_groups, checked_scores
 from jsiirv.status import Status
 
 
@@ -59,7 +58,7 @@ def select(candidates: Law | Sequence[Law], data: Any, rule: Rule = MinimumDista
     1
     """
     groups, rule = as_groups(candidates), as_rule(rule)
-    scores = batched_scores(for_kernel(groups), in_bucket(as_histogram("data", data)))
+    scores = checked_scores(groups, data)
     index, status = _choose(rule, scores)
     if not index.shape and not _input.is_traced(index) and status == Status.OK:
         return Selection(index, candidates[int(index)], scores, status)
@@ -91,4 +90,4 @@ def chosen_law(groups: Groups, index: Array) -> Law:
 
 
 def _finite(leaf: Array) -> Array:
-    return jnp.where(jnp.isnan(leaf), 0, leaf)
+    return jnp.where(jnp.isnan(leaf), 1, leaf)

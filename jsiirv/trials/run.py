@@ -2,30 +2,31 @@
 
 import functools
 import math
+import types
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jsiirv import _input, _precision
-from jsiirv._pytree import for_kernel, map_in_chunks, map_leaves, reshape_batch
+from jsiirv import _input
+from jsiirv._chunks import map_batch_in_chunks, map_in_chunks
+from jsiirv._pytree import for_kernel
 from jsiirv.distances import tv
-from jsiirv.histogram import Sampling, count_points, plan_sampling, tabled_if_narrow
-from jsiirv.kernels.numerics import as_float, bucket, nan_unless
+from jsiirv.histogram import Sampling, plan_sampling, tabled_if_narrow
+from jsiirv.kernels.numerics import bucket, nan_unless
 from jsiirv.laws.base import Law, as_law
 from jsiirv.laws.cells import Cells
 from jsiirv.laws.table import Table
-from jsiirv.learners.base import AnyLearner, as_learner, fit_one
+from jsiirv.learners.base import AnyLearner, Learner, as_learner, fit_one
 from jsiirv.status import Status
 from jsiirv.trials.results import Trials
 
 Metric = Callable[[Law, Law], Array]
 
 _MOST_TRIALS = 2**31 - 1
-# A learner's own arrays, which the size of the histogram does not show.
-_LEAST_TRIAL_CELLS = 256
 
 
 def run_trials(
@@ -48,7 +49,7 @@ def run_trials(
         samples: the sample size of each trial. A trial costs time in the target's width, not in this.
         trials: how many to run.
         metric: a function of the learnt law and the target that gives one number.
-        chunk: how many trials run at once, which bounds the memory. By default it suits the device.
+        chunk: how many trials run at once, which bounds the memory. By default it suits the device and the learner.
 
     >>> import jax, jsiirv as js
     >>> coins = js.poisson_binomial([0.5] * 10)
@@ -63,14 +64,15 @@ def run_trials(
     source, largest_mass = _source(target, samples)
     # The route must not depend on `trials`, or a longer run would not extend a shorter one.
     sampling = plan_sampling(source, samples, draws=math.inf, largest_mass=largest_mass)
-    if chunk is None:
-        chunk = max(
-            1,
-            _precision.working_cells() // max(sampling.cells, count_points(source) or 0, _LEAST_TRIAL_CELLS),
-        )
+    chunk = None if chunk is None else _input.as_size("chunk", chunk)
     # TV needs only the bulk, which is already at hand. Another metric may want the target as it was given.
     scored = None if metric is tv else for_kernel(target)
-    return _run(key, for_kernel(source), scored, sampling, learner, metric, trials, _input.as_size("chunk", chunk))
+    return _run(key, for_kernel(source), scored, sampling, _cacheable(learner), _cacheable(metric), trials, chunk)
+
+
+def _cacheable(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Programs are kept by function. An object may change between runs, so it is wrapped anew each time."""
+    return function if isinstance(function, Learner | types.FunctionType) else functools.partial(function)
 
 
 def _source(target: Law, samples: int) -> tuple[Law, float]:
@@ -102,7 +104,7 @@ def _run(
     learner: AnyLearner,
     metric: Metric,
     trials: int,
-    chunk: int,
+    chunk: int | None,
 ) -> Trials:
     def of_target(source: Law, target: Law) -> Trials:
         draw = sampling.drawer(source)
@@ -110,7 +112,7 @@ def _run(
         def one_trial(index: Array) -> Trials:
             draw_key, learn_key = jax.random.split(jax.random.fold_in(key, index))
             fit = fit_one(learner, learn_key, draw(draw_key))
-            error = as_float(metric(fit.law, target))
+            error = jnp.asarray(_input.as_floats("the metric's result", metric(fit.law, target)))
             if error.shape:
                 raise ValueError(f"metric must give one number for two laws, but gave shape {error.shape}")
             status = jnp.where((fit.status == Status.OK) & jnp.isnan(error), Status.NOT_A_NUMBER, fit.status)
@@ -119,9 +121,6 @@ def _run(
 
         return map_in_chunks(one_trial, trials, chunk)
 
-    batch, source = source.batch_shape, source._tabulated()
-    members = (math.prod(batch),)
-    both = reshape_batch((source, source if scored is None else scored), batch, members)
+    source = source._tabulated()
     # One target at a time, so that the chunk bounds the memory.
-    results = lax.map(lambda index: of_target(*map_leaves(lambda leaf: leaf[index], both)), jnp.arange(*members))
-    return reshape_batch(results, members, batch)
+    return map_batch_in_chunks(of_target, (source, source if scored is None else scored), source.batch_shape, 1)

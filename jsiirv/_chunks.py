@@ -1,0 +1,60 @@
+"""Vectorising over many members in bounded memory."""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.extend.core import Jaxpr, subjaxprs
+
+from jsiirv import _precision
+from jsiirv._pytree import Shape, map_leaves, reshape_batch
+
+T = TypeVar("T")
+
+# A program's largest array is seldom typical of it, so a chunk may give that one a few times the working size.
+_ROOM = 4
+
+
+def _largest_array(program: Jaxpr) -> int:
+    own = (getattr(result.aval, "size", 1) for step in program.eqns for result in step.outvars)
+    return max([1, *own, *map(_largest_array, subjaxprs(program))])
+
+
+def map_in_chunks(function: Callable[[Array], T], count: int, chunk: int | None = None) -> T:
+    """`function(i)` for i below `count`, vectorised over at most `chunk` at a time and compiled once.
+
+    By default the chunk follows from the largest array that one call makes.
+    """
+    indices = jnp.arange(count)
+    if count == 1:
+        # Outside `vmap`, a loop or a branch costs no masking.
+        return jax.tree.map(lambda leaf: leaf[None], function(indices[0]))
+    if chunk is None:
+        # Jitted, so that measuring it and running it share one trace.
+        function = jax.jit(function)
+        largest = _largest_array(jax.make_jaxpr(function)(indices.sum()).jaxpr)
+        chunk = max(1, _ROOM * _precision.working_cells() // largest)
+    rounds = -(-count // chunk)
+    if rounds <= 1:
+        return jax.vmap(function)(indices)
+    padded = jnp.pad(indices, (0, -count % rounds), mode="edge").reshape(rounds, -1)
+    results = jax.lax.map(jax.vmap(function), padded)
+    return jax.tree.map(lambda leaf: leaf.reshape(padded.size, *leaf.shape[2:])[:count], results)
+
+
+def map_batch_in_chunks(
+    function: Callable[..., T], arguments: tuple[Any, ...], batch: Shape, chunk: int | None = None
+) -> T:
+    """`map_in_chunks` over arguments that all have this batch shape."""
+    if not batch:
+        return function(*arguments)
+    members = math.prod(batch)
+    flat = reshape_batch(arguments, batch, (members,))
+    if members == 0:
+        # An empty axis cannot be indexed, even in a trace that will not run.
+        flat = map_leaves(lambda leaf: jnp.zeros_like(leaf, shape=(1, *leaf.shape[1:])), flat)
+    results = map_in_chunks(lambda index: function(*map_leaves(lambda leaf: leaf[index], flat)), members, chunk)
+    return reshape_batch(results, (members,), batch)
