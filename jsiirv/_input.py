@@ -242,7 +242,9 @@ def as_points(name: str, given: Any) -> Points:
         inside = abs(array) < float(edge)
         floor = narrowed(xp.floor(xp.where(inside, array, 0)).astype(_precision.int_type()))
         floor = xp.where(inside, floor, xp.where(array > 0, edge, -edge))
-        return Points(narrowed(floor), narrowed(array - floor))
+        fraction = array - floor
+        # However small it is, a fraction must not be narrowed to 0.
+        return Points(narrowed(floor), narrowed(xp.where((fraction > 0) & (fraction < 1e-30), 1e-30, fraction)))
     if array.dtype.kind == "u" and np.iinfo(array.dtype).max > edge:
         floor = xp.minimum(array, array.dtype.type(edge))
     else:
@@ -278,7 +280,7 @@ def split_logs(logs: Numbers) -> tuple[Numbers, Numbers]:
     xp, possible = namespace(logs), logs != -np.inf
     finite = xp.where(possible, logs, 0)
     scales = jax.lax.stop_gradient(finite) if is_traced(logs) else finite
-    return possible * xp.exp(finite - scales), scales
+    return possible * xp.exp(finite - scales), xp.where(possible, scales, _precision.SCALE_OF_ZERO)
 
 
 def split_masses(masses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -9,6 +9,8 @@ import numpy as np
 _HEADROOM = 2**16
 MAX_STRIDE = 2**15
 NEGLIGIBLE_MASS = 1e-16
+# The log scale of a probability that is 0 and has no derivative, low enough that no tilt makes it count.
+SCALE_OF_ZERO = -1e20
 CACHE_CELLS = 2**17
 ACCELERATOR_CELLS = 2**25
 

@@ -16,6 +16,10 @@ from jsiirv.kernels.scaled import Scaled
 from jsiirv.kernels.streaming import MOST_POINTS, argmax_over, sum_over
 from jsiirv.laws.base import Law, as_law, has_nan
 from jsiirv.laws.stretched import Affine
+from jsiirv.laws.sums import Sum
+
+# Up to this range, `kl` visits every value of a sum, and not only its bulk.
+_WIDEST_WHOLE_SUM = 4096
 
 # Takes both laws' masses at some points, and gives one or more rows of terms. Doubling both must double them.
 Term = Callable[[Array, Array], Array]
@@ -145,17 +149,21 @@ def _divergence_terms(a: Scaled, b: Scaled) -> Array:
 
 def _kl(a: Law, b: Law) -> Array:
     def sums(laws: tuple[Law, Law], x: Array, weight: Array) -> Array:
-        of_a, of_b = (law._mass(x, True).only(weight > 0) for law in laws)
+        asked = jnp.where(weight > 0, x, -_precision.largest_value() - 1)
+        of_a, of_b = (law._mass(asked, True).only(weight > 0) for law in laws)
         return jnp.stack([_divergence_terms(of_a, of_b).sum(), jnp.sum(of_a.value() - of_b.value())])
 
     def of_masses(of_a: Array, of_b: Array) -> Array:
         return _divergence_terms(Scaled.plain(of_a), Scaled.plain(of_b))
 
     bulk = lax.stop_gradient(a)._tabulated()
-    if (points := bulk._points()) is not None:
-        # A sum's table has noise in its far cells, and asking there would cost much and add nothing.
-        kept = points[1] > _precision.epsilon() ** 2 if a._holds_sum() else ~_repeats(points[0])
-        found = sums((a, b), jnp.where(kept, points[0], -_precision.largest_value() - 1), kept)
+    points = bulk._points()
+    if isinstance(a, Sum) and (span := a.layout.content.plan.extent.span) <= _WIDEST_WHOLE_SUM:
+        found = sums((a, b), a.offset + a._step() * jnp.arange(span + 1), jnp.arange(span + 1) <= a.layout.content.span)
+    elif points is not None:
+        # A sum's window may reach far past where its masses underflow, and each log there would cost a table.
+        kept = ~_repeats(points[0]) & (lax.stop_gradient(a)._pmf(points[0]) > 0 if a._holds_sum() else True)
+        found = sums((a, b), points[0], kept)
     elif (steps := _common_steps(a, b)) is not None:
         of_a, of_b, counts = refine(*steps)
         found = jnp.stack([jnp.sum(counts * of_masses(of_a, jnp.where(counts > 0, of_b, 1))), 0])

@@ -65,3 +65,9 @@ def test_what_would_overflow_is_refused():
                 call(law)
     with pytest.raises(ValueError, match="whole"):
         js.table([1.0]) + 0.5
+
+
+def test_a_sum_of_many_terms_plus_a_wide_law():
+    x = np.arange(-99, 100)
+    expected = stats.binom.pmf(1500 - x, 5000, 0.3) @ np.diff(stats.norm.cdf([x - 0.5, x + 0.5], 0, 10), axis=0)[0]
+    close((js.poisson_binomial([0.3] * 5000) + js.discretized_normal(0, 100)).table().pmf(1500), expected)

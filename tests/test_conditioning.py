@@ -106,3 +106,9 @@ def test_leave_one_out_of_a_sum_too_wide_for_whole_supports():
     truth = np.convolve(stats.binom.pmf(np.arange(4000), 30_000, 0.1), convolved(bernoulli_rows(p[1:-1]))[1])
     x = np.arange(3000, 4000)
     assert np.abs(laws[-1].pmf(x) - masses_at(x, 0, truth)).sum() < pick(1e-4, 1e-10)
+
+
+def test_the_gradient_of_leave_one_out_at_a_probability_of_zero():
+    p = np.r_[0, np.full(249, 0.97)]
+    slopes = jax.jit(jax.grad(lambda p: js.poisson_binomial(p).leave_one_out().pmf(246)[-1]))(p)
+    assert slopes[0] == pytest.approx(-np.diff(stats.binom.pmf([245, 246], 248, 0.97))[0], rel=pick(1e-4, 1e-10))

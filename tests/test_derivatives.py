@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from oracles import bernoulli_rows, convolved, log_convolved, log_of, masses_at, pick
+from scipy import stats
 
 import jsiirv as js
 
@@ -96,3 +97,30 @@ def test_a_gradient_needs_memory_near_linear_in_the_terms():
     terms = 2**16
     gradient = jax.jit(jax.grad(lambda p: js.poisson_binomial(p).logpmf(jnp.arange(0, terms, 4)).sum()))
     assert gradient.lower(jnp.full(terms, 0.5)).compile().memory_analysis().temp_size_in_bytes < 2000 * terms
+
+
+def test_a_heavy_term_that_is_nearly_impossible(precision):
+    def answers(p):
+        law = js.poisson_binomial(p, weights=[3000, 1], counts=[1, 1000])
+        return jnp.stack([law.sf(35), law.pmf(3030), jnp.exp(law.logsf(35))])
+
+    slopes = jax.jit(jax.vmap(jax.jacrev(answers)))(jnp.array([[p, 0.03] for p in (0, 1e-20, 1e-12, 1e-9, 1)]))
+    expected = [stats.binom.cdf(35, 1000, 0.03), stats.binom.pmf(30, 1000, 0.03), stats.binom.cdf(35, 1000, 0.03)]
+    np.testing.assert_allclose(slopes[..., 0], np.tile(expected, (5, 1)), **CLOSE[precision])
+
+
+def test_a_poisson_law_at_rate_zero():
+    def answers(mean):
+        law = js.translated_poisson(mean, mean)
+        return jnp.append(law.pmf(jnp.arange(3)), law.sf(0))
+
+    np.testing.assert_allclose(jax.jacrev(answers)(0.0), [-1, 1, 0, 1])
+
+
+def test_the_table_of_a_traced_mixture_of_sums():
+    def top(p):
+        return js.mixture([0.5, 0.5], js.poisson_binomial(p)).table().pmf(2)
+
+    np.testing.assert_allclose(
+        jax.grad(top)(jnp.array([[0.5, 0.25], [1, 0.5]])), [[0.125, 0.25], [0.25, 0.5]], atol=1e-6
+    )

@@ -96,3 +96,9 @@ def test_shift_distances():
 def test_the_gradient_of_tv_where_both_masses_are_zero():
     slopes = jax.grad(lambda p: js.tv(js.poisson_binomial(p), js.table([0.5, 0.5])))(jnp.array([0, 0.4]))
     np.testing.assert_allclose(slopes, [-0.2, -1], rtol=1e-6)
+
+
+def test_kl_sees_masses_below_a_tables_noise():
+    assert js.kl(js.poisson_binomial([0.5] * 200), js.table((np.arange(201) != 1) / 200)) == np.inf
+    rare, rarer = js.poisson_binomial([1e-9], counts=[10_000]), js.poisson_binomial([1e-12], counts=[10_000])
+    assert js.kl(rare, rarer) == pytest.approx(1e-5 * (np.log(1000) - 0.999), rel=pick(1e-2, 1e-6))

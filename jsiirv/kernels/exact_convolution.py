@@ -5,7 +5,7 @@ Exponents are whole powers of two, so rescaling rounds nothing.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,13 +18,17 @@ from jsiirv.kernels.scaled import Scaled
 _NOTHING = -1e30
 # A probability of 0 has derivatives. They are scaled as if it were this small.
 _EXPONENT_OF_ZERO = -20.0
+# A plain law is held at this multiple, so that the parts of a mass near the least float are not flushed to 0.
+_HEADROOM = 2.0**30
 
 
 class Binary(NamedTuple):
-    """The numbers `mantissa * 2**exponent`."""
+    """The numbers `mantissa * 2**exponent`. With no exponent they are plain floats, which are faster but underflow."""
 
     mantissa: Array
-    exponent: Array
+    exponent: Any = None
+    # The mantissa without derivatives; or for a 0, the size that its derivatives have, which sets its exponent.
+    size: Any = None
 
     @staticmethod
     def of(masses: Scaled) -> "Binary":
@@ -32,14 +36,19 @@ class Binary(NamedTuple):
         whole = jnp.round(scale / math.log(2))
         mantissa = masses.mantissa * jnp.exp(jnp.clip(scale - whole * math.log(2), -1, 1))
         lowered = as_float(jnp.where(mantissa == 0, _EXPONENT_OF_ZERO, 0))
-        return _normalised(mantissa * _power_of_two(-lowered), whole + lowered)
+        size = jnp.where(mantissa == 0, 1, lax.stop_gradient(mantissa))
+        return _normalised(mantissa * _power_of_two(-lowered), whole + lowered, size)
 
     @staticmethod
-    def surely_zero(cells: int) -> "Binary":
+    def surely_zero(cells: int, *, plain: bool = False) -> "Binary":
         first = jnp.arange(cells) == 0
-        return Binary(as_float(first), as_float(jnp.where(first, 0, _NOTHING)))
+        if plain:
+            return Binary(as_float(first) * _HEADROOM)
+        return Binary(as_float(first), as_float(jnp.where(first, 0, _NOTHING)), as_float(first))
 
     def scaled(self) -> Scaled:
+        if self.exponent is None:
+            return Scaled.plain(self.mantissa / _HEADROOM)
         # A moderate exponent goes into the mantissa, where it is exact.
         moderate = jnp.where(self.exponent > _EXPONENT_OF_ZERO, self.exponent, 0)
         scale = jnp.where(self.exponent > _NOTHING / 2, (self.exponent - moderate) * math.log(2), 0)
@@ -53,20 +62,25 @@ def _power_of_two(exponent: Array) -> Array:
     return lax.bitcast_convert_type(biased << kind.nmant, kind.dtype)
 
 
-def _normalised(mantissa: Array, exponent: Array) -> Binary:
+def _normalised(mantissa: Array, exponent: Array, size: Array) -> Binary:
     kind = jnp.finfo(_precision.float_type())
-    bits = lax.bitcast_convert_type(lax.stop_gradient(mantissa), _precision.int_type())
-    own = as_float(jnp.where(mantissa > 0, (bits >> kind.nmant) - (kind.maxexp - 1), 0))
-    return Binary(mantissa * _power_of_two(-own), exponent + own)
+    bits = lax.bitcast_convert_type(size, _precision.int_type())
+    own = as_float(jnp.where(size > 0, (bits >> kind.nmant) - (kind.maxexp - 1), 0))
+    return Binary(mantissa * _power_of_two(-own), exponent + own, size * _power_of_two(-own))
 
 
-def _total(parts: Binary) -> Binary:
-    """The sum along the first axis."""
-    largest = over_values(jnp.maximum, jnp.where(parts.mantissa != 0, parts.exponent, -jnp.inf))
-    common = jnp.where(largest > -jnp.inf, largest, over_values(jnp.maximum, parts.exponent))
-    room = jnp.finfo(_precision.float_type()).maxexp // 2
-    factors = _power_of_two(jnp.minimum(parts.exponent - common, room))
-    return _normalised(over_values(jnp.add, parts.mantissa * factors), common)
+def _mixed(laws: Binary, weights: Binary) -> Binary:
+    """The sum of `laws[k, cells]` with `weights[k]`."""
+    mantissas = laws.mantissa * weights.mantissa[:, None]
+    if laws.exponent is None:
+        return Binary(over_values(jnp.add, mantissas))
+    exponents, sizes = laws.exponent + weights.exponent[:, None], laws.size * weights.size[:, None]
+    # Parts that are 0 set the scale only where all are.
+    counted = (mantissas != 0) | ~over_values(jnp.logical_or, mantissas != 0)
+    common = over_values(jnp.maximum, jnp.where(counted, exponents, -jnp.inf))
+    factors = _power_of_two(jnp.minimum(exponents - common, jnp.finfo(mantissas.dtype).maxexp // 2))
+    size = over_values(jnp.add, jnp.where(counted, sizes * factors, 0))
+    return _normalised(over_values(jnp.add, mantissas * factors), common, size)
 
 
 def _shifted(law: Binary, shifts: Array, *, cyclic: bool) -> Binary:
@@ -80,7 +94,9 @@ def _shifted(law: Binary, shifts: Array, *, cyclic: bool) -> Binary:
             return jnp.stack([lax.dynamic_slice_in_dim(padded, first, cells) for first in firsts])
         return jax.vmap(lambda first: lax.dynamic_slice_in_dim(padded, first, cells))(firsts)
 
-    return Binary(copies(law.mantissa, 0), copies(law.exponent, _NOTHING))
+    if law.exponent is None:
+        return Binary(copies(law.mantissa, 0))
+    return Binary(copies(law.mantissa, 0), copies(law.exponent, _NOTHING), copies(law.size, 0))
 
 
 def add_terms(law: Binary, masses: Binary, values: Array, *, cyclic: bool = False) -> Binary:
@@ -88,8 +104,7 @@ def add_terms(law: Binary, masses: Binary, values: Array, *, cyclic: bool = Fals
 
     @jax.checkpoint
     def add_one(law: Binary, term: tuple[Binary, Array]) -> tuple[Binary, None]:
-        (mantissas, exponents), moved = term[0], _shifted(law, term[1], cyclic=cyclic)
-        return _total(Binary(moved.mantissa * mantissas[:, None], moved.exponent + exponents[:, None])), None
+        return _mixed(_shifted(law, term[1], cyclic=cyclic), term[0]), None
 
     # In runs of about sqrt(n), so that a gradient keeps that many states and not all n.
     run = math.gcd(len(values), 1 << (len(values).bit_length() // 2))
@@ -101,4 +116,4 @@ def running_sums(law: Binary) -> Binary:
     """The sums up to each cell: a product of the terms 1 + z**(2**i)."""
     reaches = 2 ** jnp.arange(max(len(law.mantissa) - 1, 1).bit_length())
     ones = jnp.ones((len(reaches), 2), law.mantissa.dtype)
-    return add_terms(law, Binary(ones, 0 * ones), reaches[:, None] * jnp.arange(2))
+    return add_terms(law, Binary(ones, 0 * ones, ones), reaches[:, None] * jnp.arange(2))

@@ -1,7 +1,6 @@
 """Small numerical steps that go wrong when they are written the obvious way."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -94,25 +93,3 @@ def rank(ascending: Array, x: Array, *, inclusive: bool) -> Array:
 def lookup(array: Array, index: Array) -> Array:
     """array[index], and 0 for any index out of range, negative ones too."""
     return array.at[index].get(mode="fill", fill_value=0, wrap_negative_indices=False)
-
-
-def rising_search(margin: Callable[[Array], Array], low: Array, high: Array) -> tuple[Array, Array]:
-    """The least integer in low..high at which the rising `margin` is not negative, or else `high`.
-
-    The second result is False where a margin on the way was NaN.
-    """
-
-    def halve(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        low, high, known = state
-        open_ = low < high
-        middle = low + (distance(high, low) >> 1).astype(low.dtype)
-        # A search that has ended asks about a value outside every support, which costs a law nothing.
-        found = margin(jnp.where(open_, middle, -_precision.largest_value() - 1))
-        low, high = (
-            jnp.where(open_ & ~(found >= 0), middle + 1, low),
-            jnp.where(open_ & (found >= 0), middle, high),
-        )
-        return low, high, known & ~(open_ & jnp.isnan(found))
-
-    start = (low, high, jnp.ones(low.shape, bool))
-    return lax.while_loop(lambda state: jnp.any(state[0] < state[1]), halve, start)[1:]

@@ -6,6 +6,7 @@ clear of the noise. What no tilt can answer goes to exact convolution, which run
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -18,7 +19,7 @@ from jsiirv.kernels.exact_convolution import Binary, add_terms, running_sums
 from jsiirv.kernels.numerics import as_float, difference, nan_unless, with_value
 from jsiirv.kernels.scaled import Scaled
 from jsiirv.kernels.terms import Terms
-from jsiirv.kernels.tilting import Tilt, band, tilt_towards
+from jsiirv.kernels.tilting import Band, Tilt, band, tilt_towards
 
 # Exact convolution's work is copies * k * cells. Up to these it is used alone, by whether there may be holes.
 _LITTLE_WORK = {True: 2**22, False: 2**16}
@@ -63,35 +64,61 @@ def _answer(terms: Terms, x: Array, order: int, deep: bool) -> tuple[Scaled, Sca
     cells = plan.extent.span + 1
     x = jnp.clip(x, -2, terms.layout.span + 2)
     if _work(terms, cells) <= _LITTLE_WORK[plan.holes]:
-        return _unpacked(_by_convolution(terms, x, order))
+        return _unpacked(_by_convolution(terms, x, order, deep))
     queries = _queries(lax.stop_gradient(terms), x, order)
-    mantissa, (scale, answered) = _by_tilting(terms, queries, order, deep)
-    own = Scaled(mantissa, lax.stop_gradient(scale))
+    own, answered, differentiable = _by_tilting(terms, queries, order, deep)
     other = Scaled.plain(1 - own.value()) if order == 1 else own
     packed = jnp.array([Scaled.where(queries.upper, other, own), Scaled.where(queries.upper, own, other)])
-    left = answered == 0
     if not plan.holes:
         return _unpacked(packed)
+    left = ~answered | (~differentiable & (_differentiated(terms.mantissas) > 0))
     near = max(_NEAR_END_CELLS, 8 * plan.widest)
     if order == 0 and 16 * near < cells and _work(terms, near) <= MOST_WORK:
         # Most holes lie near an end, and are reached without convolving the rest.
         low, high = left & (x < near), left & (terms.layout.span - x < near)
-        found = dynamic_sum(functools.partial(_near_an_end, near), jnp.where(high.any(), 2, low.any()), (terms, x))
+        ends = jnp.where(high.any(), 2, low.any())
+        found = dynamic_sum(functools.partial(_near_an_end, near, deep), ends, (terms, x))
         packed, left = jnp.where(low | high, found, packed), left & ~low & ~high
     if _work(terms, cells) > MOST_WORK:
         return _unpacked(nan_unless(~left, packed))
-    found = dynamic_sum(lambda _, given: _by_convolution(given[0], given[1], order), left.any(), (terms, x))
+    found = dynamic_sum(lambda _, given: _by_convolution(given[0], given[1], order, deep), left.any(), (terms, x))
     return _unpacked(jnp.where(left, found, packed))
+
+
+@jax.custom_jvp
+def _differentiated(mantissas: Array) -> Array:
+    """1 if a derivative in `mantissas` is being taken, else 0, so that only derivatives pay for their accuracy."""
+    return jnp.zeros(())
+
+
+@_differentiated.defjvp
+def _differentiated_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    return jnp.ones(()), jnp.zeros(())
 
 
 def _unpacked(packed: Array) -> tuple[Scaled, Scaled]:
     return Scaled(*packed[0]), Scaled(*packed[1])
 
 
-def _convolved(terms: Terms, values: Array, cells: int) -> Binary:
+def _exactly(terms: Terms, values: Array, cells: int, deep: bool, read: Callable[[Binary], Array]) -> Array:
+    """What `read` makes of the terms' convolution, on these values and up to this many cells."""
     rows = terms.row_of_each_copy()
-    of_copies = jax.tree.map(lambda leaf: leaf.T[rows], (Binary.of(terms.masses()), values))
-    return add_terms(Binary.surely_zero(cells), *of_copies)
+
+    def answers(masses: Binary, start: Binary) -> Array:
+        return read(add_terms(start, *jax.tree.map(lambda leaf: leaf.T[rows], (masses, values))))
+
+    def by_floats() -> Array:
+        return answers(Binary(terms.probs()), Binary.surely_zero(cells, plain=True))
+
+    if not deep:
+        return by_floats()
+    scaled = answers(Binary.of(terms.masses()), Binary.surely_zero(cells))
+    if not terms.layout.plan.holes:
+        return scaled
+    # The derivative in a heavy term of probability 0 can dwarf the cells that it passes through, and overflow
+    # their scale. Plain floats have no such trouble, so they serve wherever they do not underflow.
+    plain = by_floats()
+    return jnp.where((plain[:, :1] > 1e6 * jnp.finfo(plain.dtype).tiny) | (scaled[:, :1] == 0), plain, scaled)
 
 
 def _read(law: Binary, cell: Array) -> Scaled:
@@ -99,23 +126,26 @@ def _read(law: Binary, cell: Array) -> Scaled:
     return law.scaled().take(jnp.clip(cell, 0, last)).only((cell >= 0) & (cell <= last))
 
 
-def _by_convolution(terms: Terms, x: Array, order: int) -> Array:
+def _by_convolution(terms: Terms, x: Array, order: int, deep: bool) -> Array:
     last = terms.layout.plan.extent.span
-    law = _convolved(terms, terms.values(), last + 1)
-    if order == 0:
-        return jnp.array([_read(law, x)] * 2)
-    sides = jax.tree.map(lambda leaf: jnp.stack([leaf, leaf[::-1]]), law)
-    for _ in range(order):
-        sides = jax.vmap(running_sums)(sides)
-    cells = jnp.minimum(jnp.stack([x - (order - 1), last - (x + 1)]), last)
-    return jnp.stack(jax.vmap(_read)(sides, cells), axis=1)
+
+    def read(law: Binary) -> Array:
+        if order == 0:
+            return jnp.array([_read(law, x)] * 2)
+        sides = jax.tree.map(lambda leaf: jnp.stack([leaf, leaf[::-1]]), law)
+        for _ in range(order):
+            sides = jax.vmap(running_sums)(sides)
+        cells = jnp.minimum(jnp.stack([x - (order - 1), last - (x + 1)]), last)
+        return jnp.stack(jax.vmap(_read)(sides, cells), axis=1)
+
+    return _exactly(terms, terms.values(), last + 1, deep, read)
 
 
-def _near_an_end(cells: int, from_top: Array, given: tuple[Terms, Array]) -> Array:
+def _near_an_end(cells: int, deep: bool, from_top: Array, given: tuple[Terms, Array]) -> Array:
     terms, x = given
-    values = terms.values()
-    law = _convolved(terms, jnp.where(from_top, values.max(axis=0) - values, values), cells)
-    return jnp.array([_read(law, jnp.where(from_top, terms.layout.span - x, x))] * 2)
+    values, cell = terms.values(), jnp.where(from_top, terms.layout.span - x, x)
+    values = jnp.where(from_top, values.max(axis=0) - values, values)
+    return _exactly(terms, values, cells, deep, lambda law: jnp.array([_read(law, cell)] * 2))
 
 
 def _queries(terms: Terms, x: Array, order: int) -> _Queries:
@@ -136,32 +166,31 @@ def _tilt_for(terms: Terms, queries: _Queries, pivot: Array | int, order: int) -
     return Tilt(theta, spread)
 
 
-def _band_answers(terms: Terms, queries: _Queries, tilt: Tilt, upper: Array, order: int) -> tuple[Scaled, Array]:
-    (mantissa, scale), accurate = band(terms, tilt, queries.y, order, upper)
-    return Scaled(with_value(jnp.where(queries.impossible, 0, mantissa), mantissa), scale), accurate
+def _band(terms: Terms, queries: _Queries, tilt: Tilt, upper: Array, order: int) -> Band:
+    found = band(terms, tilt, queries.y, order, upper)
+    mantissa, scale = found.answers
+    return found._replace(answers=Scaled(with_value(jnp.where(queries.impossible, 0, mantissa), mantissa), scale))
 
 
-def _by_tilting(terms: Terms, queries: _Queries, order: int, deep: bool) -> tuple[Array, tuple[Array, Array]]:
-    """The mantissas, then the scales and a flag of 1 for each query that was answered."""
+def _by_tilting(terms: Terms, queries: _Queries, order: int, deep: bool) -> Band:
     if len(queries.y) > 1:
-        mantissa, (scale, numbers, *_) = _in_bands(order, deep, terms, queries)
-        return mantissa, (scale, numbers != _UNANSWERED)
-    tilt = _tilt_for(terms, queries, 0, order)
-    answers, accurate = _band_answers(terms, queries, tilt, queries.upper[0], order)
-    return answers.mantissa, (answers.scale, accurate | queries.impossible)
+        mantissa, (scale, differentiable, numbers, *_) = _in_bands(order, deep, terms, queries)
+        return Band(Scaled(mantissa, lax.stop_gradient(scale)), numbers != _UNANSWERED, differentiable > 0)
+    found = _band(terms, queries, _tilt_for(terms, queries, 0, order), queries.upper[0], order)
+    return found._replace(accurate=found.accurate | queries.impossible)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _in_bands(order: int, deep: bool, terms: Terms, queries: _Queries) -> tuple[Array, tuple[Array, ...]]:
-    """The mantissas; then, as floats, their scales, their bands' numbers, and each band's theta and side."""
+    """The mantissas; then as floats their scales, `differentiable` and band numbers, and each band's theta and side."""
     y, (low, high) = queries.y, terms.support()
     underflow = math.log(jnp.finfo(_precision.float_type()).tiny) - 2 * math.log(terms.layout.plan.extent.span + 1)
 
     def add_band(state: tuple[Any, ...]) -> tuple[Any, ...]:
-        number, pending, answers, numbers, thetas, sides = state
+        number, pending, answers, differentiable, numbers, thetas, sides = state
         pivot = jnp.argmin(jnp.where(pending, jnp.nan_to_num(abs(as_float(y) - queries.mean)), jnp.inf))
         tilt, upper = _tilt_for(terms, queries, pivot, order), queries.upper[pivot]
-        found, accurate = _band_answers(terms, queries, tilt, upper, order)
+        found, accurate, smooth = _band(terms, queries, tilt, upper, order)
         served = pending & ((queries.upper == upper) | (order == 0))
         inside = jnp.clip(y, low, high)
         central = abs(difference(inside, inside[pivot])) <= 2 * tilt.spread
@@ -174,17 +203,12 @@ def _in_bands(order: int, deep: bool, terms: Terms, queries: _Queries) -> tuple[
         abandoned = served & ~taken & ~taken[pivot] & central | is_pivot & ~taken
         numbers = jnp.select([taken, abandoned], [as_float(number), _UNANSWERED], numbers)
         recorded = thetas.at[number].set(tilt.theta), sides.at[number].set(as_float(upper))
-        return (
-            number + 1,
-            pending & ~taken & ~abandoned,
-            Scaled.where(taken, found, answers),
-            numbers,
-            *recorded,
-        )
+        answers, differentiable = Scaled.where(taken, found, answers), jnp.where(taken, smooth, differentiable)
+        return number + 1, pending & ~taken & ~abandoned, answers, differentiable, numbers, *recorded
 
     zeros = jnp.zeros(len(y), _precision.float_type())
     pending = (y >= 0) & (y <= terms.layout.span) & ~jnp.isnan(queries.mean)
-    start = (jnp.int32(0), pending, Scaled(zeros, zeros), zeros + _NO_BAND, zeros, zeros)
+    start = (jnp.int32(0), pending, Scaled(zeros, zeros), zeros + 1, zeros + _NO_BAND, zeros, zeros)
     _, _, answers, *plan = lax.while_loop(lambda state: state[1].any(), add_band, start)
     return answers.mantissa, (answers.scale, *plan)
 
@@ -194,12 +218,12 @@ def _in_bands_jvp(order: int, deep: bool, primals: Any, tangents: Any) -> Any:
     # The search for bands has no derivative. Once they are known, the answers are a sum over them.
     terms, queries = primals
     mantissa, found = _in_bands(order, deep, terms, queries)
-    _, numbers, thetas, sides = lax.stop_gradient(found)
+    numbers, thetas, sides = lax.stop_gradient(found[2:])
 
     def one_band(number: Array, given: tuple[Any, ...]) -> Array:
         terms, queries, numbers, thetas, sides = given
         tilt = Tilt(thetas[number], jnp.ones(()))
-        answers, _ = _band_answers(terms, queries, tilt, sides[number] > 0, order)
+        answers = _band(terms, queries, tilt, sides[number] > 0, order).answers
         return jnp.where(numbers == number, answers.mantissa, 0)
 
     def mantissas(of_terms: Array) -> Array:

@@ -17,6 +17,8 @@ from jsiirv.kernels.scaled import Scaled, bounded_exp
 from jsiirv.kernels.terms import Terms
 
 _MOST_ITERATIONS = 90
+# The noise is a bound that is seldom approached, so a derivative is trusted a little past it.
+_DERIVATIVE_ROOM = 10
 
 
 class Tilt(NamedTuple):
@@ -61,15 +63,19 @@ class Tilted(NamedTuple):
     probs: Array  # [k, rows]
     log_factor: Array  # K
     anchor: Array
+    factors: Array  # [k, rows]: about what each mantissa was multiplied by.
+    steps: Array  # [k, rows]: each value less its row's mode.
 
 
 def tilted(terms: Terms, theta: Array) -> Tilted:
     logs = terms.logs()
     mode = terms.modes(logs + theta * as_float(terms.values()))
-    exponent = theta * as_float(terms.values() - mode)
+    steps = as_float(terms.values() - mode)
+    exponent = theta * steps
     top = over_values(jnp.maximum, logs + exponent)
     masses = terms.masses()
-    weights = masses.mantissa * bounded_exp(lax.stop_gradient(masses.scale) + exponent - top)
+    factors = bounded_exp(lax.stop_gradient(masses.scale) + exponent - top)
+    weights = masses.mantissa * factors
     norm = over_values(jnp.add, weights)
     # Many rows each add a tiny amount to K, so each is needed to relative accuracy.
     probs = lax.stop_gradient(terms.probs())
@@ -77,7 +83,7 @@ def tilted(terms: Terms, theta: Array) -> Tilted:
     gain = over_values(jnp.add, gains)
     rough = top + jnp.log(norm)
     log_factor = terms.total(with_value(jnp.where(gain > -0.5, jnp.log1p(gain), rough), rough))
-    return Tilted(weights / norm, log_factor, terms.total(mode))
+    return Tilted(weights / norm, log_factor, terms.total(mode), factors, steps)
 
 
 class Band(NamedTuple):
@@ -85,6 +91,7 @@ class Band(NamedTuple):
 
     answers: Scaled
     accurate: Array
+    differentiable: Array  # Whether the derivatives are accurate too.
 
 
 def band(terms: Terms, tilt: Tilt, y: Array, order: int, upper: Array) -> Band:
@@ -112,7 +119,13 @@ def band(terms: Terms, tilt: Tilt, y: Array, order: int, upper: Array) -> Band:
     if order == 1:
         # The other tail is found by subtraction, and must be accurate too.
         allowed = jnp.minimum(allowed, tolerance * (1 / fixed.value() - 1))
-    return Band(answers, (fixed.mantissa > 0) & (noise < allowed * fixed.mantissa))
+    accurate = (fixed.mantissa > 0) & (noise < allowed * fixed.mantissa)
+    # The derivative in a rare value's probability is the table moved by that value, times its factor. If the
+    # move is long, the table may be noise there, and the factor magnifies it.
+    far = (abs(law.steps) > 2 * tilt.spread) & (terms.counts() > 0) & terms.layout.plan.holes
+    magnified = noise * jnp.max(jnp.where(far, law.factors, 0))
+    size = jnp.where(accurate, fixed.mantissa, lax.stop_gradient(masses.max()))
+    return Band(answers, accurate, magnified <= _DERIVATIVE_ROOM * tolerance * size)
 
 
 def _noise(terms: Terms) -> float:

@@ -19,10 +19,14 @@ from jsiirv.laws.sums import Sum
 from jsiirv.laws.table import Table, table
 from jsiirv.laws.terms import assembled
 
-# An unbounded law becomes one term on the values this many standard deviations from its mean, where a
+# A law of vast support becomes one term on the values this many standard deviations from its mean, where a
 # normal's mass is exp(-1e6); or, if they would be too many, on those where a float64 has not underflowed.
 _DEEP_REACH, _SHALLOW_REACH = 1415, 40
 _CELLS_FOR_DEEP_REACH = 2**16
+_MOST_LISTED = 2**22
+
+# As from `Sum._as_given`: mantissas, scales, values, counts and a shift.
+_Terms = tuple[Any, Any, np.ndarray, np.ndarray, Any]
 
 
 def shift(law: Law, amount: Any, sign: int) -> Law:
@@ -65,12 +69,15 @@ def add(a: Law, b: Law) -> Law:
         mixed: Mixture = broadcast_batch(a, a.batch_shape, batch)
         return mixed._with_groups(lambda group: add(group, other))
     parts = [_as_terms(law) for law in (a, b)]
-    k, terms = max(part[2].shape[1] for part in parts), sum(len(part[2]) for part in parts)
-    if k * max(terms, 16) > 2 * _precision.max_cells():
+    if _listed(parts) > _MOST_LISTED and not (isinstance(a, Sum) and isinstance(b, Sum)):
+        # Every row would be padded to the wide term's length, so the sum becomes one term too.
+        parts = [_as_one_term(law) if len(part[2]) > 1 else part for law, part in zip((a, b), parts, strict=True)]
+    if _listed(parts) > 2 * _precision.max_cells():
         raise ValueError(
-            f"the sum would list {k:,} values for each of {terms:,} terms, over {2 * _precision.max_cells():,} in all; "
+            f"the sum would list {_listed(parts):,} values, over the limit of {2 * _precision.max_cells():,}; "
             "add the laws' tables, or use a coarser unit"
         )
+    k = max(part[2].shape[1] for part in parts)
     mantissas = _joined([part[0] for part in parts], batch, k)
     scales = None
     if any(part[1] is not None for part in parts):
@@ -87,14 +94,22 @@ def _joined(arrays: list[Any], batch: Shape, k: int) -> Any:
     return xp.concatenate([xp.broadcast_to(array, batch + array.shape[-2:]) for array in padded], axis=-2)
 
 
-def _as_terms(law: Law) -> tuple[Any, Any, np.ndarray, np.ndarray, Any]:
-    """As `Sum._as_given`. Any other law is one term, on all its values."""
+def _listed(parts: list[_Terms]) -> int:
+    return max(part[2].shape[1] for part in parts) * max(sum(len(part[2]) for part in parts), 16)
+
+
+def _as_terms(law: Law) -> _Terms:
     if isinstance(law, Sum):
         return law._as_given()
+    if not isinstance(law, Affine):
+        return _as_one_term(law)
+    mantissas, scales, values, counts, moved = _as_terms(law.law)
     with _input.kept_concrete(law):
-        if isinstance(law, Affine):
-            mantissas, scales, values, counts, moved = _as_terms(law.law)
-            return mantissas, scales, law.factor * values, counts, law.offset + law.factor * moved
+        return mantissas, scales, law.factor * values, counts, law.offset + law.factor * moved
+
+
+def _as_one_term(law: Law) -> _Terms:
+    with _input.kept_concrete(law):
         if isinstance(law, Table):
             masses, values, first = law._masses(), np.arange(law.probs.shape[-1]), law.offset
         elif _input.is_traced(law):
@@ -104,19 +119,18 @@ def _as_terms(law: Law) -> tuple[Any, Any, np.ndarray, np.ndarray, Any]:
         else:
             first, values = _every_value(law)
             logs = law.logpmf(first + values.reshape(-1, *[1] * len(law.batch_shape)))
-            masses = Scaled.from_log(jnp.moveaxis(logs, 0, -1))
+            masses = Scaled(*_input.split_logs(np.moveaxis(np.asarray(logs), 0, -1)))
         mantissas, scales = masses.take((..., None, slice(None)))
     return mantissas, scales, values[None], np.ones(1, np.int64), first
 
 
 def _every_value(law: Law) -> tuple[Any, np.ndarray]:
-    """Each member's first value, and the steps from it that cover its support, or enough of an unbounded one."""
+    """Each member's first value, and the steps from it that cover its support, or enough of a vast one."""
     low, high = (np.asarray(end).astype(object) for end in law.support())
     bulk_low, bulk_high = law._concrete_bulk()
     # A normal's bulk is about 17 standard deviations wide.
     spread = (int(np.max(bulk_high - bulk_low)) + 1) / 17
     reach = int(np.clip(_CELLS_FOR_DEEP_REACH / 2, _SHALLOW_REACH * spread, _DEEP_REACH * spread))
-    largest = _precision.largest_value()
-    low = np.where(low == -largest, bulk_low - reach, low)
-    high = np.where(high == largest, bulk_high + reach, high)
+    if np.max(high - low) > _CELLS_FOR_DEEP_REACH:
+        low, high = np.maximum(low, bulk_low - reach), np.minimum(high, bulk_high + reach)
     return np.asarray(low, np.int64), np.arange(check_width(int(np.max(high - low)) + 1))

@@ -284,7 +284,7 @@ def _check_answered(law: Law, result: np.ndarray, query: Any) -> None:
         raise ValueError(
             "a query lies in a hole or a valley of the sum, where only term-by-term convolution is accurate, and "
             f"that would take over {MOST_WORK:.1e} steps; ask law.table(), whose errors are absolute, or use a "
-            f"coarser unit{_precision.x64_remedy()}"
+            "coarser unit"
         )
 
 

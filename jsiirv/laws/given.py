@@ -107,12 +107,14 @@ def _by_component(law: Any, of_sum: Any) -> tuple[Array, Array]:
 def _marginals(given: GivenSum, terms: int, k: int) -> Array:
     def of_sum(law: Sum, s: Points) -> tuple[Scaled, Array]:
         probs = law._terms().probs()
+        # With mantissas of 1, no tilt can magnify the noise in their derivatives.
+        mantissas, scales = _input.split_logs(law._terms().masses().log())
 
         def evidence(boost: Array) -> tuple[Array, Scaled]:
             # Raising one value's mass raises the evidence in proportion to that value's share of it.
             # A tail may be found as 1 less the other, which holds only for rows that add to 1.
             boost = boost / (1 + jnp.sum(probs * (boost - 1), axis=0)) if given.at_least else boost
-            found = _evidence(dataclasses.replace(law, mantissas=law.mantissas * boost), s, given.at_least)
+            found = _evidence(dataclasses.replace(law, mantissas=mantissas * boost, scales=scales), s, given.at_least)
             return found.log()[0], found
 
         slopes, found = jax.grad(evidence, has_aux=True)(jnp.ones_like(probs))

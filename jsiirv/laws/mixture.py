@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -15,7 +16,7 @@ from jsiirv._pytree import Shape, broadcast_batch, map_batch, map_leaves, pytree
 from jsiirv.kernels.numerics import nan_unless
 from jsiirv.kernels.runs import count_runs
 from jsiirv.kernels.scaled import Scaled
-from jsiirv.laws.base import Law, Moments, Tails, as_law, weighted_moments
+from jsiirv.laws.base import Law, Moments, Tails, as_law, check_width, weighted_moments
 from jsiirv.laws.given import GivenSum, as_given, check_possible
 from jsiirv.laws.sums import Sum
 from jsiirv.laws.table import Table, indexed
@@ -100,6 +101,23 @@ class Mixture(Law):
 
     def _describe(self) -> str:
         return f"{self.weights.shape[-1]} components"
+
+    def table(self, size: int | None = None) -> Table:
+        if size is None and _input.is_traced(self):
+            size = self._listed_width()
+        return super().table(size)
+
+    def _listed_width(self) -> int | None:
+        """The range of a mixture of sums, which does not depend on their probabilities."""
+        sums = [group for group in self.groups if isinstance(group, Sum)]
+        if len(sums) < len(self.groups):
+            return None
+        # Traced offsets are taken to be equal. If they are not, the bulk may not fit, and that gives NaN.
+        unknown = _input.is_traced([law.offset for law in sums])
+        offsets = [np.zeros(1, int) if unknown else np.asarray(law.offset) for law in sums]
+        ranges = [int(law.layout.content.span) * int(law.layout.content.step) for law in sums]
+        last = max(int(offset.max()) + reach for offset, reach in zip(offsets, ranges, strict=True))
+        return check_width(last - min(int(offset.min()) for offset in offsets) + 1)
 
     def _posterior(self, likelihoods: Scaled) -> Array:
         """`[queries, components]`; NaN where the outcome is impossible."""

@@ -43,7 +43,13 @@ class TranslatedPoisson(Law):
 
     def _mass(self, x: Array, deep: bool) -> Scaled:
         count, excess = self._count(x)
-        return Scaled.from_log(poisson_log_mass(count, self._rate(), excess))
+        mass = Scaled.from_log(poisson_log_mass(count, self._rate(), excess))
+        return Scaled.where((self._rate() == 0) & (count > 0), self._near_rate_zero(count, 1), mass)
+
+    def _near_rate_zero(self, events: Array, decay: float) -> Scaled:
+        """rate**events / events! * (1 - decay * rate), to second order: 0, with the derivatives that a log loses."""
+        rate = self._rate()
+        return Scaled.plain(jnp.select([events == 1, events == 2], [rate * (1 - decay * rate), rate**2 / 2]))
 
     def _integral(self, count: Array, excess: Array, upper: Array, power: int) -> Scaled:
         """The Poisson mass at `count`, times |t - rate|**power, integrated over rates t below this one or above.
@@ -63,7 +69,7 @@ class TranslatedPoisson(Law):
         signed = jnp.where(upper, -step, step)
         masses = Scaled.from_log(poisson_log_mass(count, rate + signed, excess - signed))
         total = masses.times(Scaled.plain(reach / 2 * _WEIGHTS[:, None] * step**power)).total()
-        return total.only(self._rate() > 0)
+        return Scaled.where(self._rate() > 0, total, self._near_rate_zero(upper * (count + 1 + power), 0.5))
 
     def _tails(self, deep: bool) -> Tails:
         def tails(x: Array) -> tuple[Scaled, Scaled]:

@@ -12,11 +12,14 @@ from jax import Array, lax
 
 from jsiirv import _precision
 from jsiirv._input import Levels, Points
-from jsiirv.kernels.numerics import as_float, difference, nan_unless, rising_search, safe_log, with_value
+from jsiirv.kernels.numerics import as_float, difference, nan_unless, with_value
 from jsiirv.kernels.scaled import Scaled
+from jsiirv.kernels.search import Hint, rising_search
 
 if TYPE_CHECKING:
     from jsiirv.laws.base import Law
+
+_MOST_PROBES, _MOST_PROBES_IN_ALL = 32, 4096
 
 
 def _at_most(bound: float, array: Array) -> Array:
@@ -65,30 +68,35 @@ def quantile(law: "Law", q: Levels, from_top: Array | bool) -> Array:
     level += jnp.where(from_below, jnp.log1p(-slack) - fuzz, jnp.log1p(slack) + fuzz)
     first, last = law._support()
     low, high = (jnp.where(settled, jnp.where(from_below, first, last), end) for end in (first, last))
+    hint = None
     if law._holds_sum():
-        low, high = _narrowed_by_table(law, from_below, level, low, high)
-    found, known = _search(law, from_below, level, low, high)
+        low, high, guess = _from_table(law, from_below, level, low, high)
+        hint = Hint(guess, jnp.sqrt(law._variance()), min(_MOST_PROBES, _MOST_PROBES_IN_ALL // len(level)))
+    found, known = _search(law, from_below, level, low, high, hint)
     return nan_unless(~jnp.isnan(q.log) & known, found)
 
 
-def _search(law: "Law", from_below: Array, level: Array, low: Array, high: Array) -> tuple[Array, Array]:
+def _search(
+    law: "Law", from_below: Array, level: Array, low: Array, high: Array, hint: Hint | None = None
+) -> tuple[Array, Array]:
     """The least x at which the log of the lower tail rises to `level`, or that of the upper falls to it."""
     tails = law._tails(True)
 
     def margin(x: Array) -> Array:
-        below, above = tails(x)
-        return jnp.where(from_below, below.log() - level, level - above.log())
+        below, above = (side.log().reshape(x.shape) for side in tails(x.reshape(-1)))
+        return jnp.where(from_below, below - level, level - above)
 
-    return rising_search(margin, low, high)
+    return rising_search(margin, low, high, hint)
 
 
-def _narrowed_by_table(law: "Law", from_below: Array, level: Array, low: Array, high: Array) -> tuple[Array, Array]:
-    """Most quantiles of a sum are settled by its table, whatever that table's error."""
-    error = _precision.table_error() * jnp.array([[-1], [1]]) * jnp.where(from_below, 1, -1)
-    levels = jnp.exp(level) + error
-    stacked = (jnp.broadcast_to(part, levels.shape).reshape(-1) for part in (from_below, safe_log(levels), low, high))
-    ends = _search(law._tabulated(), *stacked)[0].reshape(levels.shape)
-    return jnp.where(levels[0] > 0, ends[0], low), jnp.where(levels[1] > 0, ends[1], high)
+def _from_table(law: "Law", from_below: Array, level: Array, low: Array, high: Array) -> tuple[Array, Array, Array]:
+    """Bounds that allow for the table's error, and its own answer. They settle most quantiles of a sum."""
+    levels = jnp.exp(level) + _precision.table_error() * jnp.array([[-1], [1], [0]]) * jnp.where(from_below, 1, -1)
+    logs = jnp.log(jnp.maximum(levels, _precision.NEGLIGIBLE_MASS))
+    sides, logs, lows, highs = (part.reshape(-1) for part in jnp.broadcast_arrays(from_below, logs, low, high))
+    found = _search(law._tabulated(), sides, logs, lows, highs)[0].reshape(levels.shape)
+    sure = levels > _precision.table_error() / 2
+    return jnp.where(sure[0], found[0], low), jnp.where(sure[1], found[1], high), found[2]
 
 
 def between_integers(
