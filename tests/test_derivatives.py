@@ -104,9 +104,10 @@ def test_a_heavy_term_that_is_nearly_impossible(precision):
         law = js.poisson_binomial(p, weights=[3000, 1], counts=[1, 1000])
         return jnp.stack([law.sf(35), law.pmf(3030), jnp.exp(law.logsf(35))])
 
-    slopes = jax.jit(jax.vmap(jax.jacrev(answers)))(jnp.array([[p, 0.03] for p in (0, 1e-20, 1e-12, 1e-9, 1)]))
-    expected = [stats.binom.cdf(35, 1000, 0.03), stats.binom.pmf(30, 1000, 0.03), stats.binom.cdf(35, 1000, 0.03)]
-    np.testing.assert_allclose(slopes[..., 0], np.tile(expected, (5, 1)), **CLOSE[precision])
+    slopes = jax.jit(jax.jacfwd(lambda heavy: answers(jnp.stack([heavy, 0.03]))))
+    below, at = stats.binom.cdf(35, 1000, 0.03), stats.binom.pmf(30, 1000, 0.03)
+    for heavy in (0.0, 1e-20, 1e-12, 1e-9, 1.0):
+        np.testing.assert_allclose(slopes(heavy), [below, at, below], **CLOSE[precision])
 
 
 def test_a_poisson_law_at_rate_zero():
