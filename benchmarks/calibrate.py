@@ -52,10 +52,7 @@ def worst_case(k, eps, trials, largest):
             rows.append((np.quantile(result.errors, 0.9), result.success_rate(eps).estimate, name, n))
     error, _, name, n = max(rows)
     rate = min(row[1] for row in rows)
-    print(
-        f"| {k} | {eps} | {learner.samples_needed():,} | {rate:.2f} | {error:.3f} | {name}, n = {n:,} |",
-        flush=True,
-    )
+    print(f"| {k} | {eps} | {learner.samples_needed():,} | {rate:.2f} | {error:.3f} | {name}, n = {n:,} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -70,10 +70,7 @@ def for_kernel(tree: T) -> T:
 def map_leaves(function: Callable[..., Any], tree: T, *rest: T) -> T:
     """Apply `function` to the leaves that have batch axes."""
     return jax.tree.map(
-        lambda node, *others: node if _is_shared(node) else function(node, *others),
-        tree,
-        *rest,
-        is_leaf=_is_shared,
+        lambda node, *others: node if _is_shared(node) else function(node, *others), tree, *rest, is_leaf=_is_shared
     )
 
 

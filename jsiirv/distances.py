@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jsiirv import _input, _precision
@@ -193,7 +192,7 @@ def _between(distance: Callable[[Law, Law], Array], a: Law, b: Law, *, bulk: boo
 
 def check_compared(result: Array, laws: tuple[Law, ...]) -> None:
     """Name the cause if valid concrete laws gave NaN."""
-    if not _input.is_traced(result) and np.isnan(result).any() and not has_nan(laws):
+    if not _input.is_traced(result) and has_nan(result) and not has_nan(laws):
         raise ValueError(
             f"laws of these kinds are compared value by value, and there are more than {MOST_POINTS:,} values, or "
             "some lie in a valley of a very large sum; use a coarser unit, or the sums' tables"

@@ -157,10 +157,7 @@ def in_bucket(data: Histogram) -> Histogram:
     if _input.is_traced(data) or not extra:
         return data
     padding = [(0, 0)] * len(data.batch_shape) + [(0, extra)]
-    values, counts = (
-        np.pad(np.asarray(data.values), padding, mode="edge"),
-        np.pad(np.asarray(data.counts), padding),
-    )
+    values, counts = (np.pad(np.asarray(data.values), padding, mode="edge"), np.pad(np.asarray(data.counts), padding))
     return Histogram(_input.on_device(values), _input.on_device(counts))
 
 

@@ -34,11 +34,7 @@ def logs_with(p, x, fixed, weights):
 )
 def test_first_and_second_derivatives_of_logpmf(terms, widest, x, precision):
     rng = np.random.default_rng(terms)
-    p, weights, x = (
-        np.r_[0, 1, rng.uniform(0.2, 0.8, terms - 2)],
-        rng.integers(1, widest + 1, terms),
-        np.array(x),
-    )
+    p, weights, x = (np.r_[0, 1, rng.uniform(0.2, 0.8, terms - 2)], rng.integers(1, widest + 1, terms), np.array(x))
     gradient = jax.grad(lambda p: js.poisson_binomial(p, weights=weights).logpmf(x).sum())
     first, second = jax.jit(lambda p: jax.jvp(gradient, (p,), (jnp.zeros(terms).at[2].set(1),)))(p)
     whole = logs_with(p, x, {}, weights)
@@ -78,11 +74,7 @@ def test_tails_and_risk_measures_of_a_batch(precision):
     slopes = jax.jit(jax.vmap(jax.jacrev(answers)))(p)[1, :, 0]
     rest, whole = convolved(bernoulli_rows(p[1, 1:]))[1], convolved(bernoulli_rows(p[1]))[1]
     threshold = np.searchsorted(whole.cumsum(), 0.99)
-    expected = [
-        rest[150] / whole[151:].sum(),
-        rest[110] / 2 + rest[111:].sum(),
-        rest[threshold:].sum() / 0.01,
-    ]
+    expected = [rest[150] / whole[151:].sum(), rest[110] / 2 + rest[111:].sum(), rest[threshold:].sum() / 0.01]
     np.testing.assert_allclose(slopes, expected, **CLOSE[precision])
 
 

@@ -11,13 +11,7 @@ from zoo import CASES
 import jsiirv as js
 
 # Between them these take every route: over either law's points, over flat pieces, and value by value.
-PAIRS = [
-    ("atoms", "table"),
-    ("flat", "lattice"),
-    ("affine", "lattice"),
-    ("lattice", "siirv"),
-    ("mixture", "normal"),
-]
+PAIRS = [("atoms", "table"), ("flat", "lattice"), ("affine", "lattice"), ("lattice", "siirv"), ("mixture", "normal")]
 
 
 @pytest.mark.parametrize(("first", "second"), PAIRS)

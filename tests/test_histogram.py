@@ -18,13 +18,7 @@ def counted(data):
 
 def test_every_container_gives_one_result():
     kinds = [np.int8, np.uint8, np.uint32, np.uint64, np.float16, np.float64, object]
-    forms = [
-        SAMPLES,
-        tuple(SAMPLES),
-        pd.Series(SAMPLES),
-        pd.Series(SAMPLES, dtype="Int64"),
-        jnp.array(SAMPLES),
-    ]
+    forms = [SAMPLES, tuple(SAMPLES), pd.Series(SAMPLES), pd.Series(SAMPLES, dtype="Int64"), jnp.array(SAMPLES)]
     for form in [*forms, *(np.array(SAMPLES, kind) for kind in kinds)]:
         assert counted(js.histogram(form)) == [(0, 1), (2, 3), (9, 2), (100, 1)]
 

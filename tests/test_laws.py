@@ -4,16 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracles import (
-    KEY,
-    assert_logs_close,
-    chi_square_pvalue,
-    log_of,
-    masses_at,
-    pick,
-    table_tolerance,
-    tv_from,
-)
+from oracles import KEY, assert_logs_close, chi_square_pvalue, log_of, masses_at, pick, table_tolerance, tv_from
 from scipy import special
 from zoo import CASES, GRID
 

@@ -75,11 +75,7 @@ def test_a_tournament_without_a_winner_says_so():
     lost = np.zeros((4000, 3), bool)
     for i, j in [(0, 1), (0, 2), (1, 2)]:
         larger = candidates[:, i] > candidates[:, j]
-        first, second, share = (
-            (candidates[:, i] * larger).sum(1),
-            (candidates[:, j] * larger).sum(1),
-            larger.mean(1),
-        )
+        first, second, share = ((candidates[:, i] * larger).sum(1), (candidates[:, j] * larger).sum(1), larger.mean(1))
         lost[:, j] |= (first - second > 0.35) & (share > first - 0.105)
         lost[:, i] |= (first - second > 0.35) & (share < second + 0.105)
     failed = np.asarray(result.status) == js.Status.NO_WINNER

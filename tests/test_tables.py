@@ -74,9 +74,7 @@ def test_a_common_factor_costs_nothing():
     with pytest.raises(ValueError, match="coarser unit"):
         law.table()
     assert_matches(
-        js.poisson_binomial([0.5, 0.25], weights=[6, -9]).table(),
-        [[0.5, 0.5], [0.75, 0.25]],
-        [[0, 6], [0, -9]],
+        js.poisson_binomial([0.5, 0.25], weights=[6, -9]).table(), [[0.5, 0.5], [0.75, 0.25]], [[0, 6], [0, -9]]
     )
 
 

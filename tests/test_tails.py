@@ -15,10 +15,7 @@ def assert_right_everywhere(law, logs, values=None, counts=None, *, excesses=Tru
     offset, truth = log_convolved(logs, values, counts)
     truth = np.r_[-np.inf, truth, -np.inf]
     x = offset - 1 + np.arange(len(truth))
-    below, above = (
-        np.logaddexp.accumulate(truth),
-        np.r_[np.logaddexp.accumulate(truth[::-1])[-2::-1], -np.inf],
-    )
+    below, above = (np.logaddexp.accumulate(truth), np.r_[np.logaddexp.accumulate(truth[::-1])[-2::-1], -np.inf])
     assert_logs_close(law.logpmf(x), truth, "logpmf")
     found = law.logsf(x)
     assert_logs_close(found, above, "logsf")
@@ -153,15 +150,7 @@ def test_the_far_tails_of_the_limit_laws():
             tail = [mpmath.ncdf(-(x + half) / mpmath.sqrt(variance)) for half in (-0.5, 0.5)]
             law = js.discretized_normal(0, variance)
             assert_logs_close([law.logpmf(x), law.logsf(x)], [mpmath.log(tail[0] - tail[1]), mpmath.log(tail[1])])
-        for rate, x in [
-            (0.001, 0),
-            (0.5, 100_000),
-            (30, 2),
-            (30, 30),
-            (10**5, 100_300),
-            (10**5, 90_000),
-            (10**5, 0),
-        ]:
+        for rate, x in [(0.001, 0), (0.5, 100_000), (30, 2), (30, 30), (10**5, 100_300), (10**5, 90_000), (10**5, 0)]:
             law, lower = js.translated_poisson(rate, rate), mpmath.gammainc(x + 1, rate, regularized=True)
             upper = mpmath.gammainc(x + 1, 0, rate, regularized=True) if lower > 0.99 else 1 - lower
             assert_logs_close([law.logcdf(x), law.logsf(x)], [mpmath.log(lower), mpmath.log(upper)], f"{rate} {x}")

@@ -84,7 +84,6 @@ CASES = {
         lambda t: t * flat_masses(t) + (1 - t) * on_grid(*convolved(bernoulli_rows([t, 0.5]), [[0, 30], [0, 2]])),
     ),
     "affine": Case(
-        lambda t: 5 - 2 * build_flat(t),
-        lambda t: masses_at((5 - GRID) // 2, GRID[0], flat_masses(t)) * (GRID % 2),
+        lambda t: 5 - 2 * build_flat(t), lambda t: masses_at((5 - GRID) // 2, GRID[0], flat_masses(t)) * (GRID % 2)
     ),
 }

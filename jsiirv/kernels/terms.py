@@ -71,11 +71,7 @@ class Terms(NamedTuple):
         mode = self.modes(probs)
         steps = as_float(self.values() - mode)
         shift = over_values(jnp.add, probs * steps)
-        return (
-            self.total(mode),
-            self.total(shift),
-            self.total(over_values(jnp.add, probs * (steps - shift) ** 2)),
-        )
+        return (self.total(mode), self.total(shift), self.total(over_values(jnp.add, probs * (steps - shift) ** 2)))
 
     def off_lattice(self, x: Array) -> Array:
         """True where x's residue shows it to be impossible, modulo the stride of a typical row."""

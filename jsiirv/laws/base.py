@@ -319,10 +319,7 @@ def _over_queries(
     shape = np.broadcast_shapes(law.batch_shape, query[0].shape)
     own = (1,) * (len(shape) - len(law.batch_shape)) + law.batch_shape
     order = sorted(range(len(shape)), key=lambda axis: own[axis] == 1)
-    members, each = (
-        math.prod(own),
-        math.prod(size for size, mine in zip(shape, own, strict=True) if mine == 1),
-    )
+    members, each = (math.prod(own), math.prod(size for size, mine in zip(shape, own, strict=True) if mine == 1))
 
     def arranged(leaf: Array) -> Array:
         # With no queries, one stands in, so that the kernel still gives the result's type.

@@ -7,16 +7,7 @@ from jax import Array, lax
 
 from jsiirv import _precision
 from jsiirv._pytree import Shape, pytree
-from jsiirv.kernels.numerics import (
-    as_float,
-    bulk_cells,
-    difference,
-    distance,
-    first_and_last,
-    lookup,
-    rank,
-    tail_sums,
-)
+from jsiirv.kernels.numerics import as_float, bulk_cells, difference, distance, first_and_last, lookup, rank, tail_sums
 from jsiirv.kernels.scaled import Scaled
 from jsiirv.laws.base import Law, Moments, Tails, weighted_moments
 

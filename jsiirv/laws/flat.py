@@ -7,14 +7,7 @@ from jax.typing import ArrayLike
 
 from jsiirv import _input, _precision
 from jsiirv._pytree import Shape, pytree
-from jsiirv.kernels.numerics import (
-    as_float,
-    difference,
-    distance,
-    entropy_terms,
-    lookup,
-    rank,
-)
+from jsiirv.kernels.numerics import as_float, difference, distance, entropy_terms, lookup, rank
 from jsiirv.kernels.refinement import Steps
 from jsiirv.kernels.scaled import Scaled
 from jsiirv.kernels.uniform import uniform_below

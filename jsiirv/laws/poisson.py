@@ -60,9 +60,7 @@ class TranslatedPoisson(Law):
         rate = jnp.where(self._rate() > 0, self._rate(), 1)
         slope = jnp.where(upper, excess, -excess) / rate
         by_curvature = jnp.where(
-            upper,
-            rate * jnp.minimum(1, 9.5 * lax.rsqrt(as_float(jnp.maximum(count, 1)))),
-            10 * jnp.sqrt(rate) + 50,
+            upper, rate * jnp.minimum(1, 9.5 * lax.rsqrt(as_float(jnp.maximum(count, 1)))), 10 * jnp.sqrt(rate) + 50
         )
         reach = jnp.minimum(by_curvature, (_FALL + 5 * power) / jnp.maximum(slope, 1e-12))
         step = (_NODES[:, None] + 1) / 2 * reach

@@ -53,10 +53,7 @@ class Stretched(Law):
 
     def _outward(self, t: Array) -> Array:
         """offset + step * t, held at the last value that a law may take."""
-        rough, largest = (
-            as_float(self.offset) + as_float(self._step()) * as_float(t),
-            _precision.largest_value(),
-        )
+        rough, largest = (as_float(self.offset) + as_float(self._step()) * as_float(t), _precision.largest_value())
         far = (abs(rough) >= float(largest)) | (abs(t) >= largest)
         return jnp.where(far, jnp.where(t > 0, largest, -largest), self.offset + self._step() * t)
 

@@ -83,8 +83,5 @@ def _lower_logit(trials: int, tail: float, successes: Array) -> Array:
         return jnp.where(too_high, bounds[0], middle), jnp.where(too_high, middle, bounds[1])
 
     observed = jnp.log(as_float(successes)) - jnp.log(as_float(trials - successes))
-    start = (
-        jnp.asarray(-_LARGEST_LOGIT, observed.dtype),
-        jnp.clip(observed, -_LARGEST_LOGIT, _LARGEST_LOGIT),
-    )
+    start = (jnp.asarray(-_LARGEST_LOGIT, observed.dtype), jnp.clip(observed, -_LARGEST_LOGIT, _LARGEST_LOGIT))
     return jnp.where(successes == 0, -jnp.inf, lax.fori_loop(0, _HALVINGS, halve, start)[0])
