@@ -40,7 +40,8 @@ def test_traced_targets_with_one_bad_member():
     assert result.errors.shape == (3, 64)
     assert result.status[:, 0].tolist() == [js.Status.OK, js.Status.BAD_TARGET, js.Status.OK]
     assert result.success_rate(0.5).estimate.tolist() == [1, 0, 1]
-    assert not result.errors[2].any()
+    # A sure target is learnt exactly, but for one rounding: the compiler may multiply by 1 / 50 and fuse it.
+    assert (result.errors[2] < np.finfo(result.errors.dtype).eps).all()
 
 
 def test_a_failed_trial_is_counted_and_spoils_no_other():

@@ -18,6 +18,7 @@ from jsiirv.kernels.dynamic_sum import dynamic_sum
 from jsiirv.kernels.exact_convolution import Binary, add_terms, running_sums
 from jsiirv.kernels.numerics import as_float, difference, nan_unless, with_value
 from jsiirv.kernels.scaled import Scaled
+from jsiirv.kernels.sides import both_excesses, both_tails
 from jsiirv.kernels.terms import Terms
 from jsiirv.kernels.tilting import Band, Tilt, band, tilt_towards
 
@@ -47,10 +48,8 @@ def tails(terms: Terms, x: Array, *, deep: bool) -> tuple[Scaled, Scaled]:
 
 def excesses(terms: Terms, x: Array) -> tuple[Array, Array]:
     """E max(x - S, 0) and E max(S - x, 0)."""
-    anchor, shift, _ = terms.moments()
-    above_mean = difference(x, anchor) - shift
-    lower, upper = (side.value() for side in _answer(terms, x, 2, False))
-    return jnp.where(above_mean > 0, upper + above_mean, lower), jnp.where(above_mean > 0, upper, lower - above_mean)
+    below, above = (side.value() for side in _answer(terms, x, 2, False))
+    return both_excesses(terms.moments(), x, lambda upper: jnp.where(upper, above, below))
 
 
 def _work(terms: Terms, cells: int) -> float:
@@ -67,8 +66,7 @@ def _answer(terms: Terms, x: Array, order: int, deep: bool) -> tuple[Scaled, Sca
         return _unpacked(_by_convolution(terms, x, order, deep))
     queries = _queries(lax.stop_gradient(terms), x, order)
     own, answered, differentiable = _by_tilting(terms, queries, order, deep)
-    other = Scaled.plain(1 - own.value()) if order == 1 else own
-    packed = jnp.array([Scaled.where(queries.upper, other, own), Scaled.where(queries.upper, own, other)])
+    packed = jnp.array(both_tails(queries.upper, own) if order == 1 else [own, own])
     if not plan.holes:
         return _unpacked(packed)
     left = ~answered | (~differentiable & (_differentiated(terms.mantissas) > 0))

@@ -58,7 +58,7 @@ class GivenSum:
         if not _input.is_traced(draws) and (np.asarray(draws) == _precision.bad_integer()).any():
             raise ValueError(
                 "s lies in a hole or a valley of a sum that is too wide for exact convolution, so no accurate "
-                f"draw can be made; use a coarser unit{_precision.x64_remedy()}"
+                "draw can be made; use a coarser unit"
             )
         return draws
 

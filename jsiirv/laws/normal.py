@@ -11,9 +11,9 @@ from jsiirv import _input, _precision
 from jsiirv._pytree import Shape, pytree
 from jsiirv.kernels.numerics import difference, entropy_terms
 from jsiirv.kernels.scaled import Scaled
+from jsiirv.kernels.sides import both_excesses, both_tails
 from jsiirv.kernels.uniform import fine_uniform, uniform_below
 from jsiirv.laws.base import Law, Moments, Tails
-from jsiirv.laws.queries import both_tails, from_outward
 
 # Beyond this many standard deviations the mass is negligible.
 _REACH = 8.4
@@ -82,7 +82,7 @@ class DiscretizedNormal(Law):
             excess = jnp.where(width * jnp.maximum(z, 1) < 0.25, jnp.maximum(smooth, 0), direct)
             return jnp.where(self.variance > 0, excess, 0)
 
-        return from_outward(self, x, outward)
+        return both_excesses(self._moments(), x, outward)
 
     def _support(self) -> tuple[Array, Array]:
         end = _precision.largest_value()

@@ -11,9 +11,9 @@ from jsiirv.kernels.counts import poisson
 from jsiirv.kernels.log_masses import poisson_log_mass
 from jsiirv.kernels.numerics import as_float, difference
 from jsiirv.kernels.scaled import Scaled
+from jsiirv.kernels.sides import both_excesses, both_tails
 from jsiirv.laws.base import Law, Moments, Tails
 from jsiirv.laws.normal import centred_moments
-from jsiirv.laws.queries import both_tails, from_outward
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(48)
 # An integral stops where its integrand has fallen by a factor of exp(_FALL).
@@ -78,7 +78,7 @@ class TranslatedPoisson(Law):
         return tails
 
     def _excesses(self, x: Array) -> tuple[Array, Array]:
-        return from_outward(self, x, lambda upper: self._integral(*self._count(x - 1), upper, 1).value())
+        return both_excesses(self._moments(), x, lambda upper: self._integral(*self._count(x - 1), upper, 1).value())
 
     def _support(self) -> tuple[Array, Array]:
         return self.least, jnp.where(self._rate() > 0, _precision.largest_value(), self.least)

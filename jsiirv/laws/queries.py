@@ -12,9 +12,10 @@ from jax import Array, lax
 
 from jsiirv import _precision
 from jsiirv._input import Levels, Points
-from jsiirv.kernels.numerics import as_float, difference, nan_unless, with_value
+from jsiirv.kernels.numerics import as_float, nan_unless, with_value
 from jsiirv.kernels.scaled import Scaled
 from jsiirv.kernels.search import Hint, rising_search
+from jsiirv.kernels.sides import both_excesses
 
 if TYPE_CHECKING:
     from jsiirv.laws.base import Law
@@ -110,7 +111,7 @@ def between_integers(
 def excess(law: "Law", t: Points, upper: Array) -> Array:
     # Past the last integer the fraction is large, but there the outward excess is 0 anyway.
     below, above = between_integers(law._excesses, t.floor, jnp.where(abs(t.fraction) <= 1, t.fraction, 0))
-    lower, higher = from_outward(law, t.floor, lambda outward: jnp.where(outward, above, below), t.fraction)
+    lower, higher = both_excesses(law._moments(), t.floor, lambda outward: jnp.where(outward, above, below), t.fraction)
     return nan_unless(~jnp.isnan(t.fraction), jnp.where(upper, higher, lower))
 
 
@@ -122,19 +123,3 @@ def tail_mean(law: "Law", level: Levels) -> Array:
     mean = as_float(threshold) + law._excesses(jnp.maximum(threshold, -_precision.largest_value()))[1] / share
     mean = jnp.where(top & (threshold == _precision.largest_value()), jnp.inf, mean)
     return nan_unless(threshold != _precision.bad_integer(), jnp.where(whole, law._mean(), mean))
-
-
-def from_outward(
-    law: "Law", x: Array, outward: Callable[[Array], Array], fraction: Array | float = 0.0
-) -> tuple[Array, Array]:
-    """Both excesses at x + fraction, from the one that points away from the mean; `outward` is told if that is up."""
-    anchor, shift, _ = law._moments()
-    above_mean = difference(x, anchor) + (fraction - shift)
-    small = outward(above_mean > 0)
-    return small + jnp.where(above_mean > 0, above_mean, 0), small - jnp.where(above_mean > 0, 0, above_mean)
-
-
-def both_tails(upper: Array, tail: Scaled) -> tuple[Scaled, Scaled]:
-    """The lower and upper tail, from whichever is not near 1."""
-    rest = Scaled.plain(1 - tail.value())
-    return Scaled.where(upper, rest, tail), Scaled.where(upper, tail, rest)
