@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from jsiirv import _input, _precision
 from jsiirv._pytree import for_kernel, map_batch
-from jsiirv.kernels.numerics import nan_unless, with_value
+from jsiirv.kernels.numerics import at_most, nan_unless, with_value
 from jsiirv.kernels.refinement import Steps, refine
 from jsiirv.kernels.scaled import Scaled
 from jsiirv.kernels.streaming import MOST_POINTS, argmax_over, sum_over
@@ -91,16 +91,12 @@ def _half_square_gap(a: Array, b: Array) -> Array:
     return jnp.where((a > 0) & (b > 0), (_root(a) - _root(b)) ** 2, a + b) / 2
 
 
-def _at_most_one(total: Array) -> Array:
-    return with_value(jnp.minimum(total, 1), total)
-
-
 def _tv(a: Law, b: Law) -> Array:
-    return _at_most_one(sum_over_pair(_half_gap, a, b))
+    return at_most(1, sum_over_pair(_half_gap, a, b))
 
 
 def _hellinger(a: Law, b: Law) -> Array:
-    return _root(_at_most_one(sum_over_pair(_half_square_gap, a, b)))
+    return _root(at_most(1, sum_over_pair(_half_square_gap, a, b)))
 
 
 def _kolmogorov(a: Law, b: Law) -> Array:
@@ -114,7 +110,7 @@ def _kolmogorov(a: Law, b: Law) -> Array:
         # Outside the common bulk one of the two functions is constant, so the gap is monotone.
         best, searched = argmax_over(functools.partial(gap, *fixed), jnp.minimum(low, high + 1) - 1, high)
         places = best[None]
-    return nan_unless(searched, _at_most_one(gap(a, b, places[jnp.argmax(gap(*fixed, places))][None])[0]))
+    return nan_unless(searched, at_most(1, gap(a, b, places[jnp.argmax(gap(*fixed, places))][None])[0]))
 
 
 def _places_of_extremes(a: Law, b: Law) -> Array | None:

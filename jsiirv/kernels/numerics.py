@@ -49,6 +49,11 @@ def with_value(value: Array, differentiable: Array) -> Array:
     return lax.stop_gradient(value) + (differentiable - lax.stop_gradient(differentiable))
 
 
+def at_most(bound: float, array: Array) -> Array:
+    """Remove an overshoot that is due to rounding, and keep the derivatives."""
+    return with_value(jnp.minimum(array, bound), jnp.where(jnp.isinf(array), 0, array))
+
+
 def nan_unless(good: Array, array: Array) -> Array:
     """Poison `array` where not `good`: NaN in value and gradient, or the least integer."""
     if jnp.issubdtype(array.dtype, jnp.integer):

@@ -274,6 +274,16 @@ class Law(abc.ABC):
         return result
 
 
+def tabulated(law: Law) -> Law:
+    """`law._tabulated()`, as a compiled call of its own."""
+    return _tabulated(for_kernel(law))
+
+
+@jax.jit
+def _tabulated(law: Law) -> Law:
+    return law._tabulated()
+
+
 def has_nan(concrete: Any) -> bool:
     return any(np.isnan(leaf).any() for leaf in jax.tree.leaves(concrete))
 

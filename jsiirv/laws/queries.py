@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from jsiirv import _precision
 from jsiirv._input import Levels, Points
-from jsiirv.kernels.numerics import as_float, nan_unless, with_value
+from jsiirv.kernels.numerics import as_float, at_most, nan_unless, with_value
 from jsiirv.kernels.scaled import Scaled
 from jsiirv.kernels.search import Hint, rising_search
 from jsiirv.kernels.sides import both_excesses
@@ -23,13 +23,9 @@ if TYPE_CHECKING:
 _MOST_PROBES, _MOST_PROBES_IN_ALL = 32, 4096
 
 
-def _at_most(bound: float, array: Array) -> Array:
-    return with_value(jnp.minimum(array, bound), jnp.where(jnp.isinf(array), 0, array))
-
-
 def mass(law: "Law", x: Points, *, log: bool) -> Array:
     found = law._mass(x.floor, log).only(x.fraction == 0)
-    return nan_unless(~jnp.isnan(x.fraction), _at_most(0, found.log()) if log else _at_most(1, found.value()))
+    return nan_unless(~jnp.isnan(x.fraction), at_most(0, found.log()) if log else at_most(1, found.value()))
 
 
 def probability(law: "Law", x: Points, upper: Array, *, log: bool) -> Array:
@@ -38,7 +34,7 @@ def probability(law: "Law", x: Points, upper: Array, *, log: bool) -> Array:
     wanted, other = Scaled.where(upper, above, below), Scaled.where(upper, below, above)
     # The smaller tail is the accurate one. The bound keeps rounding from breaking the order at the switch.
     small = wanted.value() <= 0.5
-    rest = _at_most(0.5, other.value())
+    rest = at_most(0.5, other.value())
     result = jnp.where(small, wanted.log(), jnp.log1p(-rest)) if log else jnp.where(small, wanted.value(), 1 - rest)
     if len(result) > 1 and not law._steady(log):
         result = _in_order(result, x, falling=upper)

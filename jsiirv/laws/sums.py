@@ -11,13 +11,13 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jsiirv import _input
-from jsiirv._pytree import Shared, for_kernel, pytree
+from jsiirv._pytree import Shared, pytree
 from jsiirv.kernels import point_queries
 from jsiirv.kernels.plan import Layout
 from jsiirv.kernels.product_tree import sum_tables
 from jsiirv.kernels.scaled import Scaled
 from jsiirv.kernels.terms import Terms
-from jsiirv.laws.base import Law, Moments, Tails, check_width
+from jsiirv.laws.base import Law, Moments, Tails, check_width, tabulated
 from jsiirv.laws.cells import Atoms, Cells
 from jsiirv.laws.stretched import Stretched
 from jsiirv.laws.table import Table
@@ -98,8 +98,9 @@ class Sum(Stretched):
         width = min(layout.plan.extent.width, int(layout.span) + 1)
         if not layout.dense:
             width = check_width((width - 1) * int(layout.step) + 1)
-            return _spread_out(_tabulated(for_kernel(self)), width)
-        padded = _tabulated(for_kernel(self))
+            return _spread_out(tabulated(self), width)
+        padded = tabulated(self)
+        assert isinstance(padded, Table)
         if width == padded.probs.shape[-1]:
             return padded
         # Cut on the host, where each new length does not compile a program of its own.
@@ -131,9 +132,6 @@ class Sum(Stretched):
         from jsiirv.laws.left_out import leave_one_out
 
         return leave_one_out(self)
-
-
-_tabulated = jax.jit(Sum._tabulated)
 
 
 @functools.partial(jax.jit, static_argnums=1)

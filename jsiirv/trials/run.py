@@ -17,7 +17,7 @@ from jsiirv._pytree import for_kernel
 from jsiirv.distances import tv
 from jsiirv.histogram import Sampling, plan_sampling, tabled_if_narrow
 from jsiirv.kernels.numerics import bucket, nan_unless
-from jsiirv.laws.base import Law, as_law
+from jsiirv.laws.base import Law, as_law, tabulated
 from jsiirv.laws.cells import Cells
 from jsiirv.laws.table import Table
 from jsiirv.learners.base import AnyLearner, Learner, as_learner, fit_one
@@ -80,7 +80,7 @@ def _source(target: Law, samples: int) -> tuple[Law, float]:
     if _input.is_traced(target):
         return target, 1.0
     with _input.kept_concrete(target):
-        law = _tabulated(for_kernel(tabled_if_narrow(target, samples)))
+        law = tabulated(tabled_if_narrow(target, samples))
         if not isinstance(law, Cells):
             return law, 1.0
         if isinstance(law, Table):
@@ -88,11 +88,6 @@ def _source(target: Law, samples: int) -> tuple[Law, float]:
             size = bucket(int(np.max(high - low, initial=0)) + 1, coarse_below=16)
             law = law.table(min(size, law.probs.shape[-1]))
     return law, float(np.nan_to_num(np.asarray(law.probs), nan=0).max(initial=0))
-
-
-@jax.jit
-def _tabulated(law: Law) -> Law:
-    return law._tabulated()
 
 
 @functools.partial(jax.jit, static_argnums=(4, 5, 6, 7))
