@@ -31,7 +31,7 @@ def exact_law():
 
 
 def learning():
-    fit = js.learn(js.histogram(range(11), counts=WELDON), js.learners.SparseOrHeavy(k=2, eps=0.1))
+    fit = js.learn(js.histogram(range(11), counts=WELDON))
     fair = js.poisson_binomial([1 / 3], counts=[12])
     print(f"Weldon's dice: {fit}")
     print(f"  fair dice have mean 4, and are {js.tv(fit.law, fair):.4f} from the fit in total variation")

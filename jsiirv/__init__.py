@@ -2,7 +2,7 @@
 
 from jsiirv import learners
 from jsiirv.distances import hellinger, kl, kolmogorov, shift_distance, tv
-from jsiirv.histogram import Histogram, draw_histogram, histogram
+from jsiirv.histogram import Histogram, histogram
 from jsiirv.laws.base import Law
 from jsiirv.laws.flat import flat
 from jsiirv.laws.given import GivenSum
@@ -13,7 +13,9 @@ from jsiirv.laws.poisson import translated_poisson
 from jsiirv.laws.table import table
 from jsiirv.laws.terms import poisson_binomial, siirv
 from jsiirv.learners.base import Fit
+from jsiirv.learners.check import FitCheck, check_fit
 from jsiirv.learners.learn import learn
+from jsiirv.sampling import draw_histogram
 from jsiirv.selection import rules
 from jsiirv.selection.scores import ScheffeScores, scheffe_scores
 from jsiirv.selection.select import Selection, select
@@ -24,6 +26,7 @@ from jsiirv.trials.run import run_trials
 __all__ = [
     "Estimate",
     "Fit",
+    "FitCheck",
     "GivenSum",
     "Histogram",
     "Law",
@@ -31,6 +34,7 @@ __all__ = [
     "Selection",
     "Status",
     "Trials",
+    "check_fit",
     "discretized_normal",
     "draw_histogram",
     "flat",

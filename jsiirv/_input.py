@@ -162,6 +162,24 @@ def as_fraction(name: str, given: Any, *, below: float = 1.0) -> float:
     return float(array)
 
 
+def as_domain(low: Any, high: Any, *, open_ended: bool = True) -> tuple[Any, Any]:
+    """The least and greatest value of a range, as plain integers. If it is open-ended, either may be None."""
+    ends = []
+    for name, given in (("low", low), ("high", high)):
+        if np.ndim(given):
+            raise ValueError(f"{name} must be one number, but has shape {np.shape(given)}")
+        ends.append(None if given is None and open_ended else int(as_concrete_integers(name, given)))
+    if ends[0] is not None and ends[1] is not None and ends[0] > ends[1]:
+        raise ValueError(f"low is {low}, above high, which is {high}; swap them")
+    return ends[0], ends[1]
+
+
+def as_flag(name: str, given: Any) -> bool:
+    if not isinstance(given, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {given!r}")
+    return bool(given)
+
+
 def as_shape(shape: Any) -> tuple[int, ...]:
     return tuple(as_size("shape", size, least=0) for size in (shape if np.ndim(shape) else [shape]))
 

@@ -10,7 +10,7 @@ from jax import Array, lax
 from jsiirv import _input, _precision
 from jsiirv._pytree import for_kernel, map_batch
 from jsiirv.kernels.numerics import at_most, nan_unless, with_value
-from jsiirv.kernels.refinement import Steps, refine
+from jsiirv.kernels.refinement import Knots, Steps, refine, refine_lines
 from jsiirv.kernels.scaled import Scaled
 from jsiirv.kernels.streaming import MOST_POINTS, argmax_over, sum_over
 from jsiirv.laws.base import Law, as_law, has_nan
@@ -24,10 +24,11 @@ _WIDEST_WHOLE_SUM = 4096
 Term = Callable[[Array, Array], Array]
 
 
-def sum_over_pair(term: Term, a: Law, b: Law) -> Array:
+def sum_over_pair(term: Term, a: Law, b: Law, *, linear: bool = True) -> Array:
     """The sum over all integers x of `term(a.pmf(x), b.pmf(x))`, for two tabulated laws without batch axes.
 
     Where one law has no mass, the term is proportional to the other's, so all such points count as one.
+    A `linear` term is linear in both masses on each side of a tie.
     """
     a_points, b_points = a._points(), b._points()
     if b_points is not None and (a_points is None or len(b_points[0]) < len(a_points[0])):
@@ -36,8 +37,17 @@ def sum_over_pair(term: Term, a: Law, b: Law) -> Array:
         return _over_points(term, a_points, b)
     if (steps := _common_steps(a, b)) is not None:
         of_a, of_b, points = refine(*steps)
-        return jnp.sum(points * term(of_a, of_b), axis=(-2, -1))
-    return _over_common_bulk(term, a, b)
+    elif linear and (knots := _common_knots(a, b)) is not None:
+        of_a, of_b, points = refine_lines(knots, lambda x: jnp.stack([a._pmf(x), b._pmf(x)]))
+    else:
+        return _over_common_bulk(term, a, b)
+    return jnp.sum(points * term(of_a, of_b), axis=(-2, -1))
+
+
+def _common_knots(a: Law, b: Law) -> Knots | None:
+    first, second = a._knots(), b._knots()
+    both = first and second and first.joined(second)
+    return both if both and 4 * len(both.edges) * both.longest <= _precision.max_cells() else None
 
 
 def _common_steps(a: Law, b: Law) -> tuple[Steps, Steps] | None:
@@ -96,7 +106,7 @@ def _tv(a: Law, b: Law) -> Array:
 
 
 def _hellinger(a: Law, b: Law) -> Array:
-    return _root(at_most(1, sum_over_pair(_half_square_gap, a, b)))
+    return _root(at_most(1, sum_over_pair(_half_square_gap, a, b, linear=False)))
 
 
 def _kolmogorov(a: Law, b: Law) -> Array:
@@ -198,9 +208,9 @@ def check_compared(result: Array, laws: tuple[Law, ...]) -> None:
 def tv(a: Law, b: Law) -> Array:
     """The total variation distance: half the sum of |a.pmf(x) - b.pmf(x)|. Batch axes broadcast.
 
-    If either law is a sum or a table, the cost follows its cells. Flat laws and their lattices are compared
-    piece by piece, however wide. Others are compared value by value where they overlap, in bounded memory.
-    The other distances cost the same.
+    If either law is a sum or a table, the cost follows its cells. Flat laws, their lattices and learnt curves are
+    compared piece by piece, however wide. Others are compared value by value where they overlap, in bounded memory.
+    The other distances cost the same, except that they compare curves value by value.
 
     >>> import jsiirv as js
     >>> print(js.tv(js.flat([0, 2**20], [1.0]), js.flat([0, 2**22], [1.0])))

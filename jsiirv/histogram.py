@@ -1,7 +1,5 @@
-"""Histograms: counted from samples, or drawn from a law without drawing the samples."""
+"""Histograms, and counting samples into them."""
 
-import functools
-import math
 from typing import Any, Self
 
 import jax
@@ -11,16 +9,10 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jsiirv import _input, _precision
-from jsiirv._chunks import map_batch_in_chunks, map_in_chunks
-from jsiirv._pytree import Shape, for_kernel, index_batch, map_batch, pytree, static
-from jsiirv.kernels import multinomial
+from jsiirv._pytree import Shape, index_batch, map_batch, pytree
 from jsiirv.kernels.numerics import as_float, bucket, nan_unless
 from jsiirv.kernels.runs import count_runs
-from jsiirv.laws.base import Law, as_law
 from jsiirv.laws.cells import Atoms
-
-# With more cells than this for each sample, sorting the samples is cheaper than passing over the cells.
-_CELLS_PER_SAMPLE = 8
 
 
 @pytree
@@ -159,95 +151,3 @@ def in_bucket(data: Histogram) -> Histogram:
     padding = [(0, 0)] * len(data.batch_shape) + [(0, extra)]
     values, counts = (np.pad(np.asarray(data.values), padding, mode="edge"), np.pad(np.asarray(data.counts), padding))
     return Histogram(_input.on_device(values), _input.on_device(counts))
-
-
-@pytree
-class Sampling:
-    """How to draw histograms from the members of a tabulated law."""
-
-    samples: Array
-    route: multinomial.Route | None = static()  # None to sort single draws.
-    cells: int = static()  # Of each histogram.
-
-    def drawer(self, law: Law) -> jax.tree_util.Partial:
-        """A function from a key to one member's histogram, with the shared work done."""
-        good = law._valid() & (self.samples > 0)
-        points = law._points()
-        if self.route is None or points is None:
-            return jax.tree_util.Partial(functools.partial(_sorted_draws, self.cells), law, good)
-        prepared = multinomial.prepare(jnp.where(good, points[1], 1), jnp.maximum(self.samples, 1), self.route)
-        return jax.tree_util.Partial(_multinomial_draw, points[0], prepared, good)
-
-
-def _sorted_draws(samples: int, law: Law, good: Array, key: Array) -> Histogram:
-    values, counts = count_runs(law._sample(key, (samples,)))
-    return Histogram(values, nan_unless(good, counts))
-
-
-def _multinomial_draw(values: Array, law: multinomial.Multinomial, good: Array, key: Array) -> Histogram:
-    return Histogram(values, nan_unless(good, multinomial.draw(key, law)))
-
-
-def plan_sampling(law: Law, samples: ArrayLike, *, draws: float, largest_mass: float = 1.0) -> Sampling:
-    """Choose the cheapest exact route for `draws` histograms from each member of a tabulated law."""
-    number, good = _input.as_integers("samples", samples, counting=True)
-    if number.ndim:
-        raise ValueError(f"samples must be one number, but has shape {number.shape}; use jax.vmap for several")
-    known = None if _input.is_traced(number) else _input.as_size("samples", number)
-    number = _input.on_device(number * good)
-    cells = count_points(law)
-    if cells is not None and (known is None or cells <= _CELLS_PER_SAMPLE * known + 64):
-        return Sampling(number, multinomial.route(cells, known, largest_mass, draws), cells)
-    if known is None or known > _precision.max_cells():
-        raise ValueError(
-            f"this law has no table, so its samples are drawn one by one, and samples must be concrete and at "
-            f"most {_precision.max_cells():,}; use fewer, a coarser unit, or law.table(size) if it fits"
-        )
-    return Sampling(number, None, known)
-
-
-def count_points(law: Law) -> int | None:
-    points = jax.eval_shape(_points, for_kernel(law))
-    return None if points is None else points[0].shape[-1]
-
-
-@jax.jit
-def _points(law: Law) -> tuple[Array, Array] | None:
-    return map_batch(lambda member: member._points(), (law._tabulated(), law.batch_shape))
-
-
-def tabled_if_narrow(law: Law, samples: ArrayLike) -> Law:
-    """A concrete succinct law as a table, if that makes its histograms cheaper."""
-    if _input.is_traced(law) or count_points(law) is not None:
-        return law
-    low, high = law._concrete_bulk()
-    width = int(np.max(high - low, initial=0)) + 1
-    wanted = math.inf if _input.is_traced(samples) else _input.as_size("samples", samples)
-    return law.table(width) if width <= min(_CELLS_PER_SAMPLE * wanted, _precision.max_cells()) else law
-
-
-def draw_histogram(key: Array, law: Law, samples: ArrayLike, shape: int | Shape = ()) -> Histogram:
-    """The histogram of `samples` independent draws, with batch shape `shape + law.batch_shape`.
-
-    The counts are exactly multinomial. The cost follows the smaller of the law's width and `samples`.
-
-    >>> import jax, jsiirv as js
-    >>> data = js.draw_histogram(jax.random.key(0), js.table([0.2, 0.3, 0.5]), 10**9)
-    >>> int(data.counts.sum())
-    1000000000
-    """
-    key, shape = _input.as_key(key), _input.as_shape(shape)
-    law = tabled_if_narrow(as_law("law", law), samples)
-    return _draw(key, for_kernel(law), plan_sampling(law, samples, draws=math.prod(shape)), shape)
-
-
-@functools.partial(jax.jit, static_argnums=3)
-def _draw(key: Array, law: Law, sampling: Sampling, shape: Shape) -> Histogram:
-    batch = law.batch_shape
-
-    def of_member(member: Law, key: Array) -> Histogram:
-        draw = sampling.drawer(member)
-        return map_in_chunks(lambda index: draw(jax.random.fold_in(key, index)), math.prod(shape))
-
-    drawn = map_batch_in_chunks(of_member, (law._tabulated(), jax.random.split(key, batch)), batch)
-    return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, -2, 0).reshape(*shape, *batch, sampling.cells), drawn)

@@ -18,6 +18,7 @@ class Status(enum.IntEnum):
     TOO_WIDE = 3
     NO_WINNER = 4
     NOT_A_NUMBER = 5
+    OUT_OF_RANGE = 6
 
     @property
     def advice(self) -> str:
@@ -32,4 +33,5 @@ _ADVICE = {
     Status.TOO_WIDE: "the bulk of the data is wider than `width`; raise it, or use SparseOrHeavy",
     Status.NO_WINNER: "every candidate lost a match; raise `eps`, or use MinimumDistance",
     Status.NOT_A_NUMBER: "a law is invalid, or two were too wide to compare; a plain call on them names the cause",
+    Status.OUT_OF_RANGE: "a sample lies outside the range that the learner was given; widen that range",
 }

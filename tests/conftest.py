@@ -6,7 +6,12 @@ import jax
 import pytest
 
 # Compiling is most of the suite's time, so it does without LLVM's optimiser unless XLA_FLAGS is set.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1")
+# The last option picks a code generator that is three times as quick, in the versions of jax that still have it.
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1 "
+    "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters",
+)
 
 
 @pytest.fixture(autouse=True, params=["float32", "float64"])

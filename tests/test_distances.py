@@ -10,8 +10,15 @@ from zoo import CASES
 
 import jsiirv as js
 
-# Between them these take every route: over either law's points, over flat pieces, and value by value.
-PAIRS = [("atoms", "table"), ("flat", "lattice"), ("affine", "lattice"), ("lattice", "siirv"), ("mixture", "normal")]
+# Between them these take every route: over either law's points, over flat or linear pieces, and value by value.
+PAIRS = [
+    ("curve", "lattice"),
+    ("atoms", "table"),
+    ("flat", "lattice"),
+    ("affine", "lattice"),
+    ("lattice", "siirv"),
+    ("mixture", "normal"),
+]
 
 
 @pytest.mark.parametrize(("first", "second"), PAIRS)

@@ -26,6 +26,7 @@ LAYERS = [
     "kernels",
     "laws",
     "histogram",
+    "sampling",
     "distances",
     "selection",
     "learners",
@@ -77,7 +78,10 @@ def every_kernel(t):
     results += [jax.grad(lambda t: js.tv(CASES["siirv"].build(t), laws[0]))(t)]
     for learner, samples in [(js.learners.Empirical(), 10**4), (js.learners.SparseOrHeavy(3, 0.1), 10**8)]:
         results += [js.run_trials(KEY, laws[0], learner, samples=samples, trials=8).success_rate(0.1)]
-    return results
+    data, learners = laws[2].sample(KEY, 100), js.learners
+    for learner in [learners.Auto(), learners.Fourier(3), learners.PoissonBinomial(40), learners.Unimodal()]:
+        results += [js.learn(data, learner)]
+    return [*results, js.check_fit(KEY, learners.UnimodalBuckets(0.5, -9, 99), data, draws=9)]
 
 
 def test_every_kernel_lowers_for_cuda_with_no_callback_and_no_rounded_product(monkeypatch):

@@ -96,7 +96,7 @@ def test_minimum_distance_is_within_three_times_the_best():
     assert np.mean(index == errors.argmin(axis=1)) > 0.6
 
 
-@pytest.mark.parametrize("rule", [js.rules.MinimumDistance(), js.rules.Tournament(0.05)], ids=repr)
+@pytest.mark.parametrize("rule", [js.rules.MinimumDistance(), js.rules.Tournament(0.05), js.rules.Scheffe()], ids=repr)
 def test_a_broken_candidate_never_wins(rule):
     choose = jax.jit(lambda rows: js.select(js.table(rows), [0, 0, 0, 1], rule))
     assert choose(jnp.array([[jnp.nan, 1], [0.1, 0.9], [0.7, 0.3]])).index == 2
@@ -114,3 +114,21 @@ def test_kinds_with_like_fields_are_told_apart():
     laws = [js.discretized_normal(3, 3), js.translated_poisson(3, 3)]
     assert jax.tree.structure(laws[0]) != jax.tree.structure(laws[1])
     assert js.mixture([0.5, 0.5], laws).pmf(-1) == pytest.approx(laws[0].pmf(-1) / 2)
+
+
+def test_the_scheffe_rule_takes_most_wins_and_is_within_nine_times_the_best():
+    rng = np.random.default_rng(4)
+    candidates, counts = rng.dirichlet(np.ones(6), (500, 7)), rng.integers(1, 50, (500, 6))
+    shares, wins = counts / counts.sum(axis=1, keepdims=True), np.zeros((500, 7), int)
+    for i, j in zip(*np.triu_indices(7, 1), strict=True):
+        larger = candidates[:, i] > candidates[:, j]
+        first, second = (abs(((candidates[:, one] - shares) * larger).sum(axis=1)) for one in (i, j))
+        wins[np.arange(500), np.where(first <= second, i, j)] += 1
+
+    def choose(rows, counts):
+        return js.select(js.table(rows), js.histogram(np.arange(6), counts), js.rules.Scheffe()).index
+
+    chosen = np.arange(500), jax.vmap(choose)(candidates, counts)
+    assert (wins[chosen] == wins.max(axis=1)).all()
+    errors = np.abs(candidates - shares[:, None]).sum(axis=-1)
+    assert (errors[chosen] <= 9 * errors.min(axis=1)).all()

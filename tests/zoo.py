@@ -10,6 +10,7 @@ from scipy import stats
 
 import jsiirv as js
 from jsiirv.laws.cells import Atoms
+from jsiirv.laws.curve import Curve
 
 GRID = np.arange(-80, 121)
 
@@ -48,6 +49,27 @@ def build_flat(t):
     return js.flat([-7, -4, 0, 0, 20], [t, 0, 0, 1 - t])
 
 
+def build_curve(t):
+    masses = js.table([t / 2, 0, t / 4, 0, 0, 0, 0, 0, t / 4, 0, 0.5 - t / 2, 0, 0, 0.5 - t / 2, 0, 0]).probs
+    tilts = jnp.array([[t, 0, -1, 0], [0, 0, 0, 0], [1, 0, -t, 0], [0, 0.5, 0, 0]])
+    return Curve(jnp.array([-20, -5, -5, 16, 19]), masses.reshape(4, 4), tilts, jnp.array(3))
+
+
+def curve_masses(t):
+    masses = np.zeros(len(GRID))
+    lines = [
+        (-20, 5, t / 2, t),
+        (-18, 5, t / 4, -1),
+        (-5, 7, t / 4, 1),
+        (-3, 7, 0.5 - t / 2, -t),
+        (17, 1, 0.5 - t / 2, 0),
+    ]
+    for first, length, mass, tilt in lines:
+        turn = np.arange(length)
+        masses[first - GRID[0] + 3 * turn] = mass / length * (1 + tilt * (2 * turn + 1 - length) / length)
+    return masses
+
+
 CASES = {
     "siirv": Case(
         lambda t: js.siirv(rows(t), values=VALUES, counts=COUNTS),
@@ -69,6 +91,7 @@ CASES = {
         lambda t: js.lattice(build_flat(t), [t, 0, 1 - t, 0], stride=3),
         lambda t: masses_at(GRID // 3, GRID[0], flat_masses(t)) * np.array([t, 0, 1 - t])[GRID % 3],
     ),
+    "curve": Case(build_curve, curve_masses),
     "normal": Case(
         lambda t: js.discretized_normal(10 * t - 1.25, 20 * t),
         lambda t: normal_masses(10 * t - 1.25, 20 * t),

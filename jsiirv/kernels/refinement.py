@@ -1,10 +1,12 @@
-"""The common refinement of two piecewise laws, on whose cells both are constant."""
+"""The common refinement of two piecewise laws, on whose cells both are constant, or both linear."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
+from jsiirv import _precision
 from jsiirv.kernels.numerics import as_float, distance, lookup, rank
 
 
@@ -15,6 +17,36 @@ class Steps(NamedTuple):
     heights: Array
     residues: Array
     stride: Array
+
+
+class Knots(NamedTuple):
+    """Between neighbouring `edges`, in any order, the mass is linear along each residue of `stride`."""
+
+    edges: Array
+    stride: Array
+    longest: int  # A static bound on the stride.
+
+    def joined(self, other: "Knots") -> "Knots":
+        return Knots(
+            jnp.concatenate([self.edges, other.edges]), self.stride * other.stride, self.longest * other.longest
+        )
+
+
+def refine_lines(knots: Knots, masses: Callable[[Array], Array]) -> tuple[Array, Array, Array]:
+    """As `refine`, but with mean masses on runs where one law is the larger throughout. `masses` gives both laws'."""
+    edges, period = jnp.sort(knots.edges), knots.stride
+    step, residue = period.astype(_precision.word_type()), jnp.arange(knots.longest)[:, None]
+    turns, left = jnp.divmod(distance(edges[1:], edges[:-1]), step)
+    count = jnp.where(residue < period, turns + (residue < left.astype(period.dtype)), 0)
+    ends = edges[:-1] + residue + period * jnp.stack([0 * count, jnp.maximum(count, 1) - 1]).astype(period.dtype)
+    first, last = masses(ends.reshape(-1)).reshape(2, *ends.shape).swapaxes(0, 1)
+    points = as_float(count)
+    gaps = lax.stop_gradient((first[0] - first[1], last[0] - last[1]))
+    crosses = jnp.sign(gaps[0]) * jnp.sign(gaps[1]) < 0
+    before = jnp.where(crosses, jnp.ceil((points - 1) * (gaps[0] / jnp.where(crosses, gaps[0] - gaps[1], 1))), points)
+    middles = jnp.stack([before - 1, before + points - 1]) / 2 / jnp.maximum(points - 1, 1)
+    a, b = first[:, None] + (last - first)[:, None] * middles
+    return jnp.concatenate(a), jnp.concatenate(b), jnp.concatenate([before, points - before])
 
 
 def refine(a: Steps, b: Steps) -> tuple[Array, Array, Array]:

@@ -18,9 +18,9 @@ from jsiirv._pytree import Shape, for_kernel, index_batch, map_batch, reshape_ba
 from jsiirv.kernels import alias
 from jsiirv.kernels.numerics import as_float, difference, entropy_terms, nan_unless
 from jsiirv.kernels.point_queries import MOST_WORK
-from jsiirv.kernels.refinement import Steps
+from jsiirv.kernels.refinement import Knots, Steps
 from jsiirv.kernels.scaled import Scaled
-from jsiirv.kernels.streaming import sum_over
+from jsiirv.kernels.streaming import MOST_POINTS, sum_over
 from jsiirv.laws import queries
 
 if TYPE_CHECKING:
@@ -105,6 +105,13 @@ class Law(abc.ABC):
     def _steps(self) -> Steps | None:
         """The law as flat pieces, if it has that form."""
         return None
+
+    def _knots(self) -> Knots | None:
+        """Where the law's linear pieces end, if it has that form."""
+        if (steps := self._steps()) is not None:
+            return Knots(steps.edges, steps.stride, len(steps.residues))
+        points = self._points()
+        return points and Knots(jnp.concatenate([points[0], points[0] + 1]), jnp.ones((), points[0].dtype), 1)
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         points = self._points()
@@ -198,7 +205,10 @@ class Law(abc.ABC):
 
     def entropy(self) -> Array:
         """The Shannon entropy, in nats."""
-        return self._each("_entropy", bulk=True)
+        result = self._each("_entropy", bulk=True)
+        if not _input.is_traced(result) and has_nan(result) and not has_nan(self):
+            raise ValueError(f"this law's entropy is a sum over more than {MOST_POINTS:,} values; use a coarser unit")
+        return result
 
     def support(self) -> tuple[Array, Array]:
         """The least and greatest possible values. An unbounded side gives the last value that a law may take."""

@@ -1,6 +1,7 @@
 """Weighted mixtures of laws."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,8 +15,10 @@ from jax.typing import ArrayLike
 from jsiirv import _input, _precision
 from jsiirv._pytree import Shape, broadcast_batch, map_batch, map_leaves, pytree, swap_batch_axes
 from jsiirv.kernels.numerics import nan_unless
+from jsiirv.kernels.refinement import Knots
 from jsiirv.kernels.runs import count_runs
 from jsiirv.kernels.scaled import Scaled
+from jsiirv.kernels.streaming import sum_over
 from jsiirv.laws.base import Law, Moments, Tails, as_law, check_width, weighted_moments
 from jsiirv.laws.given import GivenSum, as_given, check_possible
 from jsiirv.laws.sums import Sum
@@ -28,6 +31,12 @@ class Mixture(Law):
 
     choice: Table
     groups: tuple[Law, ...]
+
+    @staticmethod
+    def of(weights: Array, laws: Sequence[Law]) -> "Mixture":
+        """From laws without batch axes."""
+        groups = tuple(map_leaves(lambda leaf: leaf[None], law) for law in laws)
+        return Mixture(Table(weights, jnp.zeros((), _precision.int_type())), groups)
 
     @property
     def weights(self) -> Array:
@@ -83,6 +92,31 @@ class Mixture(Law):
         return count_runs(
             *(jnp.concatenate([leaf.reshape(-1) for leaf in leaves]) for leaves in zip(*weighted, strict=True))
         )
+
+    def _knots(self) -> Knots | None:
+        # One of each kind is the case that matters: a learnt curve with its atoms.
+        if any(group.batch_shape != (1,) for group in self.groups):
+            return None
+        parts = [map_leaves(lambda leaf: leaf[0], group)._knots() for group in self.groups]
+        found = [part for part in parts if part is not None]
+        return functools.reduce(Knots.joined, found) if len(found) == len(parts) else None
+
+    def _entropy(self) -> Array:
+        if self._points() is not None:
+            return super()._entropy()
+
+        def surprise(laws: tuple[Law, Law], x: Array, weight: Array) -> Array:
+            mass = laws[1]._pmf(x)
+            return -jnp.sum(weight * laws[0]._pmf(x) * jnp.log(jnp.where(mass > 0, mass, 1)))
+
+        # Component by component, so that the space between them costs nothing.
+        def mean_surprise(part: Law) -> Array:
+            points = part._points()
+            if points is None:
+                return sum_over(surprise, (part, self), *part._bulk())
+            return surprise((part, self), points[0], points[1] > 0)
+
+        return jnp.sum(self.weights * self._of_components(mean_surprise))
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         choice_key, draw_key = jax.random.split(key)

@@ -155,10 +155,10 @@ def _layout(terms: int, k: int, values: np.ndarray | None, counts: np.ndarray | 
     counts = None if counts is not None and (counts == 1).all() else counts
     values = None if values is not None and (values == np.arange(k)).all() else values
     if values is None and counts is None and k > 1:
-        _check_terms(terms)
+        check_terms(terms)
         return _checked(plain_layout(terms, k), 0), 0
     copies = np.ones(terms, np.int64) if counts is None else counts
-    _check_terms(copies.sum(dtype=float))
+    check_terms(copies.sum(dtype=float))
     values = np.broadcast_to(np.arange(k), (terms, k)) if values is None else values
     least, most = values.min(axis=1), values.max(axis=1)
     # In floats, which cannot overflow.
@@ -172,7 +172,7 @@ def _layout(terms: int, k: int, values: np.ndarray | None, counts: np.ndarray | 
     return _checked(general_layout(values, copies), offset), offset
 
 
-def _check_terms(terms: float) -> None:
+def check_terms(terms: float) -> None:
     most = _MOST_TERMS_IN_SINGLE if _precision.is_single() else _MOST_TERMS
     if terms > most:
         raise ValueError(

@@ -1,7 +1,10 @@
 """What a learner returns, and what the built-in ones share."""
 
 import abc
+import dataclasses
 import functools
+import math
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -12,19 +15,35 @@ from jax import Array
 
 from jsiirv import _input
 from jsiirv._chunks import map_batch_in_chunks
-from jsiirv._pytree import index_batch, pytree
+from jsiirv._pytree import index_batch, pytree, static
 from jsiirv.histogram import Histogram, as_histogram, in_bucket
+from jsiirv.kernels.counts import halve
 from jsiirv.laws.base import Law
 from jsiirv.laws.ranges import poisoned_law
 from jsiirv.status import Status
 
+# Comparing all pairs of strides costs k**4.
+LARGEST_K = 64
+
 
 @pytree
 class Fit:
-    """A learnt `law` and its `status`. Where the status is not `OK`, the law is NaN."""
+    """A learnt `law` and its `status`. Where the status is not `OK`, the law is NaN.
+
+    A learner that looks for a lattice gives its `stride`. One that chooses among `families` gives the winner's
+    index as `choice`, and `family` is its name.
+    """
 
     law: Law
     status: Array
+    stride: Array | None = None
+    choice: Array | None = None
+    families: tuple[str, ...] = static(default=())
+
+    @property
+    def family(self) -> Any:
+        """The winning family in words, or a NumPy array of them for a batch; None if there was no choice."""
+        return None if self.choice is None else np.array(self.families, object)[np.asarray(self.choice)]
 
     def __getitem__(self, index: Any) -> "Fit":
         """Index the batch axes as NumPy would."""
@@ -38,7 +57,12 @@ class Fit:
         status = Status(int(self.status))
         if status:
             return f"Fit({status.name}: {status.advice})"
-        return f"Fit({self.law!r} with mean {self.law.mean():.6g} and standard deviation {self.law.std():.4g})"
+        anchor, shift, variance = (part.item() for part in self.law._each("_moments"))
+        stride = "" if self.stride is None else f", stride {self.stride}"
+        # Enough digits to place the mean well within a standard deviation, however large it is.
+        digits = 4 + max(0, round(math.log10((abs(anchor) + 1) / (variance**0.5 + 1))))
+        moments = f"mean {anchor + shift:.{min(digits, 17)}g}, standard deviation {variance**0.5:.4g}"
+        return f"Fit({self.family or repr(self.law)}{stride}, {moments})"
 
 
 AnyLearner = Callable[[Array, Histogram], Law | Fit]
@@ -53,8 +77,10 @@ def fit_one(learner: AnyLearner, key: Array, data: Histogram) -> Fit:
     if fit.law.batch_shape:
         raise ValueError(f"learner returned a batch {fit.law.batch_shape} of laws for one histogram; return one")
     status = jnp.where((fit.status == Status.OK) & ~fit.law._valid(), Status.NOT_A_NUMBER, fit.status)
+    if isinstance(learner, Learner):
+        status = jnp.where(learner._outside(data).any(), Status.OUT_OF_RANGE, status)
     status = jnp.where(data.total > 0, status, Status.BAD_DATA).astype(jnp.int32)
-    return Fit(poisoned_law(fit.law, status == Status.OK), status)
+    return dataclasses.replace(fit, law=poisoned_law(fit.law, status == Status.OK), status=status)
 
 
 def fit_batch(learner: AnyLearner, key: Array, data: Histogram) -> Fit:
@@ -74,7 +100,21 @@ class Learner(abc.ABC):
         """For one histogram, which may be bad: `fit_one` reports that."""
 
     def __call__(self, key: Array, histogram: Any) -> Fit:
-        return _compiled_fit(self, _input.as_key(key), in_bucket(as_histogram("histogram", histogram)))
+        data = as_histogram("histogram", histogram)
+        if not _input.is_traced(data) and self._domain() != (None, None):
+            strays = np.asarray(data.values)[self._outside(jax.device_get(data))]
+            if strays.size:
+                raise ValueError(f"the data hold {strays[0]}, which {self!r} rules out; widen its range, or drop that")
+        return _compiled_fit(self, _input.as_key(key), in_bucket(data))
+
+    def _domain(self) -> tuple[int | None, int | None]:
+        """The least and greatest value that the settings allow."""
+        return None, None
+
+    def _outside(self, data: Histogram) -> Array:
+        low, high = self._domain()
+        below, above = low is not None and data.values < low, high is not None and data.values > high
+        return (data.counts > 0) & (below | above)
 
     def _settle(self, **checked: Any) -> None:
         """Store checked settings as plain numbers, so that equal learners compile once."""
@@ -90,3 +130,15 @@ def as_learner(learner: Any) -> AnyLearner:
             f"learner must be an object from js.learners or a function (key, histogram) -> law, not {learner!r}"
         )
     return learner
+
+
+def cacheable(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Programs are kept by function. An object may change between runs, so it is wrapped anew each time."""
+    return function if isinstance(function, Learner | types.FunctionType) else functools.partial(function)
+
+
+def halves(key: Array, data: Histogram) -> tuple[Histogram, Histogram]:
+    """Two independent samples. With very few samples a half may be empty, and then all of them stand in for it."""
+    half = halve(key, data.counts)
+    first, second = (jnp.where(counts.any(), counts, data.counts) for counts in (half, data.counts - half))
+    return Histogram(data.values, first), Histogram(data.values, second)

@@ -7,11 +7,11 @@ from jax import Array
 
 from jsiirv import _input
 from jsiirv.histogram import as_histogram
+from jsiirv.learners.auto import Auto
 from jsiirv.learners.base import AnyLearner, Fit, Learner, as_learner, fit_batch
-from jsiirv.learners.empirical import Empirical
 
 
-def learn(data: Any, learner: AnyLearner = Empirical(), *, key: Array | None = None) -> Fit:
+def learn(data: Any, learner: AnyLearner = Auto(), *, key: Array | None = None) -> Fit:
     """Learn a law from integer samples along the last axis, or from a `Histogram`.
 
     `learner` is an object from `js.learners`, or any pure function `(key, histogram) -> law or Fit`.

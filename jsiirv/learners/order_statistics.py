@@ -4,9 +4,10 @@ from typing import NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from jsiirv.histogram import Histogram
-from jsiirv.kernels.numerics import rank
+from jsiirv.kernels.numerics import as_float, rank
 
 
 class OrderStatistics(NamedTuple):
@@ -24,6 +25,15 @@ class OrderStatistics(NamedTuple):
     def value_at(self, position: Array) -> Array:
         """The samples at these positions, counted from 0."""
         return self.values[rank(self.before, position, inclusive=True) - 1]
+
+    def quantiles(self, levels: ArrayLike) -> Array:
+        """The samples nearest these shares of the way from the least to the greatest."""
+        last = self.total - 1
+        return self.value_at(jnp.clip(jnp.round(jnp.asarray(levels) * as_float(last)).astype(last.dtype), 0, last))
+
+    def ends(self) -> tuple[Array, Array]:
+        low, high = self.value_at(jnp.stack([0, self.total - 1]))
+        return low, high
 
     def count_below(self, x: Array) -> Array:
         return self.before[rank(self.values, x, inclusive=False)]

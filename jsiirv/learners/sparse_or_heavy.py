@@ -9,19 +9,17 @@ from jax import Array
 
 from jsiirv import _input, _precision
 from jsiirv.histogram import Histogram
-from jsiirv.kernels.counts import halve
 from jsiirv.laws.flat import Flat
 from jsiirv.laws.lattice import Lattice
 from jsiirv.laws.table import Table
-from jsiirv.learners.base import Fit, Learner, fit_one
+from jsiirv.learners.base import LARGEST_K, Fit, Learner, fit_one, halves
 from jsiirv.learners.heavy import fit_stride, parts_for_normal
 from jsiirv.learners.sparse import Sparse
 from jsiirv.selection.rules import MinimumDistance, Rule
 from jsiirv.selection.scores import score
 from jsiirv.selection.select import as_rule
 
-# Scoring all pairs of strides costs k**4.
-_LARGEST_K = 64
+_FAMILIES = ("the trimmed histogram", "a flat law on a lattice")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +41,7 @@ class SparseOrHeavy(Learner):
     rule: Rule = dataclasses.field(default=MinimumDistance(), kw_only=True)
 
     def __post_init__(self) -> None:
-        k = _input.as_size("k", self.k, most=_LARGEST_K)
+        k = _input.as_size("k", self.k, most=LARGEST_K)
         self._settle(k=k, eps=_input.as_fraction("eps", self.eps), rule=as_rule(self.rule))
         self._sparse()
         # Beyond this two strides could not be compared piece by piece.
@@ -65,12 +63,7 @@ class SparseOrHeavy(Learner):
         return math.ceil((1.5 * cells + 8 * math.log(self.k / _input.as_fraction("delta", delta))) / self.eps**2)
 
     def _fit(self, key: Array, data: Histogram) -> Fit:
-        half = halve(key, data.counts)
-        # With very few samples a half may be empty, and then all of them stand in for it.
-        training, held_out = (
-            Histogram(data.values, jnp.where(counts.any(), counts, data.counts))
-            for counts in (half, data.counts - half)
-        )
+        training, held_out = halves(key, data)
         longest, parts = max(self.k - 1, 1), parts_for_normal(self.eps)
         sparse = fit_one(self._sparse(), key, training).law
         assert isinstance(sparse, Table)
@@ -81,7 +74,8 @@ class SparseOrHeavy(Learner):
         as_lattice = Lattice.of(unit_pieces, jnp.zeros(longest).at[0].set(1), jnp.ones_like(best_heavy.stride))
         pieces = max(len(sparse.probs), 2 * parts + 1)
         finalists = (_with_pieces(law, pieces) for law in (as_lattice, best_heavy))
-        return Fit(jax.tree.map(lambda a, b: jnp.where(index == 0, a, b), *finalists), status)
+        law = jax.tree.map(lambda a, b: jnp.where(index == 0, a, b), *finalists)
+        return Fit(law, status, law.stride, jnp.minimum(index, 1), _FAMILIES)
 
 
 def _with_pieces(law: Lattice, pieces: int) -> Lattice:

@@ -10,7 +10,7 @@ from jsiirv import _input
 from jsiirv.selection.scores import ScheffeScores
 from jsiirv.status import Status
 
-__all__ = ["MinimumDistance", "Rule", "Tournament"]
+__all__ = ["MinimumDistance", "Rule", "Scheffe", "Tournament"]
 
 
 class Rule(abc.ABC):
@@ -71,3 +71,20 @@ class Tournament(Rule):
         second_wins = contested & ~first_wins & (scores.data < scores.second + 1.5 * self.eps)
         # Each pair plays once, on the set where the earlier candidate is the larger.
         return scores._usable() & ~(jnp.triu(second_wins).any(axis=1) | jnp.triu(first_wins).any(axis=0))
+
+
+@dataclasses.dataclass(frozen=True)
+class Scheffe(Rule):
+    """Every pair plays, the one whose mass on their Scheffé set is nearer the data's wins, and most wins decide.
+
+    From Devroye and Lugosi, "Combinatorial Methods in Density Estimation". With probability 1 - delta its error is
+    at most 9 times the best candidate's, plus `8 * sqrt(log(2 * l**2 / delta) / (2 * m))`, for l candidates and m
+    fresh samples. With two candidates the factors are 3 and 2.
+    """
+
+    def _eligible(self, scores: ScheffeScores) -> Array:
+        usable = scores._usable()
+        played = jnp.triu(usable[:, None] & usable, 1)
+        first_wins = abs(scores.first - scores.data) <= abs(scores.second - scores.data)
+        wins = jnp.sum(played & first_wins, axis=1) + jnp.sum(played & ~first_wins, axis=0)
+        return usable & (wins == wins.max())

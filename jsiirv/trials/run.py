@@ -2,25 +2,20 @@
 
 import functools
 import math
-import types
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jsiirv import _input
 from jsiirv._chunks import map_batch_in_chunks, map_in_chunks
 from jsiirv._pytree import for_kernel
 from jsiirv.distances import tv
-from jsiirv.histogram import Sampling, plan_sampling, tabled_if_narrow
-from jsiirv.kernels.numerics import bucket, nan_unless
-from jsiirv.laws.base import Law, as_law, tabulated
-from jsiirv.laws.cells import Cells
-from jsiirv.laws.table import Table
-from jsiirv.learners.base import AnyLearner, Learner, as_learner, fit_one
+from jsiirv.kernels.numerics import nan_unless
+from jsiirv.laws.base import Law, as_law
+from jsiirv.learners.base import AnyLearner, as_learner, cacheable, fit_one
+from jsiirv.sampling import Sampling, plan_sampling, trimmed
 from jsiirv.status import Status
 from jsiirv.trials.results import Trials
 
@@ -61,33 +56,13 @@ def run_trials(
     trials = _input.as_size("trials", trials, most=_MOST_TRIALS)
     if not callable(metric):
         raise TypeError(f"metric must be a function of two laws, such as js.tv, not {metric!r}")
-    source, largest_mass = _source(target, samples)
+    source, largest_mass = trimmed(target, samples)
     # The route must not depend on `trials`, or a longer run would not extend a shorter one.
     sampling = plan_sampling(source, samples, draws=math.inf, largest_mass=largest_mass)
     chunk = None if chunk is None else _input.as_size("chunk", chunk)
     # TV needs only the bulk, which is already at hand. Another metric may want the target as it was given.
     scored = None if metric is tv else for_kernel(target)
-    return _run(key, for_kernel(source), scored, sampling, _cacheable(learner), _cacheable(metric), trials, chunk)
-
-
-def _cacheable(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Programs are kept by function. An object may change between runs, so it is wrapped anew each time."""
-    return function if isinstance(function, Learner | types.FunctionType) else functools.partial(function)
-
-
-def _source(target: Law, samples: int) -> tuple[Law, float]:
-    """The law to draw from, cut to where its mass is if that can be known, and a bound on its masses."""
-    if _input.is_traced(target):
-        return target, 1.0
-    with _input.kept_concrete(target):
-        law = tabulated(tabled_if_narrow(target, samples))
-        if not isinstance(law, Cells):
-            return law, 1.0
-        if isinstance(law, Table):
-            low, high = law._concrete_bulk()
-            size = bucket(int(np.max(high - low, initial=0)) + 1, coarse_below=16)
-            law = law.table(min(size, law.probs.shape[-1]))
-    return law, float(np.nan_to_num(np.asarray(law.probs), nan=0).max(initial=0))
+    return _run(key, for_kernel(source), scored, sampling, cacheable(learner), cacheable(metric), trials, chunk)
 
 
 @functools.partial(jax.jit, static_argnums=(4, 5, 6, 7))

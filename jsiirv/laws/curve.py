@@ -1,0 +1,156 @@
+"""Piecewise linear laws with one line for each residue: smooth shapes on a lattice, at a fixed size."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jsiirv import _precision
+from jsiirv._pytree import Shape, pytree
+from jsiirv.kernels import alias
+from jsiirv.kernels.numerics import as_float, difference, distance, first_and_last, rank, tail_sums
+from jsiirv.kernels.refinement import Knots
+from jsiirv.kernels.scaled import Scaled
+from jsiirv.kernels.uniform import fine_uniform, uniform_below
+from jsiirv.laws.base import Law, Moments, Tails, weighted_moments
+
+
+class _Cut(NamedTuple):
+    """The mass of a piece below a cut and from it on, and the sums of mass times distance from the cut."""
+
+    below: Array
+    above: Array
+    deficit: Array
+    excess: Array
+
+
+@pytree
+class Curve(Law):
+    """Mass `masses[..., j, r]` on every `stride`-th value from `edges[..., j] + r` to below `edges[..., j + 1]`.
+
+    Along those values the mass rises linearly, from near `1 - tilt` to near `1 + tilt` times its mean, with
+    `tilts` in -1..1. Edges lie whole strides apart. Columns from the stride on, and empty pieces, have mass 0.
+    """
+
+    edges: Array
+    masses: Array
+    tilts: Array
+    stride: Array
+
+    @property
+    def batch_shape(self) -> Shape:
+        return self.stride.shape
+
+    def padded(self, pieces: int) -> "Curve":
+        """With empty pieces at the end, so that curves of different kinds have one shape."""
+        extra = (0, pieces - len(self.masses))
+        masses, tilts = (jnp.pad(part, (extra, (0, 0))) for part in (self.masses, self.tilts))
+        return Curve(jnp.pad(self.edges, extra, mode="edge"), masses, tilts, self.stride)
+
+    def _turns(self, high: Array, low: Array) -> tuple[Array, Array]:
+        """The whole strides from `low` to `high`, as a word, and what is left."""
+        turns, left = jnp.divmod(distance(high, low), self.stride.astype(_precision.word_type()))
+        return turns, left.astype(self.stride.dtype)
+
+    def _lengths(self) -> Array:
+        """How many values of one residue each piece has; 1 for an empty piece."""
+        return jnp.maximum(self._turns(self.edges[1:], self.edges[:-1])[0], 1)
+
+    def _piece(self, x: Array) -> Array:
+        return jnp.clip(rank(self.edges, x, inclusive=True) - 1, 0, len(self.masses) - 1)
+
+    def _mass(self, x: Array, deep: bool) -> Scaled:
+        piece = self._piece(x)
+        turn, residue = self._turns(x, self.edges[piece])
+        mass = self.masses[piece, residue] * _share(self.tilts[piece, residue], turn, self._lengths()[piece])
+        return Scaled.plain(jnp.where((x >= self.edges[0]) & (x < self.edges[-1]), mass, 0))
+
+    def _cut(self, piece: Array, cut: Array) -> _Cut:
+        """For cuts within their pieces, ends included."""
+        residue, length = jnp.arange(self.masses.shape[1])[:, None], self._lengths()[piece]
+        turns, left = self._turns(cut, self.edges[piece])
+        passed = (residue < left).astype(turns.dtype)
+        before, after, whole = as_float(turns + passed), as_float(length - turns - passed), as_float(length)
+        mass, tilt, stride = self.masses[piece].T, self.tilts[piece].T, as_float(self.stride)
+        below = mass * before / whole * (before + (1 - tilt) * after) / whole
+        above = mass * after / whole * (after + (1 + tilt) * before) / whole
+        # From the cut to the next value of each residue, and what the slope adds to each side's moment.
+        gap, lean = stride * as_float(passed) + (residue - left), stride * mass * tilt / 6
+        deficit = below * (stride * (before + 1) / 2 - gap) - lean * before * (before**2 - 1) / whole**2
+        excess = above * (stride * (after - 1) / 2 + gap) + lean * after * (after**2 - 1) / whole**2
+        return _Cut(*(part.sum(axis=0) for part in (below, above, deficit, excess)))
+
+    def _cut_after(self, x: Array) -> tuple[Array, Array, _Cut]:
+        piece = self._piece(x)
+        cut = jnp.clip(x + 1, self.edges[piece], self.edges[piece + 1])
+        return piece, cut, self._cut(piece, cut)
+
+    def _sums(self) -> tuple[Array, Array]:
+        totals = self.masses.sum(axis=1)
+        return tail_sums(totals, upper=False), tail_sums(totals, upper=True)
+
+    def _tails(self, deep: bool) -> Tails:
+        below, above = self._sums()
+
+        def tails(x: Array) -> tuple[Scaled, Scaled]:
+            piece, _, own = self._cut_after(x)
+            return Scaled.plain(below[piece] + own.below), Scaled.plain(above[piece + 1] + own.above)
+
+        return tails
+
+    def _excesses(self, x: Array) -> tuple[Array, Array]:
+        (below, above), every = self._sums(), jnp.arange(len(self.masses))
+        widths = as_float(distance(self.edges[1:], self.edges[:-1]))
+        # The excesses at the edges, summed from each end so that nothing is subtracted.
+        lower = jnp.pad(lax.cumsum(below[:-1] * widths + self._cut(every, self.edges[1:]).deficit), (1, 0))
+        upper = jnp.pad(lax.cumsum(above[1:] * widths + self._cut(every, self.edges[:-1]).excess, reverse=True), (0, 1))
+        piece, cut, own = self._cut_after(x - 1)
+        from_first, to_end = difference(x, self.edges[piece]), difference(self.edges[piece + 1], x)
+        return (
+            lower[piece] + below[piece] * from_first + own.deficit + own.below * difference(x, cut),
+            upper[piece + 1] + above[piece + 1] * to_end + own.excess + own.above * difference(cut, x),
+        )
+
+    def _support(self) -> tuple[Array, Array]:
+        piece, residue = jnp.divmod(jnp.stack(first_and_last(self.masses.reshape(-1) > 0)), self.masses.shape[1])
+        return self.edges[piece[0]] + residue[0], self.edges[piece[1] + 1] - self.stride + residue[1]
+
+    def _moments(self) -> Moments:
+        length, stride = as_float(self._lengths())[:, None], as_float(self.stride)
+        spread = (length**2 - 1) / 12
+        lean = 2 * self.tilts * spread / length
+        shifts = stride * ((length - 1) / 2 + lean) + jnp.arange(self.masses.shape[1])
+        parts = jnp.broadcast_arrays(self.edges[:-1, None], shifts, stride**2 * (spread - lean**2))
+        return weighted_moments(self.masses.reshape(-1), Moments(*(part.reshape(-1) for part in parts)))
+
+    def _knots(self) -> Knots:
+        return Knots(self.edges, self.stride, self.masses.shape[1])
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        part_key, turn_key, keep_key = jax.random.split(key, 3)
+        part = alias.draw_cells(part_key, alias.cell_tables(self.masses.reshape(-1)), shape)
+        piece, residue = jnp.divmod(part, self.masses.shape[1])
+        length = self._lengths()[piece]
+        turn = uniform_below(turn_key, length)
+        # A value and its mirror image together have twice the mean mass, so one stands in for the other.
+        kept = 2 * fine_uniform(keep_key, shape) <= as_float(length) * _share(self.tilts[piece, residue], turn, length)
+        return self.edges[piece] + self.stride * jnp.where(kept, turn, length - 1 - turn).astype(part.dtype) + residue
+
+    def _describe(self) -> str:
+        return f"{self.masses.shape[-2]} pieces"
+
+
+def _share(tilt: Array, turn: Array, length: Array) -> Array:
+    """The part of a line's mass at its value number `turn`."""
+    rising, falling = as_float(turn) + 0.5, as_float(length - 1 - turn) + 0.5
+    return ((1 + tilt) * rising + (1 - tilt) * falling) / as_float(length) ** 2
+
+
+def edges_at(origin: Array, turns: Array, stride: Array) -> Array:
+    """`origin + stride * turns` for whole floats `turns`, held to the values that a law may take."""
+    largest = jnp.asarray(_precision.largest_value())
+    room = jnp.where(turns > 0, distance(largest + 1, origin), distance(origin, -largest))
+    steps = jnp.minimum(abs(turns).astype(room.dtype), room // stride.astype(room.dtype)).astype(origin.dtype)
+    # The product may wrap round; the sum is right.
+    return origin + stride * jnp.where(turns > 0, steps, -steps)

@@ -1,0 +1,78 @@
+"""Learning a sum by keeping the large coefficients of its Fourier transform."""
+
+import dataclasses
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jsiirv import _input
+from jsiirv.histogram import Histogram
+from jsiirv.kernels.numerics import as_float, difference, lookup
+from jsiirv.laws.curve import Curve, edges_at
+from jsiirv.learners.base import LARGEST_K, Fit, Learner
+from jsiirv.learners.smoothing.core import core_of
+from jsiirv.learners.smoothing.stride import find_comb
+from jsiirv.status import Status
+
+_PIECES = 256
+# A coefficient is kept if it is this many standard errors from 0.
+_THRESHOLD = 2.3
+
+
+def _from_fractions(size: int, k: int) -> np.ndarray:
+    """The distance from each frequency of a real transform to the nearest fraction with a denominator below k."""
+    multiples = np.arange(size // 2 + 1)[:, None] / size * np.arange(1, max(k, 2))
+    return np.min(abs(multiples - np.round(multiples)) / np.arange(1, max(k, 2)), axis=1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Fourier(Learner):
+    """Learn a sum of any number of terms on k consecutive values from its sparse Fourier transform.
+
+    From Diakonikolas, Kane and Stewart, "Optimal Learning via the Fourier Transform for Sums of Independent Integer
+    Random Variables". The transform of such a sum is negligible except near fractions with a denominator below k.
+    This keeps the empirical coefficients there that stand clear of the noise, inverts, and clips at 0. It needs
+    about `k / eps**2` samples, up to logarithms. The constants are ours. A wide sum is first binned along its
+    lattice, so that the transform, and the result, have a fixed size.
+
+    It trusts that the data are such a sum; `Auto` does not.
+    """
+
+    k: int
+
+    def __post_init__(self) -> None:
+        self._settle(k=_input.as_size("k", self.k, most=LARGEST_K))
+
+    def _fit(self, key: Array, data: Histogram) -> Fit:
+        longest = max(self.k - 1, 1)
+        core = core_of(data, 4 * self.k)
+        comb = find_comb(data, core.median, longest)
+        stride, total, size = comb.stride, core.total, _PIECES * longest
+        # The window has `_PIECES` pieces, each of `length` turns of the lattice.
+        reach = jnp.sqrt(core.variance * 2 * jnp.log(total)) + self.k / 2
+        length = jnp.ceil(2 * reach / as_float(stride) / _PIECES)
+        centre = jnp.round((difference(core.median, comb.origin) + core.shift) / as_float(stride))
+        edges = edges_at(comb.origin, centre + length * (jnp.arange(_PIECES + 1) - _PIECES // 2), stride)
+        piece = jnp.searchsorted(edges, data.values, side="right", method="scan_unrolled") - 1
+        inside = (piece >= 0) & (piece < _PIECES)
+        binned = jnp.zeros(size).at[piece * stride + comb.residue].add(core.counts * inside, mode="drop")
+
+        spectrum = jnp.fft.rfft(binned)
+        # The transform of a sum of variance v is at most exp(-8 v d**2), at a distance d from those fractions.
+        possible = 8 * core.variance / length**2 * _from_fractions(size, self.k) ** 2 <= jnp.log(total) / 2
+        # A coefficient near 1 is nearly exact, since one sample's contribution has variance 1 - |coefficient|**2.
+        power = spectrum.real**2 + spectrum.imag**2
+        large = power >= _THRESHOLD**2 * (total - power / total)
+        smooth = jnp.fft.irfft(jnp.where(possible & large, spectrum, 0), size)
+
+        residue = jnp.arange(longest)
+        masses = lookup(smooth, jnp.arange(_PIECES)[:, None] * stride + residue)
+        noise = 16 * jnp.finfo(smooth.dtype).eps * smooth.max()
+        middles = (jnp.arange(_PIECES) - _PIECES // 2 + 0.5) * length * as_float(stride)
+        # Beyond the reach there is only ripple, which clipping would turn into mass.
+        held = (abs(middles) <= reach + as_float(stride)) & (edges[1:] > edges[:-1])
+        masses = jnp.where(held[:, None] & (residue < stride) & (masses > noise), masses, 0)
+        around = jnp.pad(masses, ((1, 1), (0, 0)))
+        tilts = jnp.clip((around[2:] - around[:-2]) / (4 * jnp.where(masses > 0, masses, 1)), -1, 1)
+        return Fit(Curve(edges, masses / masses.sum(), tilts, stride), jnp.asarray(Status.OK), stride)

@@ -1,0 +1,67 @@
+"""Grenander's estimator of a monotone law."""
+
+import dataclasses
+
+import jax.numpy as jnp
+from jax import Array
+
+from jsiirv import _input
+from jsiirv.histogram import Histogram
+from jsiirv.kernels.numerics import as_float
+from jsiirv.kernels.pooling import majorant, neighbours
+from jsiirv.laws.flat import Flat
+from jsiirv.learners.base import Learner
+from jsiirv.learners.order_statistics import OrderStatistics
+
+
+def mirrored(data: Histogram) -> Histogram:
+    return Histogram(-data.values[::-1], data.counts[::-1])
+
+
+def falling_edges(data: Histogram, low: Array, first_end: Array) -> Array:
+    """The edges of the falling fit to the samples from `low` on, whose first piece reaches at least `first_end`."""
+    ordered = OrderStatistics.of(data)
+    ends = jnp.append(low, jnp.clip(data.values + 1, first_end, ordered.ends()[1] + 1))
+    below = jnp.maximum(
+        ordered.before, ordered.count_below(jnp.stack([low, first_end]))[jnp.minimum(jnp.arange(len(ends)), 1)]
+    )
+    corner = majorant(ends, below, jnp.ones(len(ends), bool))
+    return ends[neighbours(corner)[0]]
+
+
+def flattened(data: Histogram, edges: Array) -> Flat:
+    """The empirical law, made flat between these edges."""
+    counts = as_float(jnp.diff(OrderStatistics.of(data).count_below(edges)))
+    return Flat.of(edges, counts / counts.sum())
+
+
+@dataclasses.dataclass(frozen=True)
+class Monotone(Learner):
+    """The most likely law that falls from `low` on: Grenander's estimator. It has nothing to tune.
+
+    `low` is the least possible value, by default the least sample. With `increasing`, the law rises up to `high`,
+    by default the greatest sample. Give that end where you know it: on sparse data, a fit from the extreme sample
+    has a small spike there. The result is flat on pieces, and its cost follows the distinct samples, not the range.
+
+    >>> import jsiirv as js
+    >>> fit = js.learn(js.histogram([0, 1, 2], [3, 5, 2]), js.learners.Monotone())
+    >>> print(fit.law.pmf([0, 1, 2]))
+    [0.4 0.4 0.2]
+    """
+
+    low: int | None = None
+    increasing: bool = dataclasses.field(default=False, kw_only=True)
+    high: int | None = dataclasses.field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        low, high = _input.as_domain(self.low, self.high)
+        self._settle(low=low, high=high, increasing=_input.as_flag("increasing", self.increasing))
+
+    def _domain(self) -> tuple[int | None, int | None]:
+        return self.low, self.high
+
+    def _fit(self, key: Array, data: Histogram) -> Flat:
+        falling, start = (mirrored(data), self.high and -self.high) if self.increasing else (data, self.low)
+        low = OrderStatistics.of(falling).ends()[0] if start is None else jnp.asarray(start, data.values.dtype)
+        edges = falling_edges(falling, low, low + 1)
+        return flattened(data, 1 - edges[::-1] if self.increasing else edges)

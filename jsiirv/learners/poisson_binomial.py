@@ -1,0 +1,74 @@
+"""Learning a sum of 0/1 terms."""
+
+import dataclasses
+
+import jax.numpy as jnp
+from jax import Array
+
+from jsiirv import _input
+from jsiirv.histogram import Histogram
+from jsiirv.kernels.numerics import as_float
+from jsiirv.laws.base import Law
+from jsiirv.laws.mixture import Mixture
+from jsiirv.laws.poisson import TranslatedPoisson, translated_poisson
+from jsiirv.laws.terms import check_terms, poisson_binomial
+from jsiirv.learners.base import Fit, Learner, halves
+from jsiirv.learners.smoothing.chances import fit_chances, group_sizes
+from jsiirv.learners.smoothing.core import core_of
+from jsiirv.selection.rules import MinimumDistance
+from jsiirv.selection.scores import score
+
+_FAMILIES = ("the histogram", "a translated Poisson law")
+# Rare events may put a sample this far from all the others.
+_SLACK = 16
+
+
+def _poisson(data: Histogram) -> TranslatedPoisson:
+    core = core_of(data, _SLACK)
+    # Fitted about 0 and then moved, so that a large mean loses no digit.
+    law = translated_poisson(core.shift, core.variance)
+    return dataclasses.replace(law, least=law.least + core.median)
+
+
+@dataclasses.dataclass(frozen=True)
+class PoissonBinomial(Learner):
+    """Learn a sum of any number of independent 0/1 terms.
+
+    From Daskalakis, Diakonikolas and Servedio, "Learning Poisson Binomial Distributions". The candidates are the
+    histogram and the translated Poisson law with the samples' mean and variance. Half of the samples make them,
+    the other half pick one, and the winner is fitted again to all. It needs about `1 / eps**3` samples.
+
+    With `terms`, the samples must lie in 0..terms, and the result is itself a sum of that many 0/1 terms, with the
+    samples' mean. It starts from their first three moments, and its probabilities are
+    then fitted to their characteristic function. Many sets of probabilities give nearly one law, so they say
+    little about the true ones.
+
+    >>> import jsiirv as js
+    >>> fit = js.learn(js.histogram(range(4), [125, 375, 375, 125]), js.learners.PoissonBinomial(terms=3))
+    >>> print(fit.law.support()[1], f"{fit.law.pmf(3):.3f}")
+    3 0.125
+    """
+
+    terms: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.terms is not None:
+            self._settle(terms=_input.as_size("terms", self.terms))
+            check_terms(self.terms)
+
+    def _domain(self) -> tuple[int | None, int | None]:
+        return (None, None) if self.terms is None else (0, self.terms)
+
+    def _fit(self, key: Array, data: Histogram) -> Law | Fit:
+        if self.terms is not None:
+            sizes = group_sizes(self.terms)
+            return poisson_binomial(logits=fit_chances(core_of(data, _SLACK), sizes), counts=sizes)
+        training, held_out = halves(key, data)
+        candidates = Mixture.of(jnp.ones(2), (training._law(), _poisson(training))).groups
+        index, status = MinimumDistance()._choose(score(candidates, held_out))
+        poisson = _poisson(data)
+        # Data far wider than any such sum have no translated Poisson law, and a NaN would spoil the mixture.
+        index *= poisson._valid()
+        poisson = dataclasses.replace(poisson, fraction=jnp.nan_to_num(poisson.fraction))
+        law = Mixture.of(as_float(jnp.arange(2) == index), (data._law(), poisson))
+        return Fit(law, status, choice=index, families=_FAMILIES)

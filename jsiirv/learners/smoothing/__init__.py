@@ -1,0 +1,1 @@
+"""The steps from a histogram to a smooth law, which several learners share."""

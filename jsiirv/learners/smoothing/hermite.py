@@ -1,0 +1,84 @@
+"""A normal curve on a lattice, corrected by as many Hermite terms as the samples support."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jsiirv.kernels.numerics import as_float, difference, distance
+from jsiirv.laws.curve import Curve, edges_at
+from jsiirv.learners.smoothing.core import Core
+from jsiirv.learners.smoothing.stride import Comb
+
+_PIECES = 128
+# The prior cost in nats of each shared term, from the skewness on, and of each term that differs by residue.
+_SHARED_COSTS = (2.0, 3.5, 2.0, 2.0, 2.0, 2.0)
+_OWN_COSTS = (0.5, 1.0, 1.0, 1.0)
+_DEGREE = len(_SHARED_COSTS) + 2
+# Edges, in standard deviations. Lines fit worst where the mass is, so they are closest there.
+_GRID = tuple(6.5 * np.sinh(np.linspace(-2, 2, _PIECES + 1)) / np.sinh(2))
+_LEAST_SPREAD = 0.03
+# A correction may cut the normal curve to this share, but never to nothing.
+_LEAST_FACTOR = 0.02
+
+
+def _polynomials(z: Array) -> list[Array]:
+    """Those of degree 1 and up that are orthonormal under the normal law."""
+    terms = [jnp.ones_like(z), z]
+    for degree in range(1, _DEGREE):
+        terms.append((z * terms[-1] - math.sqrt(degree) * terms[-2]) / math.sqrt(degree + 1))
+    return terms[1:]
+
+
+def _chance_of_reaching(gains: Array) -> Array:
+    """The posterior probability that the series includes each term, when it may stop after any."""
+    stops = jax.nn.softmax(jnp.pad(lax.cumsum(gains), (1, 0)))
+    return lax.cumsum(stops, reverse=True)[1:]
+
+
+def _coefficients(z: Array, core: Core, comb: Comb) -> tuple[Array, Array]:
+    """`[degree, residue]`, and the degrees of freedom that they use."""
+    terms = jnp.stack(_polynomials(z))
+    member = core.counts[:, None] * (comb.residue[:, None] == jnp.arange(len(comb.counts)))
+    sums = jnp.matmul(jnp.concatenate([terms, terms**2, jnp.ones_like(z)[None]]), member, precision="highest")
+    counts, total = sums[-1], core.total
+    means = sums[:_DEGREE].sum(axis=1) / total
+    # One far sample makes a high moment look significant, but inflates its variance as much.
+    noise = jnp.maximum(sums[_DEGREE:-1].sum(axis=1) / total - means**2, 1)
+    shared = _chance_of_reaching(total * means[2:] ** 2 / noise[2:] / 2 - np.array(_SHARED_COSTS))
+
+    own = len(_OWN_COSTS)
+    gaps = sums[:own] / jnp.maximum(counts, 1) - means[:own, None]
+    freedom, scatter = jnp.sum(counts > 0) - 1, jnp.sum(counts * gaps**2, axis=1) / noise[:own]
+    # Each residue's term is a random effect, whose variance is estimated from how much they scatter.
+    surplus = jnp.maximum(scatter - freedom, 0)
+    signal = surplus[:, None] * counts / jnp.maximum(total - jnp.sum(counts**2) / total, 1)
+    gains = (surplus - freedom * jnp.log1p(surplus / jnp.maximum(freedom, 1))) / 2
+    kept = _chance_of_reaching(gains - np.array(_OWN_COSTS))[:, None] * signal / (1 + signal)
+    coefficients = jnp.pad(shared * means[2:], (2, 0))[:, None] + jnp.pad(kept * gaps, ((0, _DEGREE - own), (0, 0)))
+    return coefficients, shared.sum() + kept.sum() * freedom / (freedom + 1)
+
+
+def fit_hermite(core: Core, comb: Comb, shares: Array) -> tuple[Curve, Array]:
+    """The curve with these `shares` of the residues, and the degrees of freedom of its correction."""
+    spread, stride = jnp.maximum(jnp.sqrt(core.variance), _LEAST_SPREAD), as_float(comb.stride)
+    coefficients, freedom = _coefficients(core.deviations / spread, core, comb)
+    centre = difference(core.median, comb.origin) + core.shift
+    turns = (centre + spread * np.array(_GRID)) / stride
+    edges = edges_at(comb.origin, jnp.floor(turns).at[-1].add(1), comb.stride)
+    length = as_float(distance(edges[1:], edges[:-1])) / stride
+    # Gauss's two points for a run of integers give the sum of a cubic, and the slope, exactly.
+    reach = jnp.sqrt(jnp.maximum(length**2 - 1, 0) / 12)
+    nodes = difference(edges[:-1], comb.origin) - centre + stride * ((length - 1) / 2 + np.array([[-1], [1]]) * reach)
+    z = (nodes[:, None] + jnp.arange(len(shares))[:, None]) / spread
+    factor = 1 + sum(
+        weight[:, None] * term for weight, term in zip(coefficients, _polynomials(jnp.clip(z, -8, 8)), strict=True)
+    )
+    # The floor keeps a residue that is far from all the mass, in a very narrow law, from vanishing.
+    left, right = jnp.exp(-jnp.minimum(z**2, 120) / 2) * jnp.maximum(factor, _LEAST_FACTOR)
+    tilts = jnp.clip((right - left) / (right + left) * length / (2 * jnp.maximum(reach, 0.5)), -1, 1)
+    masses = (left + right) * length
+    masses *= shares[:, None] / masses.sum(axis=1, keepdims=True)
+    return Curve(edges, masses.T, tilts.T, comb.stride), freedom

@@ -1,0 +1,99 @@
+"""A free-form curve: straight segments, averaged over every way to choose their ends."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jsiirv.histogram import Histogram
+from jsiirv.kernels.numerics import as_float, difference, distance, rank
+from jsiirv.laws.curve import Curve
+from jsiirv.learners.order_statistics import OrderStatistics
+from jsiirv.learners.smoothing.stride import Comb
+
+# The first knots are quantiles, closest in the tails. Each round then cuts every piece in two.
+_LEVELS = tuple(np.sin(np.linspace(0, np.pi / 2, 17)[:-1]) ** 2)
+_ROUNDS = 2
+# Fewer samples than this that share a value, or huddle at one end of a piece, may do so by chance.
+_CROWD = 5
+# The prior cost of a segment in nats. One with a small share of the samples has more places to be, so it costs more.
+_SEGMENT_COST, _COST_OF_FEW = 3.8, 0.45
+# The power of the likelihood. Below 1, the average takes in more ways to cut, and is smoother.
+_TEMPER = 0.6
+# The degrees of freedom of a segment's height, slope and end.
+_SEGMENT_FREEDOM = 2.5
+# Far below any score, yet finite, so that no difference of two is NaN.
+_RULED_OUT = -1e30
+
+
+def _knots(ordered: OrderStatistics) -> Array:
+    marks, (_, highest) = ordered.quantiles(np.array(_LEVELS)), ordered.ends()
+    crowded = ordered.count_below(marks + 1) - ordered.count_below(marks) >= _CROWD
+    # A crowded value that two quantiles share gets a piece of its own. The last piece is never one lone sample.
+    marks = jnp.where(
+        (marks == highest) & ~crowded, marks[0], marks + (crowded & jnp.pad(marks[1:] == marks[:-1], (1, 0)))
+    )
+    knots = lax.cummax(jnp.append(marks, highest + 1))
+    for _ in range(_ROUNDS):
+        before = ordered.count_below(knots)
+        middle = knots[:-1] + (distance(knots[1:], knots[:-1]) >> 1).astype(knots.dtype)
+        first, last = ordered.value_at(jnp.clip(jnp.stack([before[:-1], before[1:] - 1]), 0, ordered.total - 1))
+        # Where one half would be empty, the cut moves to the edge of the samples, and so finds the ends of a gap.
+        cuts = jnp.where(jnp.diff(before) >= _CROWD, jnp.clip(middle, first, last + 1), middle)
+        knots = jnp.append(jnp.column_stack([knots[:-1], cuts]), knots[-1])
+    return knots
+
+
+def _chances(scores: Array) -> Array:
+    """The probability that a path from the first knot to the last, weighted by its scores, takes each step."""
+    knots = len(scores)
+
+    def add_knot(number: int, onward: Array) -> Array:
+        return onward.at[knots - 2 - number].set(jax.nn.logsumexp(scores[knots - 2 - number] + onward))
+
+    onward = lax.fori_loop(0, knots - 1, add_knot, jnp.zeros(knots))
+    # Through transition probabilities, which add to 1 however much the scores of many samples were rounded.
+    steps = jnp.triu(jax.nn.softmax(scores + onward, axis=1), 1)
+    visits = lax.linalg.triangular_solve(-steps, jnp.eye(1, knots), unit_diagonal=True)
+    return visits.T * steps
+
+
+def fit_segments(data: Histogram, comb: Comb, shares: Array) -> tuple[Curve, Array]:
+    """The curve with these `shares` of the residues, and its degrees of freedom."""
+    turns = (data.values - comb.residue) // comb.stride
+    ordered = OrderStatistics.of(Histogram(turns, data.counts))
+    knots = _knots(ordered)
+    before, span = ordered.count_below(knots), difference(knots, knots[:, None])
+    length, forward = jnp.diagonal(span, 1), span > 0
+    piece = jnp.clip(rank(knots, turns, inclusive=True) - 1, 0, len(length) - 1)
+    within = jnp.zeros_like(length).at[piece].add(as_float(data.counts) * (difference(turns, knots[piece]) + 0.5))
+
+    # Entry [a, b] is for the segment from knot a to knot b.
+    count, width = as_float(jnp.maximum(before - before[:, None], 0)), jnp.maximum(span, 1)
+    from_start = jnp.where(span[:, :-1] >= 0, as_float(jnp.diff(before)) * span[:, :-1] + within, 0)
+    lean = 2 * jnp.pad(lax.cumsum(from_start, axis=1), ((0, 0), (1, 0))) / width - count
+    information = count * (1 - 1 / width**2) / 3
+    # The slope has a prior variance of 1/3, and no line may go below 0.
+    tilt = jnp.clip(lean / (information + 3), -1, 1)
+    level = count * jnp.log(jnp.maximum(count, 1) / (width * as_float(ordered.total)) * span[0, -1])
+    cost = _SEGMENT_COST + _COST_OF_FEW * jnp.log(as_float(ordered.total) / jnp.maximum(count, 1)) * (width > 1)
+    scores = _TEMPER * (level + tilt * lean - tilt**2 * (information + 3) / 2) - cost
+    # A path enters a run of equal knots at the first, and walks along it for nothing.
+    is_first = jnp.pad(length > 0, (1, 0))
+    is_last = jnp.pad(length > 0, (0, 1))
+    idle = (span == 0) & np.eye(len(knots), k=1, dtype=bool)
+    chances = (
+        _chances(jnp.where(forward & is_last[:, None] & is_first, scores, jnp.where(idle, 0, _RULED_OUT))) * forward
+    )
+
+    # A line is two non-negative ramps, so the averages of its heights at each piece's ends subtract nothing.
+    weight = chances * count / width**2
+    falling = lax.cumsum(weight * (1 - tilt), axis=0)[:-1] * forward[:-1]
+    rising = lax.cumsum(weight * (1 + tilt), axis=1, reverse=True).T[1:] * forward.T[1:]
+    left, right = (jnp.sum((falling - rising) * ends, axis=1) for ends in (span[:-1], span[1:]))
+    masses = (left + right) * length
+    tilts = jnp.clip((right - left) / jnp.where(masses > 0, left + right, 1), -1, 1)
+    masses = masses[:, None] / masses.sum() * shares
+    edges = comb.stride * knots + comb.origin % comb.stride
+    curve = Curve(edges, masses, jnp.broadcast_to(tilts[:, None], masses.shape), comb.stride)
+    return curve, jnp.sum(chances * jnp.where(width > 1, _SEGMENT_FREEDOM, 1)) - 1

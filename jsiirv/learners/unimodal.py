@@ -1,0 +1,58 @@
+"""A tuning-free estimator of a unimodal law."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jsiirv.histogram import Histogram
+from jsiirv.kernels.numerics import as_float, difference
+from jsiirv.laws.flat import Flat
+from jsiirv.learners.base import Learner
+from jsiirv.learners.monotone import falling_edges, flattened, mirrored
+from jsiirv.learners.order_statistics import OrderStatistics
+
+
+def _plateau(data: Histogram) -> tuple[Array, Array]:
+    """The ends of the interval whose density is surely highest: that with the best lower confidence bound."""
+    cells, seen = len(data.counts), jnp.sum(data.counts > 0)
+    order = jnp.nonzero(data.counts, size=cells, fill_value=cells - 1)[0]
+    values, before = data.values[order], OrderStatistics.of(data).before[order]
+    # Enough for the bounds of all the intervals to hold together.
+    doubt = jnp.log(as_float(seen)) + 1
+
+    def best_of_length(length: Array) -> tuple[Array, Array, Array]:
+        last = jnp.minimum(jnp.arange(cells) + length - 1, seen - 1)
+        # An interval starts at a sample, so that one is no evidence.
+        count = jnp.maximum(as_float(before[last] + data.counts[order[last]] - before - 1), 1e-3)
+        bound = jnp.log(count / (difference(values[last], values) + 1)) - jnp.sqrt(2 * doubt / count) - doubt / count
+        first = jnp.argmax(jnp.where(jnp.arange(cells) < seen, bound, -jnp.inf))
+        return bound[first], values[first], values[last[first]]
+
+    bounds, lows, highs = jax.lax.map(best_of_length, 2 ** jnp.arange(cells.bit_length() + 1))
+    return lows[jnp.argmax(bounds)], highs[jnp.argmax(bounds)]
+
+
+@dataclasses.dataclass(frozen=True)
+class Unimodal(Learner):
+    """A law that rises and then falls. It has nothing to tune.
+
+    The most likely such law puts a spike on some sample when the data are sparse. This one first finds the
+    interval whose density is surely highest, keeps that flat, and is Grenander's estimator on each side of it.
+    With enough samples the interval shrinks to the mode. Its cost follows the distinct samples, not the range.
+
+    >>> import jsiirv as js
+    >>> fit = js.learn(js.histogram(range(5), [100, 500, 100, 200, 100]), js.learners.Unimodal())
+    >>> print(fit.law.pmf(range(5)))
+    [0.1  0.5  0.15 0.15 0.1 ]
+    """
+
+    def _fit(self, key: Array, data: Histogram) -> Flat:
+        low, high = _plateau(data)
+        sides = jax.tree.map(lambda *pair: jnp.stack(pair), mirrored(data), data)
+        left, right = jax.vmap(falling_edges)(sides, jnp.stack([-high, low]), jnp.stack([1 - low, high + 1]))
+        # Each side's first piece covers the plateau, and the two become one. It is no lower than the lower of
+        # them, so at most one neighbour can stand above it.
+        left, right = (jnp.maximum(side, side.min(where=side > side[0], initial=side[-1])) for side in (left, right))
+        return flattened(data, jnp.concatenate([1 - left[:0:-1], right[1:]]))

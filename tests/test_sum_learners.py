@@ -1,0 +1,139 @@
+"""The accuracy of `Auto`, `Fourier` and `PoissonBinomial`, against estimates written in NumPy."""
+
+import numpy as np
+import pytest
+from oracles import KEY, convolved, pick
+from scipy import special, stats
+
+import jsiirv as js
+from jsiirv.learners import Auto, Fourier, PoissonBinomial
+
+X = np.arange(512)
+
+
+def drawn(weights, samples):
+    probs = np.pad(weights, (0, len(X) - len(weights))) / np.sum(weights)
+    return probs, np.random.default_rng(0).multinomial(samples, probs, 48)
+
+
+def error(estimates, probs):
+    return np.mean(abs(estimates - probs).sum(axis=1) + abs(1 - estimates.sum(axis=1))) / 2
+
+
+def learnt(counts, learner):
+    fit = js.learn(js.histogram(X, counts), learner)
+    return fit, np.asarray(fit.law.pmf(X[:, None]), float).T
+
+
+def over_the_histogram(weights, samples, learner):
+    probs, counts = drawn(weights, samples)
+    return error(learnt(counts, learner)[1], probs) / error(counts / samples, probs)
+
+
+LATTICE = convolved([[0.5, 0.5], [0.7, 0.3]], [[0, 5], [0, 2]], [100, 2])[1]
+
+
+def test_auto_finds_the_stride_and_says_so():
+    probs, counts = drawn(LATTICE, 10_000)
+    fit, masses = learnt(counts, Auto())
+    assert (fit.stride == 5).all()
+    assert not masses[:, np.isin(X % 5, [1, 3])].any()
+    assert error(masses, probs) < 0.35 * error(counts / 10_000, probs)
+    assert repr(fit[0]).startswith("Fit(a normal curve")
+    assert ", stride 5, mean 25" in repr(fit[0])
+
+
+def test_auto_is_nearly_as_good_as_the_normal_fit_to_a_normal():
+    probs, counts = drawn(stats.norm.pdf(X, 250, 30), 5000)
+    mean = counts @ X[:, None] / 5000
+    spread = np.sqrt(np.sum(counts * (X - mean) ** 2, axis=1, keepdims=True) / 5000)
+    assert error(learnt(counts, Auto())[1], probs) < 1.15 * error(stats.norm.pdf(X, mean, spread), probs)
+
+
+NOT_SUMS = {
+    "over-dispersed": (stats.nbinom.pmf(X, 2, 0.03), 0.5),
+    "two humps": (stats.norm.pdf(X, 100, 20) + stats.norm.pdf(X, 350, 40), 0.5),
+    "heavy tail": (1 / (X + 1), 0.4),
+    "a spike": (stats.norm.pdf(X, 250, 50) + 0.1 * (X == 260), 0.4),
+    "a comb of no stride": (stats.norm.pdf(X, 250, 50) * np.random.default_rng(1).exponential(size=512), 1.05),
+    "a stride too long": (stats.norm.pdf(X, 250, 50) * (X % 17 == 0), 1.05),
+}
+
+
+@pytest.mark.parametrize(("weights", "most"), NOT_SUMS.values(), ids=NOT_SUMS)
+def test_auto_is_consistent_on_what_is_no_sum(weights, most):
+    assert over_the_histogram(weights, 3000, Auto()) < most
+    assert over_the_histogram(weights, 10**9, Auto()) < 1.05
+
+
+def test_auto_learns_a_huge_sum_as_well_as_a_small_one():
+    terms = pick(10**8, 10**14)
+    rng = np.random.default_rng(2)
+    samples = 3 * rng.binomial(terms, 0.5, 10_000) + rng.binomial(1, 0.2, 10_000)
+    fit = js.learn(np.r_[samples, -(10**9)])
+    x = (3 * (terms // 2 + np.linspace(-6, 6, 1001) * np.sqrt(terms) / 2).round()).astype(int)[:, None] + np.arange(3)
+    truth = stats.binom.pmf(x // 3, terms, 0.5) * [0.8, 0.2, 0]
+    assert np.abs(fit.law.pmf(x) - truth).sum() / truth.sum() / 2 < 0.015
+    assert fit.law.pmf(-(10**9)) == pytest.approx(1 / 10_001, rel=1e-3)
+
+
+def test_a_learnt_curve_is_compared_exactly_however_wide():
+    fit = js.learn(np.random.default_rng(3).integers(0, 2 * 10**9, 60) // 2 * 2)
+    target = js.lattice(js.flat([0, 10**9], [1.0]), [1, 0])
+    x = np.arange(-(10**8), 21 * 10**8, 10**4)
+    sampled = np.abs(np.asarray(fit.law.pmf(x), float) - (x >= 0) * (x < 2 * 10**9) / 1e9).sum() * 10**4 / 4
+    assert js.tv(fit.law, target) == pytest.approx(sampled, abs=1e-3)
+
+
+def test_the_entropy_of_a_fit_with_an_outlier():
+    law = js.learn(np.r_[np.random.default_rng(4).binomial(40, 0.5, 999), 2 * 10**9]).law
+    assert law.entropy() == pytest.approx(special.entr(law.pmf(np.r_[X - 99, 2 * 10**9])).sum(), rel=1e-5)
+
+
+def test_fourier_beats_the_histogram_on_a_lattice():
+    assert over_the_histogram(LATTICE, 10_000, Fourier(6)) < 0.7
+
+
+def test_poisson_binomial_takes_the_better_of_its_two_candidates():
+    learner = PoissonBinomial()
+    assert over_the_histogram(stats.binom.pmf(X, 10**4, 0.02), 1000, learner) < 0.3
+    assert over_the_histogram(stats.binom.pmf(X, 6, 0.5), 10**5, learner) == pytest.approx(1, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "p",
+    [[0.3] * 400, [0.005, 0.995] * 200, [0.02] * 5 + [0.9] * 3 + [1, 0] * 196],
+    ids=["binomial", "two-sided", "narrow"],
+)
+def test_the_proper_fit_is_a_consistent_sum_of_that_many_terms(p):
+    probs, counts = drawn(convolved(np.column_stack([1 - np.array(p), p]))[1], 10**6)
+    fit, masses = learnt(counts, PoissonBinomial(400))
+    assert repr(fit.law[0]) == "Sum(400 terms)"
+    assert error(masses, probs) < 1.2 * error(counts / 10**6, probs)
+    np.testing.assert_allclose(fit.law.mean(), counts @ X / 10**6, rtol=1e-5)
+
+
+def test_check_fit_rejects_the_saxony_families():
+    # Geissler (1889): boys in 6,115 families of 12.
+    boys = js.histogram(range(13), [3, 24, 104, 286, 670, 1033, 1343, 1112, 829, 478, 181, 45, 7])
+    check = js.check_fit(KEY, PoissonBinomial(12), boys, draws=199)
+    assert check.pvalue == pytest.approx(1 / 200)
+    assert "Kolmogorov" in repr(check)
+
+
+def binomial_fit(key, data):
+    chance = (data.values * data.counts).sum() / data.total / 12
+    return js.table(special.comb(12, X[:13]) * chance ** X[:13] * (1 - chance) ** (12 - X[:13]))
+
+
+def test_check_fit_is_calibrated_and_its_bounds_hold():
+    truths = stats.binom.pmf(X[:13], 12, 0.4), stats.betabinom.pmf(X[:13], 12, 4, 6)
+    counts = np.random.default_rng(5).multinomial(300, np.array(truths)[:, None], (2, 400))
+    check = js.check_fit(KEY, binomial_fit, js.histogram(X[:13], counts), draws=99, confidence=0.8)
+    for level in (0.05, 0.2, 0.5):
+        assert stats.binomtest(int(np.sum(check.pvalue[0] <= level + 1e-6)), 400, level).pvalue > 0.005
+    assert np.mean(check.pvalue[1] <= 0.05) > 0.9
+    gaps = np.asarray(check.fit.law.probs) - np.array(truths)[:, None]
+    assert np.mean(abs(gaps.cumsum(axis=-1)).max(axis=-1) <= check.bound) > 0.8
+    assert (abs(gaps).sum(axis=-1) / 2 <= check.tv_bound).all()
+    assert check.bound[0].max() < 0.15
