@@ -38,7 +38,7 @@ def learning():
 
 
 def trials(terms):
-    target = js.siirv([[0.5, 0, 0.5], [2 / 3, 1 / 3, 0]], counts=[terms - 1, 1])
+    target = js.theory.figure_1(terms)
     learner = js.learners.SparseOrHeavy(k=3, eps=0.1)
     samples = learner.samples_needed()
     start = time.perf_counter()

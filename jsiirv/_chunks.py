@@ -23,11 +23,13 @@ def _largest_array(program: Jaxpr) -> int:
     return max([1, *own, *map(_largest_array, subjaxprs(program))])
 
 
-def map_in_chunks(function: Callable[[Array], T], count: int, chunk: int | None = None) -> T:
-    """`function(i)` for i below `count`, vectorised over at most `chunk` at a time and compiled once.
+def chunk_for(program: Jaxpr) -> int:
+    """How many calls of a program to vectorise, going by the largest array that one makes."""
+    return max(1, _ROOM * _precision.working_cells() // _largest_array(program))
 
-    By default the chunk follows from the largest array that one call makes.
-    """
+
+def map_in_chunks(function: Callable[[Array], T], count: int, chunk: int | None = None) -> T:
+    """`function(i)` for i below `count`, vectorised over at most `chunk` at a time and compiled once."""
     indices = jnp.arange(count)
     if count == 1:
         # Outside `vmap`, a loop or a branch costs no masking.
@@ -35,8 +37,7 @@ def map_in_chunks(function: Callable[[Array], T], count: int, chunk: int | None 
     if chunk is None:
         # Jitted, so that measuring it and running it share one trace.
         function = jax.jit(function)
-        largest = _largest_array(jax.make_jaxpr(function)(indices.sum()).jaxpr)
-        chunk = max(1, _ROOM * _precision.working_cells() // largest)
+        chunk = chunk_for(jax.make_jaxpr(function)(indices.sum()).jaxpr)
     rounds = -(-count // chunk)
     if rounds <= 1:
         return jax.vmap(function)(indices)

@@ -16,6 +16,8 @@ from jsiirv import _precision
 
 # NumPy where the input is concrete, JAX where it is traced.
 Numbers = Any
+# What users may give: a number, a list, or a NumPy, pandas or JAX array.
+ArrayLike = Any
 
 ROW_TOLERANCE = 1e-3
 

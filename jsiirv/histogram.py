@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
 
 from jsiirv import _input, _precision
+from jsiirv._input import ArrayLike
 from jsiirv._pytree import Shape, index_batch, map_batch, pytree
 from jsiirv.kernels.numerics import as_float, bucket, nan_unless
 from jsiirv.kernels.runs import count_runs

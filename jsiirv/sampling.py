@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
 
 from jsiirv import _input, _precision
 from jsiirv._chunks import map_batch_in_chunks, map_in_chunks
+from jsiirv._input import ArrayLike
 from jsiirv._pytree import Shape, for_kernel, map_batch, pytree, static
 from jsiirv.histogram import Histogram
 from jsiirv.kernels import multinomial
@@ -18,6 +18,7 @@ from jsiirv.kernels.numerics import bucket, nan_unless
 from jsiirv.kernels.runs import count_runs
 from jsiirv.laws.base import Law, as_law, tabulated
 from jsiirv.laws.cells import Cells
+from jsiirv.laws.sums import Sum
 from jsiirv.laws.table import Table
 
 # With more cells than this for each sample, sorting the samples is cheaper than passing over the cells.
@@ -25,30 +26,38 @@ _CELLS_PER_SAMPLE = 8
 
 
 @pytree
+class Drawer:
+    """Draws one law's histograms, with the shared work done."""
+
+    samples: Array  # 0 if the law or the sample size is bad.
+    source: Law | tuple[Array, multinomial.Multinomial]  # A law for single draws, or values and their counts' law.
+    cells: int = static()
+
+    def __call__(self, key: Array) -> Histogram:
+        if isinstance(self.source, Law):
+            draws, wanted = self.source._sample(key, (self.cells,)), jnp.arange(self.cells) < self.samples
+            # Draws beyond the sample size become copies of the first, which are then taken off its count.
+            values, counts = count_runs(jnp.where(wanted, draws, draws[0]))
+            counts = counts.at[jnp.argmax(values == draws[0])].subtract(self.cells - self.samples)
+        else:
+            values, counts = self.source[0], multinomial.draw(key, self.source[1])
+        return Histogram(values, nan_unless(self.samples > 0, counts))
+
+
+@pytree
 class Sampling:
-    """How to draw histograms from the members of a tabulated law."""
+    """How to draw histograms from the members of a tabulated law. Any smaller `samples` may take this one's place."""
 
     samples: Array
     route: multinomial.Route | None = static()  # None to sort single draws.
     cells: int = static()  # Of each histogram.
 
-    def drawer(self, law: Law) -> jax.tree_util.Partial:
-        """A function from a key to one member's histogram, with the shared work done."""
-        good = law._valid() & (self.samples > 0)
-        points = law._points()
+    def drawer(self, law: Law) -> Drawer:
+        samples, points = self.samples * law._valid(), law._points()
         if self.route is None or points is None:
-            return jax.tree_util.Partial(functools.partial(_sorted_draws, self.cells), law, good)
-        prepared = multinomial.prepare(jnp.where(good, points[1], 1), jnp.maximum(self.samples, 1), self.route)
-        return jax.tree_util.Partial(_multinomial_draw, points[0], prepared, good)
-
-
-def _sorted_draws(samples: int, law: Law, good: Array, key: Array) -> Histogram:
-    values, counts = count_runs(law._sample(key, (samples,)))
-    return Histogram(values, nan_unless(good, counts))
-
-
-def _multinomial_draw(values: Array, law: multinomial.Multinomial, good: Array, key: Array) -> Histogram:
-    return Histogram(values, nan_unless(good, multinomial.draw(key, law)))
+            return Drawer(samples, law, self.cells)
+        prepared = multinomial.prepare(jnp.where(samples > 0, points[1], 1), jnp.maximum(samples, 1), self.route)
+        return Drawer(samples, (points[0], prepared), self.cells)
 
 
 def plan_sampling(law: Law, samples: ArrayLike, *, draws: float, largest_mass: float = 1.0) -> Sampling:
@@ -92,7 +101,8 @@ def tabled_if_narrow(law: Law, samples: ArrayLike) -> Law:
 def trimmed(target: Law, samples: ArrayLike) -> tuple[Law, float]:
     """The law to draw from, cut to where its mass is if that can be known, and a bound on its masses."""
     if _input.is_traced(target):
-        return target, 1.0
+        # A sum's own table leaves out the cells that only pad it.
+        return target.table() if isinstance(target, Sum) and target.layout.content.dense else target, 1.0
     with _input.kept_concrete(target):
         law = tabulated(tabled_if_narrow(target, samples))
         if not isinstance(law, Cells):

@@ -19,6 +19,7 @@ class Status(enum.IntEnum):
     NO_WINNER = 4
     NOT_A_NUMBER = 5
     OUT_OF_RANGE = 6
+    NOT_RUN = 7
 
     @property
     def advice(self) -> str:
@@ -34,4 +35,5 @@ _ADVICE = {
     Status.NO_WINNER: "every candidate lost a match; raise `eps`, or use MinimumDistance",
     Status.NOT_A_NUMBER: "a law is invalid, or two were too wide to compare; a plain call on them names the cause",
     Status.OUT_OF_RANGE: "a sample lies outside the range that the learner was given; widen that range",
+    Status.NOT_RUN: "the sweep stopped before this trial; run it again with the same checkpoint",
 }

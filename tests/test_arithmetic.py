@@ -71,3 +71,10 @@ def test_a_sum_of_many_terms_plus_a_wide_law():
     x = np.arange(-99, 100)
     expected = stats.binom.pmf(1500 - x, 5000, 0.3) @ np.diff(stats.norm.cdf([x - 0.5, x + 0.5], 0, 10), axis=0)[0]
     close((js.poisson_binomial([0.3] * 5000) + js.discretized_normal(0, 100)).table().pmf(1500), expected)
+
+
+def test_the_valleys_of_a_sum_of_two_wide_tables():
+    masses = np.exp(-(((np.arange(6000) - 5000) / 300) ** 2) / 2) + 300 * (np.arange(6000) == 0)
+    masses /= masses.sum()
+    x = np.array([0, 2500, 5000, 7500, 10_000])
+    np.testing.assert_allclose((js.table(masses) + js.table(masses)).pmf(x), np.convolve(masses, masses)[x], rtol=1e-3)

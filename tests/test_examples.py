@@ -14,8 +14,9 @@ pytestmark = pytest.mark.only("float32")
 
 
 def output_of(name):
-    """Run as a user would, with the compiler's own settings."""
-    environment = os.environ | {"XLA_FLAGS": "", "PYTHONPATH": str(ROOT)}
+    """With the optimiser on, since the examples do real work."""
+    flags = os.environ["XLA_FLAGS"].replace("--xla_backend_optimization_level=0", "")
+    environment = os.environ | {"XLA_FLAGS": flags, "PYTHONPATH": str(ROOT)}
     return subprocess.check_output([sys.executable, ROOT / "examples" / name], env=environment, text=True)
 
 
@@ -44,3 +45,27 @@ def test_credit():
 def test_bag_counts():
     printed = output_of("bag_counts.py")
     assert number_after("hidden labels", printed) > number_after("With the true weights", printed) - 0.01
+
+
+def test_own_estimator():
+    printed = output_of("own_estimator.py")
+    ours, theirs = (number_after(rf"Figure 1 +{name} +10,000 +500 +0", printed) for name in ("Auto", "normal fit"))
+    assert ours < 0.01
+    assert theirs == 0.167
+
+
+def test_hardest_sum():
+    printed = output_of("hardest_sum.py")
+    assert 1.4 * number_after("start", printed) < number_after("end", printed) < number_after("about", printed)
+
+
+def test_tune_bandwidth():
+    printed = output_of("tune_bandwidth.py")
+    assert number_after("tuned bandwidth", printed) == pytest.approx(number_after("gives", printed), rel=0.15)
+
+
+def test_bayesian_totals():
+    rows = re.findall(r"true (\S+), posterior mean (\S+), standard deviation (\S+)", output_of("bayesian_totals.py"))
+    assert len(rows) == 2
+    for truth, mean, spread in (map(float, row) for row in rows):
+        assert abs(mean - truth) < 2.5 * spread < 0.5

@@ -18,6 +18,7 @@ from jsiirv import _precision
 
 ROOT = Path(__file__).parent.parent
 LAYERS = [
+    "_version",
     "status",
     "_precision",
     "_input",
@@ -31,6 +32,9 @@ LAYERS = [
     "selection",
     "learners",
     "trials",
+    "theory",
+    "plot",
+    "numpyro",
 ]
 
 

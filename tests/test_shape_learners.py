@@ -73,3 +73,17 @@ def test_unimodal_buckets_meet_their_error_and_keep_an_atom():
     fit = js.learn(js.draw_histogram(KEY, target, learner.samples_needed(), 8), learner)
     assert js.tv(fit.law, target).max() < 0.1
     np.testing.assert_allclose(fit.law.pmf(1234), target.pmf(1234), atol=0.01)
+
+
+def test_one_close_pair_is_no_mode():
+    law = js.learn(np.r_[np.arange(199) * 500_000, 50_000_010], Unimodal()).law
+    assert law.pmf(50_000_005) < 2e-8
+
+
+@pytest.mark.only("float32")
+def test_check_fit_keeps_its_level_for_a_shape():
+    rng = np.random.default_rng(2)
+    samples = np.vstack([rng.integers(0, 1000, (200, 60)), rng.binomial(999, 0.5, 60)])
+    pvalues = js.check_fit(KEY, Monotone(0), samples, draws=39).pvalue
+    assert np.mean(pvalues[:-1] <= 0.101) < 0.15
+    assert pvalues[-1] < 0.06

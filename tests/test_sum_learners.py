@@ -137,3 +137,21 @@ def test_check_fit_is_calibrated_and_its_bounds_hold():
     assert np.mean(abs(gaps.cumsum(axis=-1)).max(axis=-1) <= check.bound) > 0.8
     assert (abs(gaps).sum(axis=-1) / 2 <= check.tv_bound).all()
     assert check.bound[0].max() < 0.15
+
+
+def test_auto_keeps_improving_on_humps_far_apart():
+    target = js.mixture([0.5, 0.5], js.discretized_normal([0, 10**9], 10**6))
+    rng = np.random.default_rng(6)
+    law = js.learn(rng.normal(10**9 * rng.integers(2, size=10**5), 1000).round()).law
+    x = np.add.outer([0, 10**9], np.arange(-6000, 6000)).ravel()
+    assert 1 - np.minimum(law.pmf(x), target.pmf(x)).sum() < 0.02
+
+
+def test_auto_takes_the_histogram_for_scattered_atoms():
+    assert over_the_histogram(np.isin(X, np.random.default_rng(7).choice(512, 40)) * 1.0, 60, Auto()) < 1.15
+
+
+def test_a_fit_stays_within_the_integers():
+    largest = pick(2**31, 2**63) - 2**16 - 1
+    law = js.learn(js.histogram([-largest, 0, largest], [300, 1, 300])).law
+    assert [int(end) for end in law.support()] == [-largest, largest]

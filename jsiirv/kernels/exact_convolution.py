@@ -13,6 +13,7 @@ from jax import Array, lax
 
 from jsiirv import _precision
 from jsiirv.kernels.numerics import MOST_UNROLLED_VALUES, as_float, over_values
+from jsiirv.kernels.plan import WIDE_TERM
 from jsiirv.kernels.scaled import Scaled
 
 _NOTHING = -1e30
@@ -99,12 +100,31 @@ def _shifted(law: Binary, shifts: Array, *, cyclic: bool) -> Binary:
     return Binary(copies(law.mantissa, 0), copies(law.exponent, _NOTHING), copies(law.size, 0))
 
 
+def _with_term(law: Binary, masses: Binary, values: Array, cyclic: bool) -> Binary:
+    """A wide term is taken a few values at a time, so that the memory does not grow with their number."""
+
+    def part(masses: Binary, values: Array) -> Binary:
+        return _mixed(_shifted(law, values, cyclic=cyclic), masses)
+
+    if len(values) <= WIDE_TERM:
+        return part(masses, values)
+    head = len(values) % WIDE_TERM or WIDE_TERM
+    ones = Binary(jnp.ones(2), jnp.zeros(2), jnp.ones(2))
+
+    @jax.checkpoint
+    def add_part(total: Binary, more: tuple[Binary, Array]) -> tuple[Binary, None]:
+        return _mixed(jax.tree.map(lambda *pair: jnp.stack(pair), total, part(*more)), ones), None
+
+    first = part(*jax.tree.map(lambda leaf: leaf[:head], (masses, values)))
+    return lax.scan(add_part, first, jax.tree.map(lambda leaf: leaf[head:].reshape(-1, WIDE_TERM), (masses, values)))[0]
+
+
 def add_terms(law: Binary, masses: Binary, values: Array, *, cyclic: bool = False) -> Binary:
     """Add the terms `masses[n, k]` on `values[n, k]` to `law[cells]`. What passes the last cell is lost, or wraps."""
 
     @jax.checkpoint
     def add_one(law: Binary, term: tuple[Binary, Array]) -> tuple[Binary, None]:
-        return _mixed(_shifted(law, term[1], cyclic=cyclic), term[0]), None
+        return _with_term(law, *term, cyclic), None
 
     # In runs of about sqrt(n), so that a gradient keeps that many states and not all n.
     run = math.gcd(len(values), 1 << (len(values).bit_length() // 2))

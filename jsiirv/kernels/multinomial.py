@@ -60,7 +60,7 @@ class Multinomial:
 
 
 def route(cells: int, samples: int | None, largest_mass: float, draws: float) -> Route:
-    """`samples` is None if it is traced. Tables pay only if there are more `draws` than they have columns."""
+    """For up to `samples`, or any if that is None. Tables pay only if there are more `draws` than columns."""
 
     def columns(size: int, tables: int = 1) -> int:
         # The tables reach as far as their words can tell a mass from 0.
@@ -142,10 +142,11 @@ def draw(key: Array, law: Multinomial) -> Array:
 
     state = (jnp.int32(0), jnp.zeros(len(law.probs), law.samples.dtype), law.samples)
     if law.first is not None:
-        state = poisson_rounds(state, law.samples, functools.partial(_from_ladder, law.first))
+        least = jnp.maximum(law.samples, 2 * _MARGIN**2)  # Below this a round would aim at next to nothing.
+        state = poisson_rounds(state, least, functools.partial(_from_ladder, law.first))
     if law.route.free_above is not None:
-        least = min(law.route.free_above, _precision.largest_count())
-        state = poisson_rounds(state, least, lambda key, missing: poisson(key, _short_of(missing) * law.probs))
+        many = min(law.route.free_above, _precision.largest_count())
+        state = poisson_rounds(state, many, lambda key, missing: poisson(key, _short_of(missing) * law.probs))
     if law.remainders is not None:
         state = poisson_rounds(state, law.remainders.sizes[0], functools.partial(_from_ladder, law.remainders))
     return lax.while_loop(lambda state: state[2] > 0, single_draws, state)[1]

@@ -18,6 +18,8 @@ _CHEAP_PADDING = 2**14
 _MOST_COPIES = 1024
 _MOST_COPIES_OF_MANY_ROWS = 16
 _MANY_COPIES = 2**22
+# A term with more values than this is too costly to pad, or to add in one step.
+WIDE_TERM = 64
 _MOST_POWERS_IN_SINGLE = 128
 
 
@@ -110,7 +112,7 @@ def general_layout(listed: np.ndarray, counts: np.ndarray) -> Layout:
     ]
     span, widest = int(counts @ ranges), int(ranges.max(initial=1))
     extent = _rounded(span, counts @ ranges.astype(float) ** 2)
-    copies = max(bucket(int(counts[ranges > 0].sum()), coarse_below=64), _FEWEST_ROWS)
+    copies = max(bucket(int(counts[ranges > 0].sum()), coarse_below=64), _FEWEST_ROWS if k <= WIDE_TERM else 1)
 
     def padded(array: np.ndarray) -> np.ndarray:
         return _integers(np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, rows - terms)]))

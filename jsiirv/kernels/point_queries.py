@@ -17,6 +17,7 @@ from jsiirv import _precision
 from jsiirv.kernels.dynamic_sum import dynamic_sum
 from jsiirv.kernels.exact_convolution import Binary, add_terms, running_sums
 from jsiirv.kernels.numerics import as_float, difference, nan_unless, with_value
+from jsiirv.kernels.plan import WIDE_TERM
 from jsiirv.kernels.scaled import Scaled
 from jsiirv.kernels.sides import both_excesses, both_tails
 from jsiirv.kernels.terms import Terms
@@ -54,7 +55,7 @@ def excesses(terms: Terms, x: Array) -> tuple[Array, Array]:
 
 def _work(terms: Terms, cells: int) -> float:
     k = len(terms.mantissas)
-    return terms.layout.plan.copies * k * cells if k * cells <= 2 * _precision.max_cells() else math.inf
+    return terms.layout.plan.copies * k * cells if min(k, WIDE_TERM) * cells <= 2 * _precision.max_cells() else math.inf
 
 
 def _answer(terms: Terms, x: Array, order: int, deep: bool) -> tuple[Scaled, Scaled]:

@@ -10,10 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
 
 from jsiirv import _input, _precision
 from jsiirv._chunks import map_batch_in_chunks
+from jsiirv._input import ArrayLike
 from jsiirv._pytree import Shape, for_kernel, index_batch, map_batch, reshape_batch
 from jsiirv.kernels import alias
 from jsiirv.kernels.numerics import as_float, difference, entropy_terms, nan_unless

@@ -3,9 +3,9 @@
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.typing import ArrayLike
 
 from jsiirv import _input, _precision
+from jsiirv._input import ArrayLike
 from jsiirv._pytree import Shape, pytree
 from jsiirv.kernels.numerics import as_float, difference, distance, entropy_terms, lookup, rank
 from jsiirv.kernels.refinement import Steps

@@ -9,10 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
 
 from jsiirv import _input, _precision
-from jsiirv._input import Points
+from jsiirv._input import ArrayLike, Points
 from jsiirv._pytree import Shape, for_kernel, map_batch, pytree, static
 from jsiirv.kernels import alias
 from jsiirv.kernels.conditioning import draw_given, leaf_cells

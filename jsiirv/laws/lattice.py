@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.typing import ArrayLike
 
 from jsiirv import _input, _precision
+from jsiirv._input import ArrayLike
 from jsiirv._pytree import Shape, broadcast_batch, pytree
 from jsiirv.kernels.numerics import as_float
 from jsiirv.kernels.refinement import Steps

@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
 
 from jsiirv import _input, _precision
+from jsiirv._input import ArrayLike
 from jsiirv._pytree import Shape, broadcast_batch, map_batch, map_leaves, pytree, swap_batch_axes
 from jsiirv.kernels.numerics import nan_unless
 from jsiirv.kernels.refinement import Knots

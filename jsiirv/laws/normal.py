@@ -5,9 +5,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import log_ndtr, ndtri
 from jax.scipy.stats import norm
-from jax.typing import ArrayLike
 
 from jsiirv import _input, _precision
+from jsiirv._input import ArrayLike
 from jsiirv._pytree import Shape, pytree
 from jsiirv.kernels.numerics import difference, entropy_terms
 from jsiirv.kernels.scaled import Scaled

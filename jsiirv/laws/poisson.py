@@ -3,9 +3,9 @@
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.typing import ArrayLike
 
 from jsiirv import _input, _precision
+from jsiirv._input import ArrayLike
 from jsiirv._pytree import Shape, pytree
 from jsiirv.kernels.counts import poisson
 from jsiirv.kernels.log_masses import poisson_log_mass

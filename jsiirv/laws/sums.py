@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
 
 from jsiirv import _input
+from jsiirv._input import ArrayLike
 from jsiirv._pytree import Shared, pytree
 from jsiirv.kernels import point_queries
 from jsiirv.kernels.plan import Layout

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
 
 from jsiirv import _input, _precision
+from jsiirv._input import ArrayLike
 from jsiirv._pytree import Shape, for_kernel, map_batch, pytree
 from jsiirv.kernels.exact_convolution import Binary, running_sums
 from jsiirv.kernels.numerics import difference, lookup, nan_unless

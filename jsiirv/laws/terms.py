@@ -5,12 +5,11 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
 
 from jsiirv import _input, _precision
-from jsiirv._input import Numbers
+from jsiirv._input import ArrayLike, Numbers
 from jsiirv._pytree import Concrete
-from jsiirv.kernels.plan import Layout, general_layout, plain_layout
+from jsiirv.kernels.plan import WIDE_TERM, Layout, general_layout, plain_layout
 from jsiirv.laws.base import check_width
 from jsiirv.laws.sums import Sum
 
@@ -154,7 +153,8 @@ def _per_term(name: str, given: Any, shape: tuple[int, ...], *, counting: bool =
 def _layout(terms: int, k: int, values: np.ndarray | None, counts: np.ndarray | None) -> tuple[Layout, int]:
     counts = None if counts is not None and (counts == 1).all() else counts
     values = None if values is not None and (values == np.arange(k)).all() else values
-    if values is None and counts is None and k > 1:
+    # The plain layout pads the terms, which would multiply the range of a few wide ones.
+    if values is None and counts is None and 1 < k <= WIDE_TERM * max(terms // 8, 1):
         check_terms(terms)
         return _checked(plain_layout(terms, k), 0), 0
     copies = np.ones(terms, np.int64) if counts is None else counts

@@ -66,7 +66,7 @@ class Auto(Learner):
     def _fit(self, key: Array, data: Histogram) -> Fit:
         longest = _LONGEST_BY_DEFAULT if self.k is None else max(self.k - 1, 1)
         smooth, kept = _without_spikes(data, longest)
-        weight = _histogram_weight(as_float(kept), smooth)
+        weight = jnp.where(_is_scattered(data.counts, smooth.expected), 1, _histogram_weight(as_float(kept), smooth))
         atoms = as_float(data.counts - kept) + weight * as_float(kept)
         weights = jnp.stack([(1 - weight) * as_float(kept.sum()), atoms.sum()])
         atoms = jnp.where(weights[1] > 0, atoms, as_float(data.counts))
@@ -129,3 +129,12 @@ def _histogram_weight(counts: Array, smooth: _Smooth) -> Array:
     # Near either end the other part could gain next to nothing, so the result is one family alone.
     weight = jnp.sum(chances * weights)
     return jnp.select([chances[0] > 0.5, weight > 0.99], [0.0, 1.0], weight)
+
+
+def _is_scattered(counts: Array, expected: Array) -> Array:
+    """Whether even the values seen once are atoms: by Good and Turing's estimate, far heavier than the curve says.
+
+    Likelihood would still keep the curve for the atoms not yet seen, but in total variation that mass is wasted.
+    """
+    once, twice = jnp.sum(counts == 1), jnp.sum(counts == 2)
+    return (twice >= 3) & (4 * twice > once) & (2 * twice > 4 * jnp.sum(expected, where=counts == 1) + 6)

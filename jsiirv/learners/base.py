@@ -111,6 +111,9 @@ class Learner(abc.ABC):
         """The least and greatest value that the settings allow."""
         return None, None
 
+    # Whether its family is all laws of a shape, among which a flat one is the farthest from its own refits.
+    _fits_a_shape = False
+
     def _outside(self, data: Histogram) -> Array:
         low, high = self._domain()
         below, above = low is not None and data.values < low, high is not None and data.values > high

@@ -14,7 +14,8 @@ from jsiirv.distances import kolmogorov, tv
 from jsiirv.histogram import Histogram, as_histogram
 from jsiirv.kernels.numerics import as_float, nan_unless
 from jsiirv.laws.base import Law
-from jsiirv.learners.base import AnyLearner, Fit, as_learner, cacheable, fit_one
+from jsiirv.laws.flat import Flat
+from jsiirv.learners.base import AnyLearner, Fit, Learner, as_learner, cacheable, fit_one
 from jsiirv.learners.learn import learn
 from jsiirv.sampling import Sampling, count_points, plan_sampling, trimmed
 from jsiirv.status import Status
@@ -55,7 +56,8 @@ def check_fit(key: Array, learner: AnyLearner, data: Any, *, draws: int = 999, c
 
     Farther means in the Kolmogorov distance or in total variation, whichever is the more unusual: the first sees a
     wrong shape, the second a wrong lattice. The p-value is at least `1 / (draws + 1)`. It is calibrated for a
-    learner that fits a family; one that can follow any data, as `Auto` can, is seldom rejected.
+    learner that fits a few parameters. For `Monotone` and `Unimodal` the draws are from the flat law on the fit's
+    range, the least favourable one, so it is conservative. A learner that can follow any data is seldom rejected.
 
     >>> import jax, jsiirv as js
     >>> humps = js.histogram(range(5), [300, 100, 50, 100, 300])
@@ -70,6 +72,9 @@ def check_fit(key: Array, learner: AnyLearner, data: Any, *, draws: int = 999, c
 
     def check_one(key: Array, fit: Fit, histogram: Histogram) -> FitCheck:
         law, samples = fit.law, raw_samples or histogram.total
+        if isinstance(learner, Learner) and learner._fits_a_shape:
+            low, high = law.support()
+            law = Flat.of(jnp.stack([low, high + 1]), nan_unless(law._valid(), jnp.ones(1)))
         if not _input.is_traced(samples):
             samples = max(int(samples), 1)
         if _input.is_traced(law) and _input.is_traced(samples) and count_points(law) is None:

@@ -53,6 +53,8 @@ class Monotone(Learner):
     increasing: bool = dataclasses.field(default=False, kw_only=True)
     high: int | None = dataclasses.field(default=None, kw_only=True)
 
+    _fits_a_shape = True
+
     def __post_init__(self) -> None:
         low, high = _input.as_domain(self.low, self.high)
         self._settle(low=low, high=high, increasing=_input.as_flag("increasing", self.increasing))

@@ -4,8 +4,8 @@ from typing import NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.typing import ArrayLike
 
+from jsiirv._input import ArrayLike
 from jsiirv.histogram import Histogram
 from jsiirv.kernels.numerics import as_float, rank
 

@@ -39,7 +39,7 @@ class PoissonBinomial(Learner):
     the other half pick one, and the winner is fitted again to all. It needs about `1 / eps**3` samples.
 
     With `terms`, the samples must lie in 0..terms, and the result is itself a sum of that many 0/1 terms, with the
-    samples' mean. It starts from their first three moments, and its probabilities are
+    mean of the samples that are not far outliers. It starts from their first three moments, and its probabilities are
     then fitted to their characteristic function. Many sets of probabilities give nearly one law, so they say
     little about the true ones.
 

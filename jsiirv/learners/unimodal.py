@@ -20,14 +20,17 @@ def _plateau(data: Histogram) -> tuple[Array, Array]:
     order = jnp.nonzero(data.counts, size=cells, fill_value=cells - 1)[0]
     values, before = data.values[order], OrderStatistics.of(data).before[order]
     # Enough for the bounds of all the intervals to hold together.
-    doubt = jnp.log(as_float(seen)) + 1
+    doubt, total = jnp.log(as_float(seen)) + 1, as_float(data.counts.sum())
+    # A few samples may lie very close by chance. Flattening this many costs no more than the noise does.
+    fewest = jnp.minimum(jnp.sqrt(total) + 3, total) - 1.5
 
     def best_of_length(length: Array) -> tuple[Array, Array, Array]:
         last = jnp.minimum(jnp.arange(cells) + length - 1, seen - 1)
         # An interval starts at a sample, so that one is no evidence.
         count = jnp.maximum(as_float(before[last] + data.counts[order[last]] - before - 1), 1e-3)
         bound = jnp.log(count / (difference(values[last], values) + 1)) - jnp.sqrt(2 * doubt / count) - doubt / count
-        first = jnp.argmax(jnp.where(jnp.arange(cells) < seen, bound, -jnp.inf))
+        bound = jnp.where((jnp.arange(cells) < seen) & (count >= fewest), bound, -jnp.inf)
+        first = jnp.argmax(bound)
         return bound[first], values[first], values[last[first]]
 
     bounds, lows, highs = jax.lax.map(best_of_length, 2 ** jnp.arange(cells.bit_length() + 1))
@@ -47,6 +50,8 @@ class Unimodal(Learner):
     >>> print(fit.law.pmf(range(5)))
     [0.1  0.5  0.15 0.15 0.1 ]
     """
+
+    _fits_a_shape = True
 
     def _fit(self, key: Array, data: Histogram) -> Flat:
         low, high = _plateau(data)

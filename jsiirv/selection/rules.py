@@ -23,8 +23,7 @@ class Rule(abc.ABC):
     def _choose(self, scores: ScheffeScores) -> tuple[Array, Array]:
         """The index and status. Of several eligible candidates, the nearest the data is taken."""
         usable = scores._usable()
-        gaps = jnp.maximum(abs(scores.first - scores.data), abs(scores.second - scores.data).T)
-        distance = jnp.where(usable, gaps, 0).max(axis=1)
+        distance = jnp.where(usable, scores._gaps(), 0).max(axis=1)
         eligible = self._eligible(scores)
         index = jnp.argmin(jnp.where(eligible, distance, jnp.inf))
         status = jnp.select(

@@ -36,6 +36,10 @@ class ScheffeScores:
     def __repr__(self) -> str:
         return f"ScheffeScores({self.data.shape[-1]} candidates, batch {self.data.shape[:-2]})"
 
+    def _gaps(self) -> Array:
+        """How far candidate i is from the data, on the worse of its two sets with candidate j."""
+        return jnp.maximum(abs(self.first - self.data), abs(self.second - self.data).T)
+
     def _usable(self) -> Array:
         return ~jnp.isnan(jnp.diagonal(self.first, axis1=-2, axis2=-1))
 

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.typing import ArrayLike
 
 from jsiirv import _input
+from jsiirv._input import ArrayLike
 from jsiirv._pytree import pytree
 from jsiirv.kernels.log_masses import binomial_log_mass
 from jsiirv.kernels.numerics import as_float, nan_unless

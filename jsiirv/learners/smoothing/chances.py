@@ -124,6 +124,6 @@ def fit_chances(core: Core, sizes: np.ndarray) -> Array:
         # A common tilt matches the mean, as the most likely sum does.
         return least, sign * odds + lax.fori_loop(0, 60, halve, jnp.array([-64.0, 64.0])).mean()
 
-    guess, to_singles = np.tile([0, 1], 3), np.repeat([0, 0.6, 1], 2)
+    guess, to_singles = np.tile([0, 1], 3), jnp.array([0, 0, 0.6, 0.6, 1, 1])
     losses, odds = jax.vmap(descend)(highs[guess], starts[guess], to_singles)
     return jnp.where(core.variance > 0, odds[jnp.nanargmin(losses)], jnp.where(highs[1], jnp.inf, -jnp.inf))

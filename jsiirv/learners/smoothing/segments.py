@@ -5,15 +5,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jsiirv import _precision
 from jsiirv.histogram import Histogram
 from jsiirv.kernels.numerics import as_float, difference, distance, rank
 from jsiirv.laws.curve import Curve
 from jsiirv.learners.order_statistics import OrderStatistics
 from jsiirv.learners.smoothing.stride import Comb
 
-# The first knots are quantiles, closest in the tails. Each round then cuts every piece in two.
+# The first knots are quantiles, closest in the tails. Each round then halves the pieces that a line fits worst.
 _LEVELS = tuple(np.sin(np.linspace(0, np.pi / 2, 17)[:-1]) ** 2)
-_ROUNDS = 2
+_ROUNDS, _CUTS = 6, 8
 # Fewer samples than this that share a value, or huddle at one end of a piece, may do so by chance.
 _CROWD = 5
 # The prior cost of a segment in nats. One with a small share of the samples has more places to be, so it costs more.
@@ -33,15 +34,24 @@ def _knots(ordered: OrderStatistics) -> Array:
     marks = jnp.where(
         (marks == highest) & ~crowded, marks[0], marks + (crowded & jnp.pad(marks[1:] == marks[:-1], (1, 0)))
     )
-    knots = lax.cummax(jnp.append(marks, highest + 1))
-    for _ in range(_ROUNDS):
-        before = ordered.count_below(knots)
-        middle = knots[:-1] + (distance(knots[1:], knots[:-1]) >> 1).astype(knots.dtype)
-        first, last = ordered.value_at(jnp.clip(jnp.stack([before[:-1], before[1:] - 1]), 0, ordered.total - 1))
+    knots = jnp.pad(lax.cummax(jnp.append(marks, highest + 1)), (0, _ROUNDS * _CUTS), mode="edge")
+
+    def cut_worst(_: int, knots: Array) -> Array:
+        low, high, width = knots[:-1], knots[1:], distance(knots[1:], knots[:-1])
+        quarter = jnp.minimum(jnp.maximum(width >> 2, 1), width >> 1).astype(low.dtype)
+        before = ordered.count_below(jnp.stack([low, low + quarter, high - quarter, high]))
+        left, middle, right = as_float(jnp.diff(before, axis=0))
+        # Under any line, the outer quarters hold their share of the samples. The slope counts a little too.
+        bend = left + right - (left + middle + right) * 2 * as_float(quarter) / jnp.maximum(as_float(width), 1)
+        worst = lax.top_k(jnp.where(width > 1, abs(bend) + 0.1 * abs(left - right), -1), _CUTS)[1]
+        start, stop = before[0, worst], before[3, worst]
+        first, last = ordered.value_at(jnp.clip(jnp.stack([start, stop - 1]), 0, ordered.total - 1))
         # Where one half would be empty, the cut moves to the edge of the samples, and so finds the ends of a gap.
-        cuts = jnp.where(jnp.diff(before) >= _CROWD, jnp.clip(middle, first, last + 1), middle)
-        knots = jnp.append(jnp.column_stack([knots[:-1], cuts]), knots[-1])
-    return knots
+        half = low[worst] + (width[worst] >> 1).astype(low.dtype)
+        cuts = jnp.where(stop - start >= _CROWD, jnp.clip(half, first, last + 1), half)
+        return jnp.sort(knots.at[-_CUTS:].set(cuts))
+
+    return lax.fori_loop(0, _ROUNDS, cut_worst, knots)
 
 
 def _chances(scores: Array) -> Array:
@@ -60,7 +70,10 @@ def _chances(scores: Array) -> Array:
 
 def fit_segments(data: Histogram, comb: Comb, shares: Array) -> tuple[Curve, Array]:
     """The curve with these `shares` of the residues, and its degrees of freedom."""
+    phase, largest = comb.origin % comb.stride, _precision.largest_value()
+    # A turn of the lattice must lie wholly within the values that a law may take.
     turns = (data.values - comb.residue) // comb.stride
+    turns = jnp.clip(turns, -((largest + phase) // comb.stride), (largest + 1 - phase) // comb.stride - 1)
     ordered = OrderStatistics.of(Histogram(turns, data.counts))
     knots = _knots(ordered)
     before, span = ordered.count_below(knots), difference(knots, knots[:, None])
@@ -94,6 +107,6 @@ def fit_segments(data: Histogram, comb: Comb, shares: Array) -> tuple[Curve, Arr
     masses = (left + right) * length
     tilts = jnp.clip((right - left) / jnp.where(masses > 0, left + right, 1), -1, 1)
     masses = masses[:, None] / masses.sum() * shares
-    edges = comb.stride * knots + comb.origin % comb.stride
+    edges = comb.stride * knots + phase
     curve = Curve(edges, masses, jnp.broadcast_to(tilts[:, None], masses.shape), comb.stride)
     return curve, jnp.sum(chances * jnp.where(width > 1, _SEGMENT_FREEDOM, 1)) - 1

@@ -1,0 +1,187 @@
+"""Pictures. Each function draws on matplotlib axes, or on new ones, and returns them. It needs `jsiirv[plot]`."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from jsiirv import _input
+from jsiirv.histogram import as_histogram
+from jsiirv.laws.base import Law, as_law, tabulated
+from jsiirv.learners.base import Fit
+from jsiirv.selection.scores import ScheffeScores
+from jsiirv.selection.select import Selection
+from jsiirv.status import Status
+from jsiirv.trials.grid import Sweep
+from jsiirv.trials.results import Trials
+
+__all__ = ["errors", "fit", "law", "scores", "sweep"]
+
+# The mass that may lie beyond each end of a picture.
+_LEFT_OUT = 5e-4
+_MOST_SINGLE_VALUES, _BINS = 400, 100
+# Bins of these widths, or multiples of the last, hold whole turns of most lattices, and so show no false ripple.
+_WIDTHS = (6, 12, 24, 60, 120, 360, 840, 2520)
+
+
+class _Bins(NamedTuple):
+    """Python integers, since the range may pass the integer type."""
+
+    first: int
+    width: int
+    number: int
+
+    @property
+    def origin(self) -> int:
+        """What is taken from the values, where floats could not tell them apart."""
+        return self.first if abs(self.first) > 1e9 * self.width * self.number else 0
+
+    def edges(self) -> np.ndarray:
+        return (self.first - self.origin) + self.width * np.arange(self.number + 1.0) - 0.5
+
+    def middles(self) -> np.ndarray:
+        return self.edges()[:-1] + self.width / 2
+
+    def heights(self, law: Law) -> np.ndarray:
+        """The mean mass of a value in each bin."""
+        last = np.iinfo(np.int64).max
+        ends = np.array([min(self.first - 1 + self.width * index, last) for index in range(self.number + 1)])
+        return np.diff(np.asarray(law.cdf(ends), float)) / self.width
+
+    def label(self, ax: Axes) -> Axes:
+        ax.set_xlabel(f"value less {self.origin:,}" if self.origin else "value")
+        ax.set_ylabel("mass" if self.width == 1 else f"mean mass, over {self.width:,} values")
+        ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        ax.set_ylim(bottom=0, auto=None)
+        return ax
+
+
+def _bins(*laws: Law) -> _Bins:
+    levels = [_LEFT_OUT, 0.02, 0.98, 1 - _LEFT_OUT]
+    low, near_low, near_high, high = zip(*(law.ppf(levels).tolist() for law in laws), strict=True)
+    # A stray sample must not squeeze all the others into one bin.
+    room = 10 * (max(near_high) - min(near_low) + 10)
+    first, last = max(min(low), min(near_low) - room), min(max(high), max(near_high) + room)
+    least = -(-(last - first + 1) // _BINS)
+    width = next((width for width in _WIDTHS if width >= least), -(-least // _WIDTHS[-1]) * _WIDTHS[-1])
+    width = 1 if last - first < _MOST_SINGLE_VALUES else width
+    return _Bins(first, width, (last - first) // width + 1)
+
+
+def _bulk_of(name: str, given: Any) -> Law:
+    if as_law(name, given).batch_shape:
+        raise ValueError(f"{name} has batch shape {given.batch_shape}; index it, and draw one member at a time")
+    if _input.is_traced(given) or not given._valid():
+        raise ValueError(f"{name} is traced or NaN; draw a valid one, outside jit")
+    return tabulated(given)
+
+
+def _axes(ax: Axes | None) -> Axes:
+    return plt.subplots(layout="constrained")[1] if ax is None else ax
+
+
+def _legend(ax: Axes) -> None:
+    """With the labels as plain text: matplotlib would hide one that starts with _, and typeset one with $."""
+    handles = [artist for artist in (*ax.patches, *ax.lines) if artist.get_gid() == "labelled"]
+    for text, handle in zip(ax.legend(handles, ["label"] * len(handles)).get_texts(), handles, strict=True):
+        text.set(text=handle.get_label(), parse_math=False)
+
+
+def _draw(ax: Axes, bins: _Bins, law: Law, label: Any, **style: Any) -> None:
+    look: dict[str, Any] = {"marker": "o", "markersize": 3, "linestyle": ""} if bins.width == 1 else {}
+    named: dict[str, Any] = {} if label is None else {"label": str(label), "gid": "labelled"}
+    (line,) = ax.plot(bins.middles(), heights := bins.heights(law), **look | named | style)
+    if bins.width == 1:
+        ax.vlines(bins.middles(), 0, heights, color=line.get_color(), linewidth=0.7, alpha=0.5)
+    if named:
+        _legend(ax)
+
+
+def law(law: Law, ax: Axes | None = None, *, label: Any = None, **style: Any) -> Axes:
+    """The middle 99.9% of a law, less far outliers: each mass, or for a wide law their means over bins.
+
+    `style` goes to `ax.plot`.
+    """
+    bulk = _bulk_of("law", law)
+    bins, ax = _bins(bulk), _axes(ax)
+    _draw(ax, bins, bulk, label, **style)
+    return bins.label(ax)
+
+
+def fit(fit: Fit | Law, data: Any, ax: Axes | None = None) -> Axes:
+    """A fit over its data, which are samples or a `Histogram`."""
+    bulk = _bulk_of("fit", fit.law if isinstance(fit, Fit) else fit)
+    empirical = _bulk_of("data", as_histogram("data", data)._law())
+    bins, ax = _bins(bulk, empirical), _axes(ax)
+    ax.stairs(bins.heights(empirical), bins.edges(), fill=True, color="0.8", label="data", gid="labelled")
+    _draw(ax, bins, bulk, "fit")
+    return bins.label(ax)
+
+
+def errors(result: Trials, ax: Axes | None = None, *, eps: float | None = None, label: Any = None) -> Axes:
+    """The share of trials within each error. Failed trials keep the curve below 1. `eps` marks a success rate."""
+    if not isinstance(result, Trials) or result.errors.ndim != 1:
+        raise TypeError("result must be the trials of one target, from js.run_trials or from one cell of a sweep")
+    trials, ax = len(result.errors), _axes(ax)
+    ordered = np.sort(np.asarray(result.errors)[np.asarray(result.status) == Status.OK])
+    shown = np.unique(np.linspace(0, len(ordered) - 1, min(len(ordered), 1000)).astype(int))
+    name = f"{trials:,} trials" if label is None else str(label)
+    name += f", {trials - len(ordered):,} failed" * (len(ordered) < trials)
+    x, y = np.append(ordered[:1], ordered[shown]), np.append(0 * shown[:1], shown + 1) / trials
+    (line,) = ax.step(x, y, where="post", label=name, gid="labelled")
+    if eps is not None:
+        rate = result.success_rate(eps)
+        spread = np.array([[rate.estimate - rate.low], [rate.high - rate.estimate]])
+        ax.errorbar(eps, float(rate.estimate), spread, fmt="o", color=line.get_color(), capsize=3)
+    ax.set(xlabel="error", ylabel="share of trials within it", ylim=(0, 1.02))
+    _legend(ax)
+    return ax
+
+
+def sweep(result: Sweep, ax: Axes | None = None) -> Axes:
+    """Mean error against sample size, with 95% confidence bands: a colour a learner, and a marker a target."""
+    if not isinstance(result, Sweep):
+        raise TypeError(f"result must come from js.sweep, but is a {type(result).__name__}")
+    records, ax = result.records(), _axes(ax)
+    for row, target in enumerate(result.targets):
+        for column, learner in enumerate(result.learners):
+            cells = [record for record in records if (record["target"], record["learner"]) == (target, learner)]
+            columns = [(cell["samples"], cell["mean"], cell["standard_error"], cell["failed"]) for cell in cells]
+            samples, mean, error, failed = np.array(sorted(columns), float).T
+            name = learner if len(result.targets) == 1 else f"{learner}, {target}"
+            name += f" ({int(failed.sum()):,} failed)" * bool(failed.any())
+            style = {"color": f"C{column}", "marker": "os^vD"[row % 5], "linestyle": ("-", "--", ":", "-.")[row % 4]}
+            ax.plot(samples, mean, markersize=4, label=name, gid="labelled", **style)  # type: ignore[arg-type]
+            ax.fill_between(
+                samples, mean - 1.96 * error, mean + 1.96 * error, color=f"C{column}", alpha=0.2, linewidth=0
+            )
+    positive = all(record["mean"] > 0 for record in records if record["mean"] is not None) and not result.status.all()
+    ax.set(xscale="log", yscale="log" if positive else "linear", xlabel="samples", ylabel="mean error")
+    _legend(ax)
+    return ax
+
+
+def scores(result: Selection | ScheffeScores, ax: Axes | None = None, *, labels: Sequence[Any] | None = None) -> Axes:
+    """How far each row's candidate is from the data, on the Scheffé sets of its match with each column's.
+
+    A pale row is a good candidate. A selection's winner is starred.
+    """
+    table = result.scores if isinstance(result, Selection) else result
+    if not isinstance(table, ScheffeScores) or table.data.ndim != 2:
+        raise TypeError("result must come from js.select or js.scheffe_scores, on data without batch axes")
+    gaps = np.asarray(table._gaps())
+    names = [str(name) for name in (range(len(gaps)) if labels is None else labels)]
+    if len(names) != len(gaps):
+        raise ValueError(f"labels has {len(names)} entries, but there are {len(gaps)} candidates; give one for each")
+    winner, ax = int(result.index) if isinstance(result, Selection) else None, _axes(ax)
+    image = ax.imshow(np.where(np.eye(len(gaps)), np.nan, gaps), cmap="Oranges", vmin=0)
+    ax.figure.colorbar(image, ax=ax, label="gap between the candidate's mass and the data's")
+    ax.set_xticks(range(len(names)), names, parse_math=False, rotation=30, ha="right")
+    ax.set_yticks(
+        range(len(names)), ["★ " * (row == winner) + name for row, name in enumerate(names)], parse_math=False
+    )
+    ax.set(xlabel="opponent", ylabel="candidate")
+    return ax

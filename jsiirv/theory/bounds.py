@@ -1,0 +1,132 @@
+"""The explicit inequalities. Each function gives a right-hand side; those of plain numbers broadcast and trace."""
+
+import math
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jsiirv import _input
+from jsiirv._input import ArrayLike
+from jsiirv.laws.sums import Sum
+from jsiirv.learners.birge import bucket_ends
+from jsiirv.theory.bezout import bezout_vector
+from jsiirv.theory.terms import terms_of
+
+
+def _sizes(**given: ArrayLike) -> list[Array]:
+    """Numbers that are not negative, as arrays that broadcast."""
+    arrays = {name: _input.as_floats(name, value) for name, value in given.items()}
+    _input.broadcast_batches(**{name: array.shape for name, array in arrays.items()})
+    return [
+        _input.on_device(_input.poisoned(array, _input.check_range(name, array, 0, np.inf, "it must be 0 or more")))
+        for name, array in arrays.items()
+    ]
+
+
+def shift_bound(law: Sum) -> Array:
+    """Theorem 3.3: a bound on `js.shift_distance(law)` from the shift distances of its terms.
+
+    >>> import jsiirv as js
+    >>> coins = js.poisson_binomial([0.5], counts=[1000])
+    >>> print(f"{js.shift_distance(coins) / js.theory.shift_bound(coins):.3f}")
+    0.707
+    """
+    probs, values, counts, _ = terms_of(law)
+    # A repeated value's mass is in its first column, so the next value's neighbour is found by a running maximum.
+    is_first = np.diff(values, prepend=values[:, :1] - 1) > 0
+    own = np.take_along_axis(probs, np.maximum.accumulate(is_first * np.arange(values.shape[1]), axis=1), 1)
+    overlaps = np.sum(np.minimum(own[:, :-1], own[:, 1:]) * (np.diff(values) == 1), axis=1)
+    return bernoulli_shift_bound(counts @ overlaps)
+
+
+def bernoulli_shift_bound(variance: ArrayLike) -> Array:
+    """Corollary 3.4: a bound on the shift distance of any sum of 0/1 terms with this variance."""
+    return jnp.sqrt(2 / jnp.pi / (0.25 + _sizes(variance=variance)[0]))
+
+
+def weighted_shift_bound(weights: Any, shift_distances: ArrayLike, *, sharp: bool = False) -> Array:
+    """Theorem 3.5: a bound on the shift distance of `sum(weights[i] * S[i])`, from those of the independent S[i].
+
+    The weights must be concrete, with no common factor. `sharp` gives the smaller bound from `bezout_vector`.
+    """
+    vector, listed = bezout_vector(weights), _input.as_concrete_integers("weights", weights)
+    if vector @ listed != 1:
+        raise ValueError(f"weights have the common factor {vector @ listed}, so the shift distance is 1; divide by it")
+    sizes, distances = _sizes(weights=abs(vector if sharp else listed), shift_distances=shift_distances)
+    return jnp.sum(sizes * distances, axis=-1) if sharp else sizes.sum() * jnp.atleast_1d(distances).max(axis=-1)
+
+
+def weighted_bernoulli_shift_bound(weights: Any, variances: ArrayLike) -> Array:
+    """Corollary 3.6, with its constant: Theorem 3.5 where S[i] is a sum of 0/1 terms of variance `variances[i]`."""
+    return weighted_shift_bound(weights, bernoulli_shift_bound(variances))
+
+
+def heavy_shift_bound(k: ArrayLike, threshold: ArrayLike) -> Array:
+    """Theorem 3.7, with its constants: a bound on the shift distance of a zero-moded sum.
+
+    Its values of positive weight must be below k in size, have no common factor, and weigh at least `threshold`.
+    """
+    size, weight = _sizes(k=k, threshold=threshold)
+    return size * (size - 1) * jnp.sqrt(8 * size / (jnp.pi * weight)) + 2 * size * jnp.exp(-weight / (16 * size))
+
+
+def variance_bounds(k: ArrayLike, nonzero: ArrayLike, *, sharp: bool = False) -> tuple[Array, Array]:
+    """Proposition 4.7: the range of the variance of a term with mode 0 and values below k in size.
+
+    `nonzero` is its probability of not being 0. `sharp` gives the best constants, in place of the printed ones.
+    """
+    size, chance = jnp.broadcast_arrays(*_sizes(k=k, nonzero=nonzero))
+    return (chance / 2, (size - 1) ** 2 * chance) if sharp else (chance / 8, size**2 * chance)
+
+
+def third_moment_bound(k: ArrayLike, variance: ArrayLike) -> Array:
+    """For Theorem 3.2: a bound on E|X - EX|**3 for values below k in size. The printed `k * variance` is too small."""
+    size, spread = _sizes(k=k, variance=variance)
+    return 2 * (size - 1) * spread
+
+
+def moment_gap_bounds(k: ArrayLike, threshold: ArrayLike, delta: float) -> tuple[Array, Array]:
+    """Claim 4.4: how far the heavy sum's mean and variance, given a typical set of light terms, are from the sum's."""
+    (size, weight), log = _sizes(k=k, threshold=threshold), -math.log(_input.as_fraction("delta", delta, below=0.1))
+    return 4 * size**2 * (log + 1) * weight, 14 * size**4 * log * weight
+
+
+def normal_tv_bound(mean_gap: ArrayLike, std: ArrayLike, other_std: ArrayLike) -> Array:
+    """Proposition B.4: a bound on the distance between two normal laws, discretised or not."""
+    gap, *spreads = _sizes(mean_gap=abs(_input.as_floats("mean_gap", mean_gap)), std=std, other_std=other_std)
+    narrow, wide = jnp.minimum(*spreads), jnp.maximum(*spreads)
+    apart = (gap / narrow + (wide - narrow) * (wide + narrow) / narrow**2) / 2
+    return jnp.where(narrow == 0, jnp.inf, apart)
+
+
+def rounding_bound(std: ArrayLike) -> Array:
+    """Proposition B.5: a bound on the distance between round(G + t) and round(G) + round(t), for normal G."""
+    return normal_shift_bound(std)
+
+
+def normal_shift_bound(std: ArrayLike, steps: ArrayLike = 1, stride: ArrayLike = 1) -> Array:
+    """Proposition B.6: a bound on the distance between Z and Z + `steps`, for normal Z, discretised or not.
+
+    With `stride`, `std` is that of `stride * Z`, as in Claim 4.6, which as printed lacks that factor.
+    """
+    spread, length, factor = _sizes(std=std, steps=steps, stride=stride)
+    return factor * length / (2 * spread)
+
+
+def flattening_bound(eps: float, points: int | None = None) -> float:
+    """The most that flattening on Birgé's buckets moves a monotone law: `eps / 2`, or exactly, on that many points.
+
+    >>> import jsiirv as js
+    >>> print(f"{js.theory.flattening_bound(0.1, 10**6):.4f}")
+    0.0417
+    """
+    eps = _input.as_fraction("eps", eps)
+    if points is None:
+        return eps / 2
+    # Every falling law mixes laws that are flat on a prefix, so one of those is the worst.
+    ends = bucket_ends(eps, _input.as_size("points", points)).astype(float)
+    before, width = ends[:-1], np.diff(ends)
+    inside = np.clip(np.floor(np.sqrt(before * (before + width)) - before) + np.arange(2)[:, None], 1, width)
+    return float(np.max(inside * (width - inside) / (width * (before + inside))))

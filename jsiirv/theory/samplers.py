@@ -1,0 +1,80 @@
+"""The two roundabout ways to draw a sum that the proofs use. Both have exactly the law of the sum."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jsiirv import _input, _precision
+from jsiirv._pytree import Shape
+from jsiirv.laws.sums import Sum
+from jsiirv.laws.table import table
+from jsiirv.theory.terms import Terms, light_and_heavy, terms_of
+
+
+def _each_copy(law: Sum, shape: Shape) -> Terms:
+    terms = terms_of(law).zero_moded()
+    if (size := int(terms.counts.sum()) * max(math.prod(shape), terms.probs.shape[1])) > _precision.max_cells():
+        raise ValueError(f"that is {size:,} numbers, over {_precision.max_cells():,}; use fewer draws or terms")
+    rows = np.repeat(np.arange(len(terms.counts)), terms.counts)
+    return Terms(terms.probs[rows], terms.values[rows], np.ones_like(rows), terms.shift)
+
+
+def _whether(key: Array, terms: Terms, among: np.ndarray, shape: Shape) -> Array:
+    """For each term, whether its value is `among` these."""
+    return (
+        table(np.column_stack([np.sum(terms.probs * side, axis=1) for side in (~among, among)])).sample(key, shape) == 1
+    )
+
+
+def _given(key: Array, terms: Terms, among: np.ndarray, shape: Shape) -> Array:
+    """Each term's value given that it is `among` these, or 0 if it cannot be."""
+    possible = (terms.probs * among).any(axis=1, keepdims=True)
+    probs = np.where(possible, terms.probs * among, 1)
+    column = table(probs / probs.sum(axis=1, keepdims=True)).sample(key, shape)
+    return _input.on_device(terms.values * possible)[jnp.arange(len(probs)), column]
+
+
+class LightHeavyDraws(NamedTuple):
+    """`total` is `light_sum + heavy_sum` plus the terms' modes. `is_light[..., n]` is the random set L."""
+
+    total: Array
+    light_sum: Array
+    heavy_sum: Array
+    is_light: Array
+
+
+def light_heavy_experiment(key: Array, law: Sum, threshold: float, shape: int | Shape = ()) -> LightHeavyDraws:
+    """Definition 4.2: pick which terms of the zero-moded sum are light, then draw each term given that.
+
+    The heavy sum is a multiple of the heavy values' greatest common divisor.
+    """
+    shape = _input.as_shape(shape)
+    terms, keys = _each_copy(law, shape), jax.random.split(_input.as_key(key), 3)
+    light = np.isin(terms.values, light_and_heavy(law, threshold).light)
+    is_light = _whether(keys[0], terms, light, shape)
+    light_sum = jnp.sum(is_light * _given(keys[1], terms, light, shape), axis=-1)
+    heavy_sum = jnp.sum(~is_light * _given(keys[2], terms, ~light, shape), axis=-1)
+    return LightHeavyDraws(light_sum + heavy_sum + terms.shift, light_sum, heavy_sum, is_light)
+
+
+class TwoStageDraws(NamedTuple):
+    """`total` is the sum of `values[..., n]` where `is_on`, plus the terms' modes."""
+
+    total: Array
+    values: Array
+    is_on: Array
+
+
+def two_stage_sample(key: Array, law: Sum, shape: int | Shape = ()) -> TwoStageDraws:
+    """From Theorem 3.7: give each term of the zero-moded sum a nonzero value, then decide whether it takes it.
+
+    Given the values, the sum is a weighted sum of 0/1 terms.
+    """
+    shape = _input.as_shape(shape)
+    terms, keys = _each_copy(law, shape), jax.random.split(_input.as_key(key))
+    values, is_on = _given(keys[0], terms, terms.values != 0, shape), _whether(keys[1], terms, terms.values != 0, shape)
+    return TwoStageDraws(jnp.sum(is_on * values, axis=-1) + terms.shift, values, is_on)

@@ -1,0 +1,143 @@
+"""Theorem 1.2 for a known law: the sparse law, or the cZ + Y, that it is close to."""
+
+import dataclasses
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jsiirv import _input, _precision
+from jsiirv.distances import tv
+from jsiirv.kernels.numerics import as_float, bucket
+from jsiirv.laws.base import Law, as_law
+from jsiirv.laws.lattice import Lattice
+from jsiirv.laws.normal import DiscretizedNormal
+from jsiirv.laws.sums import Sum
+from jsiirv.laws.table import Table, table
+from jsiirv.theory.sizes import proof_constants
+from jsiirv.theory.terms import light_and_heavy, terms_of
+
+_K_OF_OTHER_LAWS = 13
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Structure:
+    """A `law` at total variation distance `tv` from the given one.
+
+    If `kind` is "sparse", it is a table and `stride` is 1. If it is "lattice", it is cZ + Y with c the `stride`,
+    Z the discretised normal `law.coarse`, and Y's masses `law.residues`.
+    """
+
+    kind: str
+    stride: int
+    law: Law
+    tv: float
+
+    def __repr__(self) -> str:
+        form = f"sparse on {len(self.law.probs):,} values" if isinstance(self.law, Table) else f"{self.stride}Z + Y"
+        return f"Structure({form}, at total variation {self.tv:.3g})"
+
+
+def structure(
+    law: Law,
+    eps: float,
+    *,
+    k: int | None = None,
+    width: int | None = None,
+    match_variance: bool = False,
+    by_proof: bool = False,
+    threshold: float | None = None,
+) -> Structure:
+    """The smallest description of one concrete law that is within `eps` of it, or if none is, the nearest.
+
+    A sparse law on w values counts as w numbers, and cZ + Y as c + 1. Y is the law of the residue, and Z is centred
+    so that the means agree.
+
+    Args:
+        law: any law that has a table.
+        eps: the total variation distance to reach.
+        k: strides below this are tried. By default a sum's own k, and for another law 13.
+        width: the most values of a sparse law. By default there is no limit, so that one is always within `eps`.
+        match_variance: make the variances agree too. By default Z has the paper's variance, `law.var() / c**2`.
+        by_proof: follow the proof instead: cZ + Y with c the greatest common divisor of the heavy values, if the
+            variance passes `proof_constants(k, eps).variance`; else the values within `std / sqrt(eps)` of the mean.
+        threshold: the weight above which a value is heavy, in place of the proof's. It implies `by_proof`, and
+            drops the condition on the variance.
+
+    >>> import jsiirv as js
+    >>> js.theory.structure(js.theory.figure_1(), 0.01)
+    Structure(2Z + Y, at total variation 0.00176)
+    """
+    if as_law("law", law).batch_shape or _input.is_traced(law):
+        raise ValueError("law is traced or batched, but the result's form depends on it; give one concrete law")
+    eps, matched = _input.as_fraction("eps", eps), _input.as_flag("match_variance", match_variance)
+    if k is None:
+        k = terms_of(law).k if isinstance(law, Sum) else _K_OF_OTHER_LAWS
+    k = min(_input.as_size("k", k), _precision.MAX_STRIDE + 1)
+    with _input.kept_concrete(law):
+        bulk = law.table()
+        if _input.as_flag("by_proof", by_proof) or threshold is not None:
+            return _by_proof(law, bulk, k, eps, threshold, matched)
+        best = sparse = _sparse(
+            bulk, *_best_window(bulk, eps, None if width is None else _input.as_size("width", width))
+        )
+        assert isinstance(sparse.law, Table)
+        for stride in range(1, min(k, len(sparse.law.probs) - 1) if sparse.tv <= eps else k):
+            found = _lattice(bulk, stride, matched)
+            if found.tv <= eps:
+                return found
+            best = found if found.tv < best.tv else best
+        return best
+
+
+def _by_proof(law: Law, bulk: Table, k: int, eps: float, threshold: float | None, matched: bool) -> Structure:
+    constants = proof_constants(k, eps)
+    stride = light_and_heavy(law, constants.threshold if threshold is None else threshold).stride  # type: ignore[arg-type]
+    anchor, shift, variance = (part.item() for part in bulk._each("_moments"))
+    # With no heavy value there is no stride, which the proof's condition on the variance rules out.
+    if stride and (threshold is not None or variance >= constants.variance):
+        return _lattice(bulk, stride, matched)
+    centre, reach = anchor - int(bulk.offset) + shift, max(math.sqrt(variance / eps), 0.5)
+    return _sparse(bulk, max(math.ceil(centre - reach), 0), math.floor(centre + reach) + 1)
+
+
+def _best_window(bulk: Table, eps: float, width: int | None) -> tuple[int, int]:
+    """The shortest run of cells that lacks at most `eps`, or else the heaviest that is allowed."""
+    below = np.append(0, np.cumsum(np.asarray(bulk.probs, float)))
+    ends = np.searchsorted(below, below + (1 - eps) * below[-1])
+    shortest = int((ends - np.arange(len(below)))[ends < len(below)].min())
+    length = shortest if width is None else min(shortest, width)
+    start = int(np.argmax(below[length:] - below[:-length]))
+    return start, start + length
+
+
+def _sparse(bulk: Table, start: int, stop: int) -> Structure:
+    probs = np.asarray(bulk.probs, float)
+    kept, lost = probs[start:stop], probs[:start].sum() + probs[stop:].sum()
+    return Structure("sparse", 1, table(kept / kept.sum(), int(bulk.offset) + start), float(lost / probs.sum()))
+
+
+def _lattice(bulk: Table, stride: int, matched: bool) -> Structure:
+    probs = np.asarray(bulk.probs, float)
+    residues = np.bincount(
+        (np.arange(len(probs)) + int(bulk.offset) % stride) % stride, probs / probs.sum(), bucket(stride)
+    )
+    found, distance = _with_normal(bulk, _input.narrowed(residues), stride, matched)
+    exact = Lattice.of(found.coarse, _input.on_device(residues[:stride]), found.stride)
+    return Structure("lattice", stride, exact, float(distance))
+
+
+@functools.partial(jax.jit, static_argnums=3)
+def _with_normal(bulk: Table, residues: Array, stride: Array, matched: bool) -> tuple[Lattice, Array]:
+    stride = jnp.asarray(stride, bulk.offset.dtype)
+    (anchor, shift, variance), fine = bulk._moments(), Table(residues, jnp.zeros_like(stride))
+    # As printed, Z has mean mu / c, which counts the mean of Y twice.
+    rest = (anchor % stride + shift - fine._mean()) / stride
+    spread = (variance - matched * fine._variance()) / as_float(stride) ** 2 - matched / 12
+    nearest = jnp.floor(rest + 0.5)
+    normal = DiscretizedNormal(anchor // stride + nearest.astype(anchor.dtype), rest - nearest, jnp.maximum(spread, 0))
+    found = Lattice(normal, fine, stride)
+    return found, tv(found, bulk)

@@ -1,0 +1,156 @@
+"""The fewest samples with which a learner succeeds."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from jsiirv import _input
+from jsiirv.distances import tv
+from jsiirv.laws.base import Law
+from jsiirv.learners.base import AnyLearner, as_learner, cacheable
+from jsiirv.trials.experiment import Metric, as_design, as_single_target
+from jsiirv.trials.results import Trials
+from jsiirv.trials.workers import MOST_RESULTS, as_workers, progress_bar
+
+# The risk is shared equally among this many sample sizes.
+_MOST_PROBES = 48
+_FIRST_PROBE, _GROWTH = 256, 4
+# A probe that is still in doubt stops once it expects this many of the rarer outcome.
+_RARE_OUTCOMES = 400
+# Neighbouring probes are not split once they are this close.
+_RESOLUTION = 1.01
+_TRIALS_AT_ONCE = 128
+
+
+class Probe(NamedTuple):
+    """The trials at one sample size. `enough` is None if they left it in doubt."""
+
+    samples: int
+    trials: int
+    successes: int
+    enough: bool | None
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class SampleComplexity:
+    """An `estimate` of the fewest samples that suffice, a confidence interval, and the `probes` behind them.
+
+    `high` is infinite if no sample size was shown to suffice, and `estimate` too if none even seemed to.
+    """
+
+    estimate: float
+    low: int
+    high: float
+    probes: tuple[Probe, ...]
+
+    def __repr__(self) -> str:
+        trials = sum(probe.trials for probe in self.probes)
+        return f"SampleComplexity({self.estimate:,}, from {self.low:,} to {self.high:,}, by {trials:,} trials)"
+
+
+def sample_complexity(
+    key: Array,
+    target: Law,
+    learner: AnyLearner,
+    *,
+    eps: float,
+    delta: float,
+    confidence: float = 0.95,
+    most_samples: int = 10**9,
+    metric: Metric = tv,
+    chunk: int | None = None,
+    devices: Sequence[jax.Device] | None = None,
+) -> SampleComplexity:
+    """The fewest samples, up to `most_samples`, that give an error of at most `eps` with probability 1 - `delta`.
+
+    A bisection tests each sample size sequentially, so one that is far from the answer takes a few dozen trials, and
+    one in doubt takes `400 / delta`. The interval has at least the stated `confidence`, provided that more samples
+    never make success less likely. A failed trial is no success.
+
+    >>> import jax, jsiirv as js
+    >>> coin, learner = js.table([0.5, 0.5]), js.learners.Empirical()
+    >>> found = js.sample_complexity(jax.random.key(0), coin, learner, eps=0.02, delta=0.1)
+    >>> found.low < (1.645 * 0.5 / 0.02) ** 2 < found.high
+    True
+    """
+    key, target, workers = _input.as_key(key), as_single_target("target", target), as_workers(chunk, devices)
+    eps, delta = _input.as_fraction("eps", eps, below=math.inf), _input.as_fraction("delta", delta)
+    risk, most_samples = 1 - _input.as_fraction("confidence", confidence), _input.as_size("most_samples", most_samples)
+    most_trials, learner = math.ceil(_RARE_OUTCOMES / min(delta, 1 - delta)), cacheable(as_learner(learner))
+    if most_trials > MOST_RESULTS:
+        raise ValueError(
+            f"delta is {delta}, which would take {most_trials:.2g} trials at each sample size; move it nearer 1/2"
+        )
+    if _input.is_traced(jax.random.fold_in(key, 0)):
+        raise TypeError("sample_complexity runs on the host; call it outside jit, vmap and grad")
+    design_for = functools.cache(lambda most: as_design(target, learner, most, metric)._replace(learner=learner))
+
+    with progress_bar(None) as bar:
+
+        def probe(number: int, samples: int) -> Probe:
+            # One program serves a range of sizes. Each probe has fresh draws, since the earlier ones chose it.
+            design = design_for(min(max(16 ** math.ceil(math.log2(samples) / 4), 4096), most_samples))
+            experiment = design.experiment(jax.random.fold_in(key, number), samples=samples)
+            parts = workers.sized_for(experiment, max(_TRIALS_AT_ONCE, most_trials // 32)).stream(
+                experiment, 0, most_trials
+            )
+            found = Probe(samples, *_sequential_test(parts, eps, 1 - delta, risk / _MOST_PROBES))
+            bar.update(found.trials)
+            return found
+
+        return search(probe, 1 - delta, most_samples)
+
+
+def _sequential_test(parts: Iterator[Trials], eps: float, rate: float, risk: float) -> tuple[int, int, bool | None]:
+    """Bet on each outcome at the odds of `rate`, going by the earlier ones, until the winnings reach 1 / `risk`.
+
+    By Ville's inequality that happens on the wrong side of `rate` with probability at most `risk`.
+    """
+    weight, trials, successes, winnings = 1 / min(rate, 1 - rate), 0, 0, 0.0
+    for part in parts:
+        won = np.asarray(part.errors) <= eps
+        so_far, number = successes + np.cumsum(won), trials + np.arange(len(won))
+        forecast = (so_far - won + weight * rate) / (number + weight)
+        logs = winnings + np.cumsum(np.log(np.where(won, forecast / rate, (1 - forecast) / (1 - rate))))
+        decided = logs >= -math.log(risk)
+        last = decided.argmax() if decided.any() else -1
+        trials, successes, winnings = int(number[last]) + 1, int(so_far[last]), logs[last]
+        if decided.any():
+            return trials, successes, successes > rate * trials
+    return trials, successes, None
+
+
+def search(probe: Callable[[int, int], Probe], rate: float, most_samples: int) -> SampleComplexity:
+    """Close in from both sides on the sample sizes that are in doubt."""
+    probes: list[Probe] = []
+    while True:
+        short = max((found.samples for found in probes if found.enough is False), default=0)
+        enough = min((found.samples for found in probes if found.enough), default=math.inf)
+        between = sorted(found for found in probes if short <= found.samples <= enough)
+        samples = _next_size(short, [found.samples for found in between if found.enough is None], enough, most_samples)
+        if samples is None or len(probes) == _MOST_PROBES:
+            break
+        probes.append(probe(len(probes), samples))
+    rates = np.maximum.accumulate([found.successes / found.trials for found in between])
+    estimate = (
+        math.ceil(np.interp(rate, rates, [found.samples for found in between])) if rates[-1] >= rate else math.inf
+    )
+    return SampleComplexity(max(estimate, short + 1), short + 1, enough, tuple(probes))
+
+
+def _next_size(short: int, doubtful: list[int], enough: float, most: int) -> int | None:
+    largest = max([short, *doubtful])
+    if enough == math.inf and largest < most:
+        return min(_GROWTH * largest or _FIRST_PROBE, most)
+    # A gap is worth splitting only while it is wide beside the range that is in doubt anyway.
+    close = max(_RESOLUTION, (doubtful[-1] / doubtful[0]) ** 0.25 if doubtful else 1)
+    for low, high in [(short, min([enough, *doubtful])), (largest, enough)]:
+        if low * close < high < math.inf and high - low > 1:
+            return min(max(round(math.sqrt(low * high)), low + 1), int(high) - 1)
+    return None

@@ -1,0 +1,105 @@
+"""Running an experiment's trials in chunks, on one device or many."""
+
+import collections
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.experimental import multihost_utils
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+from tqdm.auto import tqdm
+
+from jsiirv import _input
+from jsiirv._chunks import chunk_for
+from jsiirv.kernels.numerics import bucket
+from jsiirv.trials.experiment import Experiment, trial
+from jsiirv.trials.results import Trials
+
+# Of one run's results, which take 12 bytes each.
+MOST_RESULTS = 2**28
+# Chunks that are started before the first is awaited, so that the devices never wait for the host.
+_IN_FLIGHT = 3
+
+
+class Workers(NamedTuple):
+    chunk: int | None  # On each device.
+    mesh: Mesh | None
+
+    @property
+    def devices(self) -> int:
+        return 1 if self.mesh is None else self.mesh.size
+
+    @property
+    def span_hosts(self) -> bool:
+        return self.mesh is not None and self.mesh.is_multi_process
+
+    def sized_for(self, experiment: Experiment, trials: int) -> "Workers":
+        """With a chunk that shares `trials` evenly, rounded so that few programs are compiled."""
+        most = self.chunk or chunk_for(trial.trace(experiment, np.int32(0)).jaxpr.jaxpr)
+        each = -(-trials // self.devices)
+        even = bucket(-(-each // -(-each // most)), coarse_below=8)
+        return self._replace(chunk=even if even <= most and each < 4 * most else most)
+
+    def step(self) -> int:
+        assert self.chunk is not None
+        return self.chunk * self.devices
+
+    def staged(self, experiment: Experiment, trials: int) -> Trials:
+        """All the trials as one loop, for use under a transformation."""
+        firsts = jnp.arange(0, trials, self.step(), dtype=jnp.int32)
+        # Reverse mode then keeps no trial's intermediate results.
+        results = jax.lax.map(jax.checkpoint(lambda first: run_chunk(experiment, first, self)), firsts)
+        return jax.tree.map(lambda leaf: leaf.reshape(-1)[:trials], results)
+
+    def stream(self, experiment: Experiment, start: int, stop: int) -> Iterator[Trials]:
+        """Trials start..stop-1 in order, as NumPy arrays."""
+        if self.mesh is not None:
+            experiment = _on_every_device(experiment, self.mesh)
+        pending: collections.deque[tuple[int, Trials]] = collections.deque()
+        for first in range(start, stop, self.step()):
+            pending.append((first, run_chunk(experiment, np.int32(first), self)))
+            while len(pending) > (_IN_FLIGHT if first + self.step() < stop else 0):
+                begun, result = pending.popleft()
+                result = multihost_utils.process_allgather(result, tiled=True) if self.span_hosts else result
+                yield Trials(*(np.asarray(part)[: stop - begun] for part in (result.errors, result.status)))  # type: ignore[arg-type]
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _on_every_device(experiment: Experiment, mesh: Mesh) -> Experiment:
+    # `device_put` cannot copy a key to other hosts.
+    return jax.lax.with_sharding_constraint(experiment, NamedSharding(mesh, PartitionSpec()))
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def run_chunk(experiment: Experiment, first: Array, workers: Workers) -> Trials:
+    indices = first + jnp.arange(workers.step(), dtype=first.dtype)
+    run = jax.vmap(trial, (None, 0))
+    if workers.mesh is not None:
+        # Each device then loops by itself, and none waits for another until the results are gathered.
+        shared, split = PartitionSpec(), PartitionSpec("trials")
+        run = jax.shard_map(run, mesh=workers.mesh, in_specs=(shared, split), out_specs=split, check_vma=False)
+    return run(experiment, indices)
+
+
+def as_workers(chunk: Any, devices: Any) -> Workers:
+    chunk = None if chunk is None else _input.as_size("chunk", chunk)
+    if devices is None:
+        return Workers(chunk, None)
+    listed = list(np.ravel(devices)) if isinstance(devices, Sequence | np.ndarray) else [devices]
+    if not listed or not all(isinstance(device, jax.Device) for device in listed) or len(set(listed)) < len(listed):
+        raise TypeError(f"devices must be a list of distinct JAX devices, such as jax.devices(), not {devices!r}")
+    return Workers(chunk, Mesh(np.array(listed), ("trials",), axis_types=(AxisType.Auto,)))
+
+
+def check_results(count: int) -> None:
+    if count > MOST_RESULTS:
+        raise ValueError(f"that is {count:,} trials in all, over {MOST_RESULTS:,}; run them in parts with other keys")
+
+
+def progress_bar(total: int | None, done: int = 0) -> tqdm:
+    """It appears after two seconds, and only in a terminal or a notebook."""
+    return tqdm(total=total, initial=done, unit=" trials", unit_scale=True, delay=2, leave=False, disable=None)

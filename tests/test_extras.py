@@ -1,0 +1,76 @@
+"""Pictures, and the NumPyro adapter."""
+
+import io
+
+import jax
+import matplotlib
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from oracles import KEY
+from scipy import stats
+
+import jsiirv as js
+
+matplotlib.use("Agg")
+LABEL = r"_$\no such command$"
+
+
+@pytest.fixture
+def ax():
+    figure, axes = plt.subplots()
+    yield axes
+    figure.savefig(io.BytesIO())
+    plt.close(figure)
+
+
+def legend(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+def test_a_narrow_law_shows_each_mass(ax):
+    assert js.plot.law(js.table([0.25, 0, 0.75], 7), ax, label=LABEL) is ax
+    assert ax.lines[0].get_xydata().tolist() == [[7, 0.25], [8, 0], [9, 0.75]]
+    assert legend(ax) == [LABEL]
+
+
+def test_a_law_billions_wide_shows_mean_masses(ax):
+    heights = js.plot.law(js.lattice(js.flat([-(10**8), 10**8], [1]), np.eye(7)[0]), ax).lines[0].get_ydata()
+    assert len(heights) < 200
+    np.testing.assert_allclose(heights[:-1], 1 / 14e8, rtol=1e-3)
+
+
+def test_a_stray_sample_does_not_hide_the_rest(ax):
+    data = [0, 1, 1, 2] * 50 + [10**9]
+    js.plot.fit(js.learn(data, js.learners.Empirical()), data, ax)
+    np.testing.assert_allclose(ax.patches[0].get_data().values[:3], np.array([50, 100, 50]) / 201, rtol=1e-5)
+
+
+def test_failed_trials_are_shown(ax):
+    js.plot.errors(js.Trials(np.array([0.2, np.nan, 0.1, 0.3]), np.array([0, 3, 0, 0])), ax, eps=0.25)
+    assert ax.lines[0].get_ydata().tolist() == [0, 0.25, 0.5, 0.75]
+    assert legend(ax) == ["4 trials, 1 failed"]
+
+
+def test_a_sweep(ax):
+    errors = np.array([[[[0.1, 0.3], [0.4, 0.6]]]])
+    js.plot.sweep(js.Sweep(("t",), (LABEL,), (100, 10), errors, np.zeros(errors.shape, int)), ax)
+    np.testing.assert_allclose(ax.lines[0].get_xydata(), [[10, 0.5], [100, 0.2]])
+    assert legend(ax) == [LABEL]
+
+
+def test_scores(ax):
+    js.plot.scores(js.select(js.table([[0.9, 0.1], [0.5, 0.5]]), [0, 1]), ax, labels=["a", LABEL])
+    np.testing.assert_allclose(ax.images[0].get_array().compressed(), [0.4, 0], atol=1e-6)
+    assert [text.get_text() for text in ax.get_yticklabels()] == ["a", f"★ {LABEL}"]
+
+
+def test_the_adapter_passes_through_jit():
+    distribution = js.numpyro.LawDistribution(js.poisson_binomial([[0.2] * 3, [0.6] * 3]))
+    x = np.array([[-1], [0], [2], [4]])
+    found = jax.jit(lambda distribution: distribution.log_prob(x))(distribution)
+    np.testing.assert_allclose(found, stats.binom.logpmf(x, 3, [0.2, 0.6]), rtol=1e-5)
+    assert distribution.support.is_discrete
+    assert distribution.support(x).tolist() == np.isfinite(found).tolist()
+    assert distribution.expand([5, 2]).sample(KEY, (7,)).shape == (7, 5, 2)
+    np.testing.assert_allclose(distribution.mean, [0.6, 1.8], rtol=1e-6)
