@@ -49,7 +49,7 @@ def error_against_terms():
     for n in terms:
         target = theory.figure_1(n).table()
         # Counted under jit, every histogram has one size, so each learner compiles once.
-        data = jax.jit(js.histogram)(target.sample(KEY, (12, 30_000)))
+        data = jax.jit(js.histogram)(target.sample(KEY, (6, 30_000)))
         for name, learner in methods.items():
             fits = js.learn(data, learner).law
             errors[name].append(np.mean([js.tv(fit, target) for fit in fits]))

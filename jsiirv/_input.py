@@ -5,7 +5,11 @@ cannot raise, so each check also returns a mask, with which the caller poisons i
 """
 
 import contextlib
+import decimal
+import itertools
+import math
 import numbers
+import reprlib
 from typing import Any, NamedTuple
 
 import jax
@@ -41,10 +45,10 @@ def as_numbers(name: str, given: Any) -> Numbers:
     if isinstance(given, jax.core.Tracer):
         array: Numbers = given
     elif isinstance(given, range):
+        check_entries(name, (given.stop - given.start) // given.step)
         array = np.arange(given.start, given.stop, given.step)
-    elif np.ma.is_masked(given):
-        place = _place(name, np.argwhere(np.ma.getmaskarray(given))[0])
-        raise ValueError(f"{place} is masked; drop or fill the missing entries")
+    elif (masked := _first_masked(given)) is not None:
+        raise ValueError(f"{_place(name, masked)} is masked; drop or fill the missing entries")
     else:
         try:
             array = np.asarray(given)
@@ -52,6 +56,7 @@ def as_numbers(name: str, given: Any) -> Numbers:
             array = jnp.asarray(given)
         except ValueError as error:
             raise ValueError(f"{name} has rows of unequal length; give a rectangular array") from error
+    check_entries(name, array.size)
     if isinstance(given, list | tuple) and array.dtype == np.float64 and not is_traced(array):
         # NumPy turns a list that mixes types into floats, which would round a large integer.
         array = np.array(given, object) if ((abs(array) >= 2**53) & (abs(array) < 2**63)).any() else array
@@ -64,12 +69,44 @@ def as_numbers(name: str, given: Any) -> Numbers:
     return array
 
 
+def _first_masked(given: Any) -> tuple[int, ...] | None:
+    """NumPy drops the masks of arrays in a list."""
+    if not isinstance(given, list | tuple):
+        return (
+            tuple(np.argwhere(np.ma.getmaskarray(given))[0])
+            if isinstance(given, np.ndarray) and np.ma.is_masked(given)
+            else None
+        )
+    if any(issubclass(kind, list | tuple | np.ma.MaskedArray) for kind in set(map(type, given))):
+        for index, item in enumerate(given):
+            if (inner := _first_masked(item)) is not None:
+                return (index, *inner)
+    return None
+
+
+def check_aligned(**given: Any) -> None:
+    """Rows are matched by position, which for pandas objects must agree with their labels."""
+    labelled = [(name, item.index) for name, item in given.items() if hasattr(item, "iloc")]
+    for (name, labels), (other, others) in itertools.pairwise(labelled):
+        if len(labels) == len(others) and not labels.equals(others) and set(labels) == set(others):
+            raise ValueError(f"{name} and {other} have the same labels in different orders; reindex one like the other")
+
+
+def check_entries(name: str, *sizes: int) -> None:
+    if (entries := math.prod(sizes)) > _precision.MOST_ENTRIES:
+        raise ValueError(
+            f"{name} would have {entries:,} entries, over the limit of {_precision.MOST_ENTRIES:,}; work in parts, or "
+            "give what repeats once, with counts"
+        )
+
+
 def _from_objects(name: str, array: np.ndarray) -> np.ndarray:
     for index, item in np.ndenumerate(array):
         if not isinstance(item, numbers.Number | np.bool_) or isinstance(item, complex):
-            raise TypeError(
-                f"{_place(name, index)} is {item!r}, not a real number; give numbers only, with nothing missing"
-            )
+            remedy = "give numbers only, with nothing missing" if index else "give a number, a list or an array"
+            raise TypeError(f"{_place(name, index)} is {reprlib.repr(item)}, not a real number; {remedy}")
+        if isinstance(item, decimal.Decimal) and item.is_nan():
+            raise ValueError(f"{_place(name, index)} is {item}; drop or fill the missing entries")
     if all(abs(item) < 2**63 and item == int(item) for item in array.flat):
         return np.array([int(item) for item in array.flat], np.int64).reshape(array.shape)
     if any(isinstance(item, int) and item.bit_length() > 1023 for item in array.flat):
@@ -259,12 +296,15 @@ def as_points(name: str, given: Any) -> Points:
     edge = _precision.largest_value() + 1
     if jnp.issubdtype(array.dtype, np.floating):
         array = as_floats(name, array)
+        check_range(name, array, -np.inf, np.inf, "it must be a number: drop or fill the missing entries")
         inside = abs(array) < float(edge)
         floor = narrowed(xp.floor(xp.where(inside, array, 0)).astype(_precision.int_type()))
         floor = xp.where(inside, floor, xp.where(array > 0, edge, -edge))
         fraction = array - floor
         # However small it is, a fraction must not be narrowed to 0.
-        return Points(narrowed(floor), narrowed(xp.where((fraction > 0) & (fraction < 1e-30), 1e-30, fraction)))
+        fraction = xp.where((fraction > 0) & (fraction < 1e-30), 1e-30, fraction)
+        with np.errstate(over="ignore"):
+            return Points(narrowed(floor), narrowed(fraction))
     if array.dtype.kind == "u" and np.iinfo(array.dtype).max > edge:
         floor = xp.minimum(array, array.dtype.type(edge))
     else:

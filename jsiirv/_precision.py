@@ -8,6 +8,8 @@ import numpy as np
 # Values stay this far inside the integer type, so that rounding one to a stride cannot overflow.
 _HEADROOM = 2**16
 MAX_STRIDE = 2**15
+# Of any one array that is given or returned, so that a 32-bit index reaches them all.
+MOST_ENTRIES = 2**31 - 1
 NEGLIGIBLE_MASS = 1e-16
 # The log scale of a probability that is 0 and has no derivative, low enough that no tilt makes it count.
 SCALE_OF_ZERO = -1e20

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsiirv import _input
+from jsiirv import _input, _precision
 
 T = TypeVar("T")
 Shape = tuple[int, ...]
@@ -23,11 +23,27 @@ def static(**options: Any) -> Any:
     return dataclasses.field(metadata={"static": True}, **options)
 
 
+def _pickled(node: Any) -> tuple[Any, ...]:
+    fields = {field.name: getattr(node, field.name) for field in dataclasses.fields(node) if field.name != "_kind"}
+    return unpickled, (type(node), _precision.float_type().name, fields)
+
+
+def unpickled(cls: type[T], precision: str, fields: dict[str, Any]) -> T:
+    """Stored pickles name this function, and their classes and fields."""
+    # JAX would narrow the arrays in silence.
+    if precision != _precision.float_type().name:
+        raise ValueError(
+            f"this was pickled in {precision}; set jax_enable_x64 to {precision == 'float64'} before loading it"
+        )
+    return cls(**fields)
+
+
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static,))
 def pytree(cls: type[T]) -> type[T]:
     # JAX takes dataclasses with equally many fields to have equal structures, so each carries its name.
     cls.__annotations__ = {**inspect.get_annotations(cls), "_kind": str}
     cls._kind = static(default=cls.__name__, kw_only=True)  # type: ignore[attr-defined]
+    cls.__reduce__ = _pickled  # type: ignore[method-assign, assignment]
     return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls))
 
 
@@ -64,7 +80,12 @@ def _is_shared(node: Any) -> bool:
 
 def for_kernel(tree: T) -> T:
     """`tree` with its concrete arrays turned into leaves."""
-    return jax.tree.map(lambda node: Shared(node.content) if _is_shared(node) else node, tree, is_leaf=_is_shared)
+    nodes, structure = jax.tree.flatten(tree, is_leaf=_is_shared)
+    if nodes and nodes[0].dtype.itemsize != _precision.float_type().itemsize:
+        raise ValueError("this law was built in the other precision; set jax_enable_x64 once, before building any law")
+    if not any(map(_is_shared, nodes)):
+        return tree
+    return jax.tree.unflatten(structure, [Shared(node.content) if _is_shared(node) else node for node in nodes])
 
 
 def map_leaves(function: Callable[..., Any], tree: T, *rest: T) -> T:

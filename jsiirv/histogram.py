@@ -10,6 +10,7 @@ from jax import Array
 from jsiirv import _input, _precision
 from jsiirv._input import ArrayLike
 from jsiirv._pytree import Shape, index_batch, map_batch, pytree
+from jsiirv._words import counted
 from jsiirv.kernels.numerics import as_float, bucket, nan_unless
 from jsiirv.kernels.runs import count_runs
 from jsiirv.laws.cells import Atoms
@@ -45,7 +46,7 @@ class Histogram:
         seen = np.asarray(self.values)[np.asarray(self.counts) > 0]
         if not len(seen):
             return "Histogram(no valid samples)"
-        return f"Histogram({int(self.total):,} samples, {len(seen):,} values from {seen[0]} to {seen[-1]})"
+        return f"Histogram({counted(self.total, 'sample')}, {counted(len(seen), 'value')} from {seen[0]} to {seen[-1]})"
 
     def _law(self) -> Atoms:
         """The empirical law, NaN if there is none."""
@@ -70,6 +71,12 @@ def _histogram(name: str, samples: Any, counts: ArrayLike | None) -> Histogram:
             f"{name} is a data frame, whose rows or columns could be the samples; give one column, or an array "
             "with the samples along its last axis"
         )
+    if counts is None and _is_tally(samples):
+        raise TypeError(
+            f"{name} looks like the result of value_counts(); give js.histogram(tally.index, tally), or if these "
+            "are the samples themselves, their .to_numpy()"
+        )
+    _input.check_aligned(**{name: samples}, counts=counts)
     values, good = _input.as_integers(name, samples)
     _input.check_axes(name, values, 1, "[..., samples]")
     if values.size == 0:
@@ -85,6 +92,10 @@ def _histogram(name: str, samples: Any, counts: ArrayLike | None) -> Histogram:
     if _input.is_traced(values, weights):
         return _count_traced(values, weights, jnp.all(good, axis=-1))
     return _count_on_host(values, weights)
+
+
+def _is_tally(samples: Any) -> bool:
+    return hasattr(samples, "iloc") and samples.name == "count" and samples.is_monotonic_decreasing
 
 
 def _check_total(counts: _input.Numbers) -> _input.Numbers:

@@ -126,7 +126,9 @@ def draw_histogram(key: Array, law: Law, samples: ArrayLike, shape: int | Shape 
     """
     key, shape = _input.as_key(key), _input.as_shape(shape)
     law = tabled_if_narrow(as_law("law", law), samples)
-    return _draw(key, for_kernel(law), plan_sampling(law, samples, draws=math.prod(shape)), shape)
+    sampling = plan_sampling(law, samples, draws=math.prod(shape))
+    _input.check_entries("the histogram", *shape, *law.batch_shape, sampling.cells)
+    return _draw(key, for_kernel(law), sampling, shape)
 
 
 @functools.partial(jax.jit, static_argnums=3)

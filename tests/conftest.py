@@ -12,6 +12,7 @@ os.environ.setdefault(
     "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1 "
     "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters",
 )
+os.environ["MPLBACKEND"] = "Agg"
 
 
 @pytest.fixture(autouse=True, params=["float32", "float64"])

@@ -1,4 +1,4 @@
-"""The examples run, and print what they claim."""
+"""The examples run, and print what they claim. `.ci/run` runs the quickstart, from the wheel."""
 
 import math
 import os
@@ -13,17 +13,11 @@ ROOT = Path(__file__).parent.parent
 pytestmark = pytest.mark.only("float32")
 
 
-def output_of(name):
+def output_of(name, *arguments):
     """With the optimiser on, since the examples do real work."""
     flags = os.environ["XLA_FLAGS"].replace("--xla_backend_optimization_level=0", "")
     environment = os.environ | {"XLA_FLAGS": flags, "PYTHONPATH": str(ROOT)}
-    return subprocess.check_output([sys.executable, ROOT / "examples" / name], env=environment, text=True)
-
-
-def test_quickstart():
-    printed = output_of("quickstart.py")
-    assert "= 0.08458" in printed
-    assert printed.count("within 0.1 in 100.0%") == 2
+    return subprocess.check_output([sys.executable, ROOT / "examples" / name, *arguments], env=environment, text=True)
 
 
 def number_after(words, printed):
@@ -69,3 +63,8 @@ def test_bayesian_totals():
     assert len(rows) == 2
     for truth, mean, spread in (map(float, row) for row in rows):
         assert abs(mean - truth) < 2.5 * spread < 0.5
+
+
+def test_reproduce_draws_a_picture(tmp_path):
+    output_of("reproduce.py", "figure_1", "--out", tmp_path)
+    assert (tmp_path / "figure_1.png").stat().st_size > 10_000

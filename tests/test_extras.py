@@ -3,7 +3,6 @@
 import io
 
 import jax
-import matplotlib
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
@@ -12,7 +11,6 @@ from scipy import stats
 
 import jsiirv as js
 
-matplotlib.use("Agg")
 LABEL = r"_$\no such command$"
 
 

@@ -1,5 +1,7 @@
 """Bad input gets an error that names the argument, the place and the remedy."""
 
+import tracemalloc
+
 import jax
 import numpy as np
 import pandas as pd
@@ -54,6 +56,15 @@ BAD_VALUES = {
     r"k is 0": lambda: js.learners.SparseOrHeavy(0, 0.1),
     r"delta is 1": lambda: js.learners.SparseOrHeavy(3, 0.1).samples_needed(1),
     r"compared value by value": lambda: js.select([js.discretized_normal(0, 1e16), js.flat([0, 10**9], [1.0])], [5]),
+    r"p\[1, 0\] is masked": lambda: js.poisson_binomial([[0.5], np.ma.array([0.5], mask=True)]),
+    r"p and weights have the same labels": lambda: js.poisson_binomial(
+        pd.Series([0.1, 1]), weights=pd.Series([5, 1], [1, 0])
+    ),
+    r"x\[1\] is nan": lambda: coin().cdf([0, np.nan]),
+    r"low is 5, above high": lambda: js.learners.Birge(0.1, 5, 1),
+    r"folder that exists": lambda: js.sweep(
+        KEY, {"": coin()}, {"": EMPIRICAL}, samples=1, trials=1, checkpoint="no/where"
+    ),
     r"candidates is empty": lambda: js.select([], [1]),
 }
 
@@ -64,6 +75,9 @@ BAD_TYPES = {
     r"key must be one JAX random key": lambda: coin().sample(0),
     r"b must be a law, but is a Fit; pass its .law": lambda: js.tv(coin(), js.learn([1], EMPIRICAL)),
     r"data is a data frame": lambda: js.learn(pd.DataFrame({"total": [3, 4]})),
+    r"value_counts": lambda: js.learn(pd.Series([1, 1, 2]).value_counts()),
+    r"targets must be a dict": lambda: js.sweep(KEY, [coin()], [EMPIRICAL], samples=[1], trials=1),
+    r"distinct JAX devices": lambda: js.run_trials(KEY, coin(), EMPIRICAL, samples=1, trials=1, devices=2),
     r"call it first": lambda: js.learn([1], js.learners.Empirical),
     r"learner returned a str": lambda: js.learn([1], lambda key, data: "law"),
     r"rule must be": lambda: js.select([coin()], [1], "best"),
@@ -102,3 +116,33 @@ def test_rows_near_one_are_divided_by_their_sums():
 
 def test_an_old_style_key_is_the_same_key():
     assert (coin().sample(jax.random.PRNGKey(7), 50) == coin().sample(jax.random.key(7), 50)).all()
+
+
+def test_past_a_limit_the_refusal_comes_before_any_large_array():
+    huge = (10**5, 10**5)
+    calls = [
+        lambda: coin().sample(KEY, huge),
+        lambda: js.draw_histogram(KEY, coin(), 5, huge),
+        lambda: js.histogram(range(10**12)),
+        lambda: js.poisson_binomial(np.broadcast_to(0.5, 10**10)),
+        lambda: js.poisson_binomial([0.5], counts=[10**15]),
+        lambda: js.poisson_binomial([0.5] * 1000, weights=10**5 * np.arange(1000) + 1),
+        lambda: js.poisson_binomial([0.5]).given_sum(1).sample(KEY, huge),
+        lambda: js.table(np.ones((10**5, 1, 1))).pmf(np.arange(10**5)),
+        lambda: js.run_trials(KEY, coin(), EMPIRICAL, samples=5, trials=10**9),
+        lambda: js.run_trials(KEY, js.flat([0, 10**9], [1]), EMPIRICAL, samples=10**8, trials=1),
+        lambda: js.learners.UnimodalBuckets(1e-4, 0, 10**9),
+    ]
+    tracemalloc.start()
+    for call in calls:
+        with pytest.raises(ValueError, match=r"coarser unit|in parts|fewer|raise eps|discretized_normal"):
+            call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 5e7
+
+
+def test_a_law_of_the_other_precision_is_refused():
+    law = coin()
+    with jax.enable_x64(not jax.config.jax_enable_x64), pytest.raises(ValueError, match="other precision"):
+        law.mean()

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jsiirv import _precision
-from jsiirv.kernels.numerics import next_power_of_two, rank
+from jsiirv.kernels.numerics import IN_BOUNDS, next_power_of_two, rank
 from jsiirv.kernels.uniform import random_words, word_bits
 
 # A column rounds its mass to 2**-31 in float32, so long rows are split to keep the total error small.
@@ -40,7 +40,7 @@ def draw_from_rows(key: Array, tables: Array, row: Array) -> Array:
     low_bits = _precision.word_type().type(columns - 1)
     words = random_words(key, row.shape) >> 1
     column = (words & low_bits).astype(row.dtype)
-    entry = tables.at[row, column].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    entry = tables.at[row, column].get(**IN_BOUNDS)
     return jnp.where((words | low_bits) < (entry & ~low_bits), column, (entry & low_bits).astype(row.dtype))
 
 

@@ -20,7 +20,7 @@ from jsiirv._pytree import pytree, static
 from jsiirv.kernels import alias
 from jsiirv.kernels.counts import poisson
 from jsiirv.kernels.log_masses import poisson_log_mass
-from jsiirv.kernels.numerics import as_float, bucket, next_power_of_two
+from jsiirv.kernels.numerics import IN_BOUNDS, as_float, bucket, next_power_of_two
 
 # A Poisson round aims this many standard deviations short.
 _MARGIN = 3
@@ -137,7 +137,7 @@ def draw(key: Array, law: Multinomial) -> Array:
         number, counts, missing = state
         drawn = alias.draw_cells(jax.random.fold_in(key, number), law.cell_tables, (law.route.singles,))
         wanted = (jnp.arange(len(drawn)) < missing).astype(counts.dtype)
-        counts = counts.at[drawn].add(wanted, mode="promise_in_bounds", wrap_negative_indices=False)
+        counts = counts.at[drawn].add(wanted, **IN_BOUNDS)
         return number + 1, counts, missing - jnp.minimum(missing, len(drawn))
 
     state = (jnp.int32(0), jnp.zeros(len(law.probs), law.samples.dtype), law.samples)

@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -10,6 +11,8 @@ from jsiirv import _precision
 
 # Up to this many values of a term are written out one by one.
 MOST_UNROLLED_VALUES = 8
+# Options of `.at[...]` that spare an index every check.
+IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 def over_values(ufunc: Any, array: Array) -> Array:
@@ -89,10 +92,20 @@ def bulk_cells(masses: Array, negligible: float) -> tuple[Array, Array]:
     return first_and_last((below > negligible / 2) & (above > negligible / 2))
 
 
+@functools.partial(jax.jit, static_argnames="inclusive", inline=True)
 def rank(ascending: Array, x: Array, *, inclusive: bool) -> Array:
     """How many entries lie below x, or up to it."""
-    found = jnp.searchsorted(ascending, x, side="right" if inclusive else "left", method="scan_unrolled")
-    return found.astype(_precision.int_type())
+    below = jnp.less_equal if inclusive else jnp.less
+    # `searchsorted` keeps two bounds, and under `vmap` has XLA fold a constant as large as the batch.
+    size, found = len(ascending), None
+    while size > 1:
+        half = size // 2
+        entry = ascending[half - 1] if found is None else ascending.at[found + half - 1].get(**IN_BOUNDS)
+        step = below(entry, x) * jnp.asarray(half, _precision.int_type())
+        size, found = size - half, step if found is None else found + step
+    if found is None:
+        return below(ascending[0], x).astype(_precision.int_type())
+    return found + below(ascending.at[found].get(**IN_BOUNDS), x)
 
 
 def lookup(array: Array, index: Array) -> Array:

@@ -195,12 +195,15 @@ class Law(abc.ABC):
         return self._at(queries.tail_mean, _input.as_levels("level", level))
 
     def mean(self) -> Array:
+        """The mean."""
         return self._each("_mean")
 
     def var(self) -> Array:
+        """The variance."""
         return self._each("_variance")
 
     def std(self) -> Array:
+        """The standard deviation."""
         return jnp.sqrt(self.var())
 
     def entropy(self) -> Array:
@@ -216,7 +219,9 @@ class Law(abc.ABC):
 
     def sample(self, key: Array, shape: int | Shape = ()) -> Array:
         """Independent draws, of shape `shape + batch_shape`."""
-        return _samples(_input.as_key(key), for_kernel(self), _input.as_shape(shape))
+        shape = _input.as_shape(shape)
+        _input.check_entries("the sample", *shape, *self.batch_shape)
+        return _samples(_input.as_key(key), for_kernel(self), shape)
 
     def table(self, size: int | None = None) -> "Table":
         """The bulk as explicit masses. It may leave out 1e-16 of the mass, and its errors are absolute.
@@ -277,7 +282,8 @@ class Law(abc.ABC):
 
     def _at(self, kernel: Callable[..., Array], query: Any, *flags: bool, **options: bool) -> Array:
         """`kernel(member, queries, *flags, **options)` over the batch, with `flags` traced. Its own axes come last."""
-        _input.broadcast_batches(**{"the law": self.batch_shape, "the query": query[0].shape})
+        shape = _input.broadcast_batches(**{"the law": self.batch_shape, "the query": query[0].shape})
+        _input.check_entries("the answer", *shape)
         result = _over_queries(for_kernel(self), query, flags, kernel, tuple(options.items()))
         if self._holds_sum() and not _input.is_traced(result):
             _check_answered(self, np.asarray(result), query)

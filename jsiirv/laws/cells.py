@@ -3,10 +3,12 @@
 import abc
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from jsiirv import _precision
+from jsiirv import _input, _precision
 from jsiirv._pytree import Shape, pytree
+from jsiirv._words import counted
 from jsiirv.kernels.numerics import as_float, bulk_cells, difference, distance, first_and_last, lookup, rank, tail_sums
 from jsiirv.kernels.scaled import Scaled
 from jsiirv.laws.base import Law, Moments, Tails, weighted_moments
@@ -69,7 +71,13 @@ class Cells(Law):
         return weighted_moments(self.probs, Moments(self._values(), jnp.zeros(()), jnp.zeros(())))
 
     def _describe(self) -> str:
-        return f"{self.probs.shape[-1]} cells"
+        if self.batch_shape or _input.is_traced(self):
+            return counted(self.probs.shape[-1], "cell")
+        possible = np.flatnonzero(np.asarray(self.probs) > 0)
+        if not len(possible):
+            return "NaN"
+        low, high = np.asarray(self._values())[possible[[0, -1]]]
+        return f"{counted(len(possible), 'value')} from {low} to {high}"
 
 
 @pytree

@@ -14,6 +14,7 @@ from jsiirv.kernels.refinement import Knots
 from jsiirv.kernels.scaled import Scaled
 from jsiirv.kernels.uniform import fine_uniform, uniform_below
 from jsiirv.laws.base import Law, Moments, Tails, weighted_moments
+from jsiirv.laws.flat import describe_pieces
 
 
 class _Cut(NamedTuple):
@@ -138,7 +139,7 @@ class Curve(Law):
         return self.edges[piece] + self.stride * jnp.where(kept, turn, length - 1 - turn).astype(part.dtype) + residue
 
     def _describe(self) -> str:
-        return f"{self.masses.shape[-2]} pieces"
+        return describe_pieces(self.edges)
 
 
 def _share(tilt: Array, turn: Array, length: Array) -> Array:

@@ -2,11 +2,13 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jsiirv import _input, _precision
 from jsiirv._input import ArrayLike
 from jsiirv._pytree import Shape, pytree
+from jsiirv._words import counted
 from jsiirv.kernels.numerics import as_float, difference, distance, entropy_terms, lookup, rank
 from jsiirv.kernels.refinement import Steps
 from jsiirv.kernels.scaled import Scaled
@@ -95,7 +97,14 @@ class Flat(Law):
         return low + uniform_below(place_key, distance(self.edges[piece + 1], low)).astype(_precision.int_type())
 
     def _describe(self) -> str:
-        return f"{self.masses.shape[-1]} pieces"
+        return describe_pieces(self.edges)
+
+
+def describe_pieces(edges: Array) -> str:
+    if edges.ndim > 1 or _input.is_traced(edges):
+        return counted(edges.shape[-1] - 1, "piece")
+    ends = np.unique(edges)
+    return f"{counted(len(ends) - 1, 'piece')} from {ends[0]} to {ends[-1] - 1}"
 
 
 def flat(edges: ArrayLike, masses: ArrayLike) -> Flat:

@@ -53,7 +53,9 @@ class GivenSum:
                 f"most {_precision.max_cells():,}, but it is about {cells:,}; use a coarser unit or fewer terms"
             )
         terms, _ = _sums(self.law)[0]._shape()
-        draws = _draws(_input.as_key(key), for_kernel(self), _input.as_shape(shape), terms)
+        shape = _input.as_shape(shape)
+        _input.check_entries("the sample", *shape, *self.batch_shape, terms)
+        draws = _draws(_input.as_key(key), for_kernel(self), shape, terms)
         if not _input.is_traced(draws) and (np.asarray(draws) == _precision.bad_integer()).any():
             raise ValueError(
                 "s lies in a hole or a valley of a sum that is too wide for exact convolution, so no accurate "

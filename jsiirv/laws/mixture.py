@@ -14,6 +14,7 @@ from jax import Array
 from jsiirv import _input, _precision
 from jsiirv._input import ArrayLike
 from jsiirv._pytree import Shape, broadcast_batch, map_batch, map_leaves, pytree, swap_batch_axes
+from jsiirv._words import counted
 from jsiirv.kernels.numerics import nan_unless
 from jsiirv.kernels.refinement import Knots
 from jsiirv.kernels.runs import count_runs
@@ -134,7 +135,7 @@ class Mixture(Law):
         return dataclasses.replace(self, groups=tuple(map(change, self.groups)))
 
     def _describe(self) -> str:
-        return f"{self.weights.shape[-1]} components"
+        return counted(self.weights.shape[-1], "component")
 
     def table(self, size: int | None = None) -> Table:
         if size is None and _input.is_traced(self):

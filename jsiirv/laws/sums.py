@@ -12,6 +12,7 @@ from jax import Array
 from jsiirv import _input
 from jsiirv._input import ArrayLike
 from jsiirv._pytree import Shared, pytree
+from jsiirv._words import counted
 from jsiirv.kernels import point_queries
 from jsiirv.kernels.plan import Layout
 from jsiirv.kernels.product_tree import sum_tables
@@ -89,7 +90,7 @@ class Sum(Stretched):
         layout = self.layout.content
         if _input.is_traced(layout):
             return "traced"
-        return f"{layout.terms if layout.counts is None else layout.counts.sum():,} terms"
+        return counted(layout.terms if layout.counts is None else layout.counts.sum(), "term")
 
     def table(self, size: int | None = None) -> Table:
         layout = self.layout.content

@@ -84,6 +84,7 @@ def indexed(masses: _input.Numbers, batch: Shape) -> Table:
 
 def tabulate(law: Law, size: int) -> Table:
     """The bulk of any law on `size` cells."""
+    _input.check_entries("the table", *law.batch_shape, size)
     return _tabulate(for_kernel(law), size)
 
 

@@ -39,13 +39,17 @@ def siirv(probs: Any = None, *, values: Any = None, counts: ArrayLike | None = N
     6.000
     """
     name, given = _one_of(probs=probs, logits=logits)
+    _input.check_aligned(**{name: given}, values=values if hasattr(values, "columns") else None, counts=counts)
     lengths = _row_lengths(given)
     if lengths is not None:
         given = _padded_rows(name, given, 0 if name == "probs" else -np.inf)
-        if values is not None and not np.isscalar(next(iter(values), 0)):
+        if _row_lengths(values) is not None:
             values = _padded_values(values, lengths)
-    rows = _input.as_floats(name, given)
-    rows = rows.reshape(0, 2 if values is None else max(np.shape(values)[-1], 1)) if rows.shape == (0,) else rows
+    values = None if values is None else _input.as_concrete_integers("values", values)
+    rows = _input.as_numbers(name, given)
+    _check_rows(rows.shape[-2] if rows.ndim > 1 else 0, counts)
+    rows = _input.as_floats(name, rows)
+    rows = rows.reshape(0, 2 if values is None else max([1, *values.shape[-1:]])) if rows.shape == (0,) else rows
     _input.check_axes(name, rows, 2, "[..., terms, values]; for 0/1 terms use js.poisson_binomial")
     masses = _split(_input.as_distributions(name, rows)) if name == "probs" else _input.split_logs(_log_softmax(rows))
     terms, k = rows.shape[-2:]
@@ -73,8 +77,11 @@ def poisson_binomial(
     [0.25 0.25 0.25 0.25]
     """
     name, given = _one_of(p=p, logits=logits)
-    numbers = _input.as_floats(name, given)
+    _input.check_aligned(**{name: None if hasattr(given, "columns") else given}, weights=weights, counts=counts)
+    numbers = _input.as_numbers(name, given)
     _input.check_axes(name, numbers, 1, "[..., terms]")
+    _check_rows(numbers.shape[-1], counts)
+    numbers = _input.as_floats(name, numbers)
     xp, terms = _input.namespace(numbers), numbers.shape[-1]
     # Stacked on the last axis but one and then swapped, so that the terms stay together in memory.
     if name == "p":
@@ -112,7 +119,7 @@ def _log_softmax(logits: Numbers) -> Numbers:
 def _row_lengths(rows: Any) -> list[int] | None:
     """For a list of rows of unequal length; else None."""
     if not isinstance(rows, list | tuple) or not all(
-        isinstance(row, Sized) and getattr(row, "ndim", 1) for row in rows
+        isinstance(row, Sized) and not isinstance(row, str) and getattr(row, "ndim", 1) for row in rows
     ):
         return None
     lengths = [len(row) for row in rows]
@@ -128,14 +135,14 @@ def _padded_rows(name: str, rows: Any, fill: float) -> Numbers:
 
 
 def _padded_values(rows: Any, lengths: list[int]) -> Any:
-    found = [np.size(row) for row in rows]
-    if set(found) == {max(lengths)}:
-        return rows
+    found = [len(row) for row in rows]
     if found != lengths:
         raise ValueError(
             f"values has rows of lengths {found[:8]}, but the probabilities {lengths[:8]}; make them match"
         )
     arrays = [_input.as_concrete_integers(f"values[{index}]", row) for index, row in enumerate(rows)]
+    if any(array.ndim != 1 for array in arrays):
+        raise ValueError("values has rows that hold lists; give one list of integers for each term")
     # Repeating a value widens no term.
     return np.stack([np.pad(array, (0, max(lengths) - len(array)), mode="edge") for array in arrays])
 
@@ -172,6 +179,12 @@ def _layout(terms: int, k: int, values: np.ndarray | None, counts: np.ndarray | 
     return _checked(general_layout(values, copies), offset), offset
 
 
+def _check_rows(rows: int, counts: Any) -> None:
+    """Before anything of that size is made. A row with a count may occur no times."""
+    if counts is None:
+        check_terms(rows)
+
+
 def check_terms(terms: float) -> None:
     most = _MOST_TERMS_IN_SINGLE if _precision.is_single() else _MOST_TERMS
     if terms > most:
@@ -200,6 +213,7 @@ def assembled(mantissas: Numbers, scales: Numbers | None, values: np.ndarray | N
     """From checked probabilities `[..., n, k]`, values `[n, k]` and counts `[n]`."""
     *batch, terms, k = mantissas.shape
     layout, offset = _layout(terms, k, values, counts)
+    _input.check_entries("the batch of tables", *batch, layout.plan.extent.width)
 
     def padded(array: Numbers, first: float) -> Numbers:
         """The rows that pad the sum to its bucket are surely 0."""

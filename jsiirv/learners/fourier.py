@@ -8,7 +8,7 @@ from jax import Array
 
 from jsiirv import _input
 from jsiirv.histogram import Histogram
-from jsiirv.kernels.numerics import as_float, difference, lookup
+from jsiirv.kernels.numerics import as_float, difference, lookup, rank
 from jsiirv.laws.curve import Curve, edges_at
 from jsiirv.learners.base import LARGEST_K, Fit, Learner
 from jsiirv.learners.smoothing.core import core_of
@@ -54,7 +54,7 @@ class Fourier(Learner):
         length = jnp.ceil(2 * reach / as_float(stride) / _PIECES)
         centre = jnp.round((difference(core.median, comb.origin) + core.shift) / as_float(stride))
         edges = edges_at(comb.origin, centre + length * (jnp.arange(_PIECES + 1) - _PIECES // 2), stride)
-        piece = jnp.searchsorted(edges, data.values, side="right", method="scan_unrolled") - 1
+        piece = rank(edges, data.values, inclusive=True) - 1
         inside = (piece >= 0) & (piece < _PIECES)
         binned = jnp.zeros(size).at[piece * stride + comb.residue].add(core.counts * inside, mode="drop")
 

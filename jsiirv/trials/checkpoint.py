@@ -60,6 +60,8 @@ class Checkpoint:
 
     def resume(self, errors: np.ndarray, status: np.ndarray) -> int:
         """Fill the flat arrays with what is stored, and say how many trials that is."""
+        if self.path.is_dir() or not self.path.parent.is_dir():
+            raise ValueError(f"checkpoint is {self.path}; it must name a file, in a folder that exists")
         if not self.path.exists():
             # At once, so that a path that cannot be written costs no work.
             self.write(errors[:0], status[:0])
