@@ -36,22 +36,71 @@ def weighted_recursion(p, weights):
     return masses
 
 
-def scan_logpmf(p, x):
+def scan_table(p):
     """The usual differentiable recursion, for `p[sums, n]`."""
 
     def add_term(masses, chance):
         return masses * (1 - chance[:, None]) + jnp.pad(masses[:, :-1], ((0, 0), (1, 0))) * chance[:, None], None
 
-    masses = lax.scan(add_term, jnp.zeros((len(p), p.shape[1] + 1)).at[:, 0].set(1), p.T)[0]
-    return jnp.log(masses[jnp.arange(len(p)), x])
+    return lax.scan(add_term, jnp.zeros((len(p), p.shape[1] + 1)).at[:, 0].set(1), p.T)[0]
 
 
-def empirical_trials(probs, samples, trials):
-    """The histogram's total variation error in each trial."""
+def scan_logpmf(p, x):
+    return jnp.log(scan_table(p)[jnp.arange(len(p)), x])
+
+
+def in_threads(function, parts):
+    with ThreadPoolExecutor(THREADS) as pool:
+        return np.concatenate(list(pool.map(function, parts)))
+
+
+def halved(function, x):
+    """An elementwise function, on both cores."""
+    return in_threads(function, np.array_split(x, THREADS))
+
+
+def trials(learner, probs, samples, count, at_once=TRIALS_PER_CHUNK):
+    """The total variation error in each trial. `learner(rng, counts[trials, cells])` gives masses on those cells."""
 
     def chunk(seed):
-        counts = np.random.default_rng(seed).multinomial(samples, probs, TRIALS_PER_CHUNK)
-        return np.abs(counts / samples - probs).sum(axis=1) / 2
+        rng = np.random.default_rng(seed)
+        masses = learner(rng, rng.multinomial(samples, probs, at_once))
+        return np.maximum(probs - masses, 0).sum(axis=1)
 
-    with ThreadPoolExecutor(THREADS) as pool:
-        return np.concatenate(list(pool.map(chunk, range(trials // TRIALS_PER_CHUNK))))
+    return in_threads(chunk, range(count // at_once))
+
+
+def prefixes(p):
+    """Row i is the law of the first i terms."""
+    laws = np.zeros((len(p) + 1, len(p) + 1))
+    laws[0, 0] = 1
+    for term, chance in enumerate(p):
+        laws[term + 1, : term + 1] = laws[term, : term + 1] * (1 - chance)
+        laws[term + 1, 1 : term + 2] += laws[term, : term + 1] * chance
+    return laws
+
+
+def marginals(p, total):
+    before, after = prefixes(p), prefixes(p[::-1])[::-1]
+    return p * np.einsum("ij,ij->i", before[:-1, :total], after[1:, :total][:, ::-1]) / before[-1, total]
+
+
+def conditional_draws(p, total, count):
+    before, left, rng = prefixes(p), np.full(count, total), np.random.default_rng(0)
+    draws = np.empty((len(p), count), bool)
+    for term in reversed(range(len(p))):
+        draws[term] = rng.random(count) * before[term + 1, left] < p[term] * before[term, left - 1]
+        left -= draws[term]
+    return draws.T
+
+
+def leave_one_out(p):
+    size = fft.next_fast_len(len(p) + 1, real=True)
+    before, after = (fft.rfft(laws, size, workers=THREADS) for laws in (prefixes(p)[:-1], prefixes(p[::-1])[-2::-1]))
+    return fft.irfft(before * after, size, workers=THREADS)[:, : len(p)]
+
+
+def minimum_distance(candidates, shares):
+    """For `candidates[..., l, cells]` and `shares[..., cells]`."""
+    larger = candidates[..., :, None, :] > candidates[..., None, :, :]
+    return abs(np.einsum("...ijx,...ix->...ij", larger, candidates - shares[..., None, :])).max(axis=-1).argmin(axis=-1)

@@ -12,9 +12,12 @@ import sys
 import time
 
 import jax
-from cases import CASES
+import law_cases
+import learning_cases
+import table_cases
 
-SECONDS_PER_SIDE = 1.5
+CASES = table_cases.CASES | law_cases.CASES | learning_cases.CASES
+SECONDS_PER_SIDE = 0.9
 LEAST_ROUNDS = 3
 
 

@@ -61,21 +61,20 @@ def error_against_terms():
 
 def sample_complexity():
     def on_lattice(k):
-        """Stride k - 1, with every residue possible, and the same variance for each k."""
-        rows = [np.bincount([0, k - 1]) / 2, np.full(k, 1 / k)]
-        return js.siirv(rows, counts=[6400 // (k - 1) ** 2, 1])
+        """Stride k - 1, and one term that makes every residue possible, unevenly."""
+        ramp = np.append(np.arange(1, k) ** 2, 0)
+        return js.siirv([np.bincount([0, k - 1]) / 2, ramp / ramp.sum()], counts=[400, 1])
 
     by_eps, by_k = panels(2)
     methods = {"Auto": lambda k, eps: learners.Auto(), "SparseOrHeavy": learners.SparseOrHeavy}
     sweeps = [
         (
             by_eps,
-            [(3, eps) for eps in (0.2, 0.1, 0.05)],
-            [5, 10, 20],
+            [(3, eps) for eps in (0.2, 0.1, 0.05)], [5, 10, 20],
             "1 / eps",
             "k = 3. Optimal 2, the paper's proof 6",
         ),
-        (by_k, [(k, 0.1) for k in (3, 6, 11)], [3, 6, 11], "k", "eps = 0.1. Optimal 1, the paper's proof 9"),
+        (by_k, [(k, 0.1) for k in (3, 5, 7)], [3, 5, 7], "k", "eps = 0.1. Optimal 1, the paper's proof 9"),
     ]
     for ax, settings, x, label, title in sweeps:
         for name, method in methods.items():

@@ -141,8 +141,8 @@ def _padded_values(rows: Any, lengths: list[int]) -> Any:
             f"values has rows of lengths {found[:8]}, but the probabilities {lengths[:8]}; make them match"
         )
     arrays = [_input.as_concrete_integers(f"values[{index}]", row) for index, row in enumerate(rows)]
-    if any(array.ndim != 1 for array in arrays):
-        raise ValueError("values has rows that hold lists; give one list of integers for each term")
+    if any(array.ndim != 1 or not array.size for array in arrays):
+        raise ValueError("values has a row that is empty or holds lists; give one list of integers for each term")
     # Repeating a value widens no term.
     return np.stack([np.pad(array, (0, max(lengths) - len(array)), mode="edge") for array in arrays])
 

@@ -1,30 +1,16 @@
-"""The work to time. Each case gives our call, the peer's, and the check that they agree."""
+"""The tables of sums, and their hardest queries."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import peers
+from case import RNG, Case, promised
 from fast_poibin import PoiBin
 from scipy import special, stats
 
 import jsiirv as js
-
-RNG = np.random.default_rng(1)
-
-
-class Case(NamedTuple):
-    ours: Callable
-    peer: Callable
-    peer_name: str
-    check: Callable
-
-
-def promised(single, double):
-    return double if jax.config.jax_enable_x64 else single
 
 
 def same_tables(ours, theirs):
@@ -85,22 +71,6 @@ def far_tail(terms):
     return Case(lambda: js.poisson_binomial(p).logsf(x), lambda: stats.poisson_binom.logsf(x, p), "SciPy", check)
 
 
-def empirical_trials(cells, samples, trials=16_384):
-    probs = (
-        stats.binom.pmf(np.arange(cells) + 2048 - cells // 2, 4096, 0.5) if cells == 256 else RNG.dirichlet([5] * cells)
-    )
-    probs /= probs.sum()
-
-    def ours():
-        key, learner = jax.random.key(0), js.learners.Empirical()
-        return js.run_trials(key, js.table(probs), learner, samples=samples, trials=trials).errors
-
-    def check(ours, theirs):
-        assert stats.ks_2samp(ours, theirs).pvalue > 1e-4
-
-    return Case(ours, partial(peers.empirical_trials, probs, samples, trials), "NumPy, 2 threads", check)
-
-
 def jit_of_vmap(call):
     return jax.jit(jax.vmap(call))
 
@@ -114,14 +84,10 @@ CASES = {
     "`table()`, 300 sums of 1,000": partial(bernoulli_batch, 300, 1000),
     "`table()`, 300 sums of 1,000, `jit` of `vmap`": partial(bernoulli_batch, 300, 1000, jit_of_vmap),
     "`table()`, 1e5 terms, k = 3": partial(many_valued_table, 10**5, 3),
+    "`table()`, 1e5 terms, k = 7": partial(many_valued_table, 10**5, 7),
     "`table()`, 1e5 terms, k = 16": partial(many_valued_table, 10**5, 16),
     "`table()`, 300 terms, weights to 100": partial(weighted_table, 300, 100),
     "`table()`, 1e4 terms, weights to 1,000": partial(weighted_table, 10**4, 1000),
     "Gradient of `logpmf`, 256 sums of 1,024": partial(logpmf_gradient, 256, 1024),
     "Far-tail `logsf`, 10,000 terms": partial(far_tail, 10_000),
-    "16,384 `Empirical` trials, 256 cells, 1e3 samples": partial(empirical_trials, 256, 10**3),
-    "16,384 `Empirical` trials, 256 cells, 1e4 samples": partial(empirical_trials, 256, 10**4),
-    "16,384 `Empirical` trials, 300 even cells, 3e3 samples": partial(empirical_trials, 300, 3000),
-    "16,384 `Empirical` trials, 256 cells, 1e6 samples": partial(empirical_trials, 256, 10**6),
-    "16,384 `Empirical` trials, 256 cells, 1e8 samples": partial(empirical_trials, 256, 10**8),
 }

@@ -1,0 +1,165 @@
+"""Every other operation on laws."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import peers
+from case import RNG, Case, close, same_mean
+from fast_poibin import PoiBin
+from scipy import signal, special, stats
+from scipy.stats import sampling
+
+import jsiirv as js
+
+MILLION = 10**6 + 3
+X = np.arange(10_001)
+
+
+def on_a_sum(ours, peer, check=close):
+    """From the probabilities of 10,000 terms."""
+    p = RNG.random(10_000)
+    return Case(lambda: ours(js.poisson_binomial(p)), lambda: peer(PoiBin(p)), "fast-poibin", check)
+
+
+def batch_of_tails(wrap):
+    p, x = RNG.random((2000, 100)), RNG.integers(30, 70, 2000)
+    ours = wrap(lambda p, x: js.poisson_binomial(p).cdf(x))
+    return Case(
+        partial(ours, p, x),
+        lambda: [PoiBin(row).cdf[at] for row, at in zip(p, x, strict=True)],
+        "fast-poibin in a loop",
+        close,
+    )
+
+
+def moments():
+    p = RNG.random(MILLION)
+    return Case(lambda: js.poisson_binomial(p).var(), lambda: p @ (1 - p), "NumPy", close)
+
+
+def at_many_points(law, method, points, peer, name):
+    """The law is built beforehand, and the points are on the device."""
+    return Case(partial(getattr(law, method), jnp.asarray(points)), partial(peers.halved, peer, points), name, close)
+
+
+def normal_masses():
+    def peer(x):
+        return special.ndtr((0.5 - abs(x)) / 300) - special.ndtr((-0.5 - abs(x)) / 300)
+
+    return at_many_points(js.discretized_normal(0, 9e4), "pmf", RNG.integers(-1000, 1000, MILLION), peer, "SciPy")
+
+
+def poisson_tails():
+    x = RNG.integers(800, 1200, 100_003)
+    return at_many_points(js.translated_poisson(1000, 1000), "cdf", x, lambda x: special.pdtr(x, 1000), "SciPy")
+
+
+def flat_law(method):
+    edges, masses = np.cumsum(RNG.integers(1, 10**5, 1001)), RNG.dirichlet(np.ones(1000))
+    below, x = np.append(0, masses.cumsum()), RNG.integers(edges[0], edges[-1], MILLION)
+    heights = masses / np.diff(edges)
+    if method == "cdf":
+        return at_many_points(js.flat(edges, masses), method, x, lambda x: np.interp(x + 1, edges, below), "NumPy")
+
+    def peer(x):
+        return heights[np.searchsorted(edges, x // 2, "right") - 1] * np.array([0.3, 0.7])[x % 2]
+
+    return at_many_points(js.lattice(js.flat(edges, masses), [0.3, 0.7]), method, 2 * x + (x > 10**7), peer, "NumPy")
+
+
+def table_quantiles():
+    probs = RNG.dirichlet(np.ones(1000))
+    levels = RNG.random(MILLION, np.float32).astype(float)
+    case = at_many_points(js.table(probs), "ppf", levels, partial(np.searchsorted, probs.cumsum()), "NumPy")
+    return case._replace(check=same_mean)
+
+
+def latent_factor(method):
+    p, weights = special.expit(np.linspace(-2, 2, 64)[:, None] + RNG.normal(size=1000)), np.full(64, 1 / 64)
+
+    def peer():
+        joint = weights * np.array([PoiBin(row).pmf[500] for row in p])
+        return joint.sum() if method == "pmf" else joint / joint.sum()
+
+    return Case(
+        lambda: getattr(js.mixture(weights, js.poisson_binomial(p)), method)(500), peer, "fast-poibin in a loop", close
+    )
+
+
+def given_the_sum(draws):
+    p = RNG.random(2000)
+    if not draws:
+        ours = lambda: js.poisson_binomial(p).given_sum(1030).marginals()  # noqa: E731
+        return Case(ours, partial(peers.marginals, p, 1030), "NumPy recursion", lambda a, b: close(a[:, 1], b))
+    ours = lambda: js.poisson_binomial(p).given_sum(1030).sample(jax.random.key(0), draws)  # noqa: E731
+    return Case(ours, partial(peers.conditional_draws, p, 1030, draws), "NumPy recursion", same_mean)
+
+
+def leave_one_out():
+    p = RNG.random(1000)
+
+    def check(ours, theirs):
+        close(ours.pmf(X[450:550, None]).T, theirs[:, 450:550])
+
+    return Case(lambda: js.poisson_binomial(p).leave_one_out(), partial(peers.leave_one_out, p), "`scipy.fft`", check)
+
+
+def two_tables(ours, peer, name="NumPy", cells=MILLION):
+    a, b = RNG.dirichlet(np.ones(cells), 2)
+    return Case(partial(ours, js.table(a), js.table(b)), partial(peer, a, b), name, close)
+
+
+def distance_gradient():
+    p, other = jnp.asarray(RNG.random((64, 1000))), js.poisson_binomial([0.5] * 1000).table()
+    dense = jnp.asarray(stats.binom.pmf(X[:1001], 1000, 0.5))
+    ours = jax.jit(jax.grad(lambda p: js.tv(js.poisson_binomial(p), other).sum()))
+    peer = jax.jit(jax.grad(lambda p: abs(peers.scan_table(p) - dense).sum() / 2))
+    return Case(partial(ours, p), partial(peer, p), "`jax.grad` of `lax.scan`", close)
+
+
+NEAR, LEVELS = np.arange(4800, 5200), np.linspace(0.001, 0.999, 101)
+CASES = {
+    "`cdf` at 400 points, 10,000 terms": partial(on_a_sum, lambda law: law.cdf(NEAR), lambda law: law.cdf[NEAR]),
+    "`ppf` at 101 levels, 10,000 terms": partial(
+        on_a_sum, lambda law: law.ppf(LEVELS), lambda law: np.searchsorted(law.cdf, LEVELS)
+    ),
+    "`stop_loss`, 10,000 terms": partial(
+        on_a_sum, lambda law: law.stop_loss(5050), lambda law: law.pmf[5050:] @ X[:4951]
+    ),
+    "`entropy`, 10,000 terms": partial(
+        on_a_sum, lambda law: law.entropy(), lambda law: special.entr(np.maximum(law.pmf, 0)).sum()
+    ),
+    "`% 7`, 10,000 terms": partial(on_a_sum, lambda law: (law % 7).probs, lambda law: np.bincount(X % 7, law.pmf)),
+    "`sample`, 1e6 draws, 10,000 terms": partial(
+        on_a_sum,
+        lambda law: law.sample(jax.random.key(0), MILLION),
+        lambda law: sampling.DiscreteAliasUrn(np.maximum(law.pmf, 0)).rvs(MILLION, RNG),
+        same_mean,
+    ),
+    "`cdf`, 2,000 sums of 100": partial(batch_of_tails, lambda call: call),
+    "`cdf`, 2,000 sums of 100, `jit` of `vmap`": partial(batch_of_tails, lambda call: jax.jit(jax.vmap(call))),
+    "`var`, 1e6 terms": moments,
+    "Normal `pmf`, 1e6 points": normal_masses,
+    "Poisson `cdf`, 1e5 points": poisson_tails,
+    "Flat `cdf`, 1e6 points": partial(flat_law, "cdf"),
+    "Lattice `pmf`, 1e6 points": partial(flat_law, "pmf"),
+    "Table `ppf`, 1e6 levels": table_quantiles,
+    "Mixture `posterior`, 64 sums of 1,000": partial(latent_factor, "posterior"),
+    "`given_sum().marginals()`, 2,000 terms": partial(given_the_sum, 0),
+    "`given_sum().sample()`, 2,000 terms, 1,000 draws": partial(given_the_sum, 1000),
+    "`leave_one_out()`, 1,000 terms": leave_one_out,
+    "`(a + b).table()`, 1e5 cells": partial(
+        two_tables,
+        lambda a, b: (a + b).table().probs[:1000],
+        lambda a, b: signal.fftconvolve(a, b)[:1000],
+        "SciPy",
+        10**5,
+    ),
+    "`tv`, 1e6 cells": partial(two_tables, js.tv, lambda a, b: abs(a - b).sum() / 2),
+    "`kolmogorov`, 1e6 cells": partial(two_tables, js.kolmogorov, lambda a, b: abs(np.cumsum(a - b)).max()),
+    "`hellinger`, 1e6 cells": partial(two_tables, js.hellinger, lambda a, b: np.sqrt(1 - np.sqrt(a * b).sum())),
+    "`kl`, 1e6 cells": partial(two_tables, js.kl, lambda a, b: a @ np.log(a / b)),
+    "Gradient of `tv`, 64 sums of 1,000": distance_gradient,
+}

@@ -1,0 +1,170 @@
+"""Our learners again in NumPy, vectorised over trials. Each maps `counts[trials, cells]` to masses on those cells.
+
+They work on dense cells and skip what rare data need, such as `Auto`'s refits without spikes, which favours them.
+"""
+
+import numpy as np
+from peers import minimum_distance
+from scipy import special
+
+
+def shares(rng, counts):
+    return counts / counts[0].sum()
+
+
+def birge(ends, rng, counts):
+    return np.repeat(
+        np.add.reduceat(counts, ends[:-1], axis=1) / (np.diff(ends) * counts[0].sum()), np.diff(ends), axis=1
+    )
+
+
+def pick(rows, columns):
+    return np.take_along_axis(rows, columns, axis=1)
+
+
+def ranks(ascending, x):
+    """`searchsorted` to the right, row by row, in one call."""
+    lift = np.arange(len(x))[:, None] * (max(ascending.max(), x.max()) + 1)
+    found = np.searchsorted((ascending + lift).ravel(), x + lift, "right")
+    return found - np.arange(len(x))[:, None] * ascending.shape[1]
+
+
+def by_turn(counts, stride):
+    return np.pad(counts, ((0, 0), (0, -counts.shape[1] % stride))).reshape(len(counts), -1, stride)
+
+
+def heavy(counts, stride, parts):
+    grid = by_turn(counts, stride)
+    below, total = np.pad(grid.sum(axis=2).cumsum(axis=1), ((0, 0), (1, 0))), counts.sum(axis=1, keepdims=True)
+    marks = ranks(below, np.arange(parts + 1) * (total - 1) // parts) - 1
+    turns, is_edge = np.arange(below.shape[1]), np.zeros(below.shape, bool)
+    np.put_along_axis(is_edge, np.hstack([marks, marks + 1]), True, axis=1)
+    left = np.maximum.accumulate(is_edge * turns, axis=1)[:, :-1]
+    right = np.minimum.accumulate(np.where(is_edge, turns, turns[-1])[:, ::-1], axis=1)[:, -2::-1]
+    coarse = (pick(below, right) - pick(below, left)) / ((right - left) * total**2)
+    return (coarse[:, :, None] * grid.sum(axis=1)[:, None]).reshape(len(counts), -1)[:, : counts.shape[1]]
+
+
+def sparse_or_heavy(k, eps, rng, counts):
+    half = rng.binomial(counts, 0.5)
+    below, total = half.cumsum(axis=1), half.sum(axis=1, keepdims=True)
+    cut, parts = np.floor(eps / 8 * total), int(np.ceil(2 * (1 + np.log(2 / eps)) / eps))
+    inside = (below > cut) & (below - half < total - cut)
+    sparse = half * inside / np.sum(half * inside, axis=1, keepdims=True)
+    candidates = [heavy(half, stride, parts) for stride in range(1, k)]
+    fits = inside.sum(axis=1, keepdims=True) <= np.ceil(k * (k + 2) / eps) + 1
+    candidates = np.stack([np.where(fits, sparse, candidates[0]), *candidates], axis=1)
+    held_out = (counts - half) / (counts[0].sum() - total)
+    return candidates[np.arange(len(counts)), minimum_distance(candidates, held_out)]
+
+
+def strides(counts, longest=12):
+    x, total, evidence = np.arange(counts.shape[1]), counts[0].sum(), [np.zeros(len(counts))]
+    for stride in range(2, longest + 1):
+        power = (
+            abs(np.fft.fft(counts @ (x[:, None] % (2 * stride) == np.arange(2 * stride)).astype(float))) ** 2 / total
+        )
+        beside = np.sqrt(np.maximum(np.maximum(power[:, 1:-1:2], power[:, 3::2]) - 6, 0))
+        rise = np.maximum(np.sqrt(power[:, 2::2]) - beside, 0)
+        evidence.append(np.sum(rise**2, axis=1) / 2 - 4.5 - 2.7 * (stride - 1))
+    return 1 + np.argmax(evidence, axis=0)
+
+
+def reached(gains):
+    return special.softmax(np.pad(gains.cumsum(axis=0), ((1, 0), (0, 0))), axis=0)[::-1].cumsum(axis=0)[-2::-1]
+
+
+def hermite(grid):
+    x, total, counts = np.arange(grid[0].size).reshape(grid[0].shape), grid[0].sum(), grid.sum(axis=1)
+    z = x - np.einsum("tyr,yr->t", grid, x)[:, None, None] / total
+    z /= np.sqrt(np.einsum("tyr,tyr->t", grid, z**2) / (total - 1))[:, None, None]
+    terms = [np.ones_like(z), z]
+    for degree in range(1, 8):
+        terms.append((z * terms[-1] - degree**0.5 * terms[-2]) / (degree + 1) ** 0.5)
+    terms = np.array(terms[1:])
+    sums = np.einsum("jtyr,tyr->jtr", terms, grid)
+    means, freedom = sums.sum(axis=2) / total, np.count_nonzero(counts, axis=1) - 1
+    noise = np.maximum(np.einsum("jtyr,jtyr,tyr->jt", terms, terms, grid) / total - means**2, 1)
+    shared = reached(total * means[2:] ** 2 / noise[2:] / 2 - np.array([2, 3.5, 2, 2, 2, 2])[:, None])
+    gaps = sums[:4] / np.maximum(counts, 1) - means[:4, :, None]
+    surplus = np.maximum(np.sum(counts * gaps**2, axis=2) / noise[:4] - freedom, 0)
+    signal = surplus[:, :, None] * counts / np.maximum(total - np.sum(counts**2, axis=1, keepdims=True) / total, 1)
+    gains = (surplus - freedom * np.log1p(surplus / np.maximum(freedom, 1))) / 2 - np.array([0.5, 1, 1, 1])[:, None]
+    kept, weights = reached(gains)[:, :, None] * signal / (1 + signal), np.zeros(sums.shape)
+    weights[2:] += (shared * means[2:])[:, :, None]
+    weights[:4] += kept * gaps
+    masses = np.exp(-(z**2) / 2) * np.maximum(1 + np.einsum("jtr,jtyr->tyr", weights, terms), 0.02)
+    used = 2 + shared.sum(axis=0) + kept.sum(axis=(0, 2)) * freedom / (freedom + 1)
+    return masses * (counts / total / masses.sum(axis=1))[:, None], used
+
+
+def knots_of(below):
+    total = below[0, -1]
+    positions = np.round(np.sin(np.linspace(0, np.pi / 2, 17)) ** 2 * (total - 1))
+    knots = ranks(below, np.tile(positions, (len(below), 1))) - 1 + (np.arange(17) == 16)
+    for _ in range(6):
+        low, width = knots[:, :-1], np.diff(knots)
+        quarter = np.minimum(np.maximum(width // 4, 1), width // 2)
+        left, middle, right = np.diff(
+            [pick(below, low + step) for step in (0, quarter, width - quarter, width)], axis=0
+        )
+        bend = left + right - (left + middle + right) * 2 * quarter / np.maximum(width, 1)
+        worst = np.argsort(np.where(width > 1, abs(bend) + 0.1 * abs(left - right), -1), axis=1)[:, -8:]
+        knots = np.sort(np.hstack([knots, pick(low + width // 2, worst)]), axis=1)
+    return knots
+
+
+def segments(counts):
+    y, total = np.arange(counts.shape[1]) + 0.5, counts[0].sum()
+    below, moment = (np.pad(part.cumsum(axis=1), ((0, 0), (1, 0))) for part in (counts, counts * y))
+    knots = knots_of(below)
+    span, count, first = (at[:, None, :] - at[:, :, None] for at in (knots, pick(below, knots), pick(moment, knots)))
+    width, count, rises = np.maximum(span, 1.0), np.maximum(count, 0), np.diff(knots) > 0
+    lean, information = 2 * (first - count * knots[:, :, None]) / width - count, count * (1 - width**-2) / 3 + 3
+    tilt, log_share = np.clip(lean / information, -1, 1), np.log(np.maximum(count, 1) / total)
+    scores = 0.6 * (count * (log_share - np.log(width)) + tilt * lean - tilt**2 * information / 2)
+    scores += 0.45 * log_share * (width > 1) - 3.8
+    allowed = (span > 0) & np.pad(rises, ((0, 0), (0, 1)))[:, :, None] & np.pad(rises, ((0, 0), (1, 0)))[:, None]
+    scores = np.where(allowed, scores, np.where((span == 0) & np.eye(65, k=1, dtype=bool), 0, -1e30))
+    onward, chances, visits = np.zeros(knots.shape), np.zeros(scores.shape), np.zeros(knots.shape)
+    for knot in reversed(range(64)):
+        row = scores[:, knot, knot + 1 :] + onward[:, knot + 1 :]
+        top = row.max(axis=1, keepdims=True)
+        row = np.exp(row - top)
+        chances[:, knot, knot + 1 :] = row / row.sum(axis=1, keepdims=True)
+        onward[:, knot] = top[:, 0] + np.log(row.sum(axis=1))
+    visits[:, 0] = 1
+    for knot in range(64):
+        chances[:, knot] *= visits[:, knot, None]
+        visits += chances[:, knot]
+    chances *= span > 0
+    slope = 2 * chances * count / total * tilt / width**2
+    level = chances * count / total * (1 - tilt) / width - slope * knots[:, :, None]
+    piece = np.clip(ranks(knots, np.tile(y, (len(knots), 1))) - 1, 0, 64)
+    level, slope = (pick(np.cumsum(part.sum(axis=2) - part.sum(axis=1), axis=1), piece) for part in (level, slope))
+    return np.maximum(level + slope * y, 1e-30) * (y > knots[:, :1]), np.sum(
+        chances * np.where(width > 1, 2.5, 1), (1, 2)
+    ) - 1
+
+
+def auto(rng, counts):
+    found, total, result = strides(counts), counts[0].sum(), np.empty(counts.shape)
+    weights = np.append(0, special.expit(np.linspace(-5, 9, 15)))
+    for stride in np.unique(found):
+        own = counts[found == stride]
+        grid = by_turn(own, stride)
+        (normal, used), (free, freedom) = hermite(grid), segments(grid.sum(axis=2))
+        free = free[:, :, None] * grid.sum(axis=1)[:, None] / total
+        normal, free = (curve.reshape(len(own), -1)[:, : own.shape[1]] for curve in (normal, free))
+        ratio = np.minimum(np.log((free + 1e-300) / (normal + 1e-300)), 4 + np.log1p(own) ** 2)
+        is_free = np.sum(own * ratio, axis=1) + used > 2.5 + 1.7 * freedom
+        curve, used = np.where(is_free[:, None], free, normal), np.where(is_free, freedom, used) + stride - 1
+        gap = np.where(
+            own > 0, (own - 1) / (total - 1) / np.maximum(curve, 1e-30) * np.exp(used / total)[:, None] - 1, 0
+        )
+        scores = np.einsum("tx,wtx->tw", own, np.log1p(weights[:, None, None] * gap))
+        scores[:, 0] += 0.5 + 0.7 * np.log(np.count_nonzero(own, axis=1))
+        chances = special.softmax(scores, axis=1)
+        weight = (chances @ weights * (chances[:, 0] <= 0.5))[:, None]
+        result[found == stride] = (1 - weight) * curve + weight * own / total
+    return result
