@@ -70,7 +70,8 @@ def sample_complexity():
     sweeps = [
         (
             by_eps,
-            [(3, eps) for eps in (0.2, 0.1, 0.05)], [5, 10, 20],
+            [(3, eps) for eps in (0.2, 0.1, 0.05)],
+            [5, 10, 20],
             "1 / eps",
             "k = 3. Optimal 2, the paper's proof 6",
         ),

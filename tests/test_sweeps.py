@@ -122,3 +122,31 @@ def test_a_file_of_format_version_1_opens_whole_and_a_later_one_is_named(tmp_pat
         archive.writestr("settings.json", json.dumps({"format": "jsiirv sweep", "version": 99}))
     with pytest.raises(ValueError, match="upgrade"):
         js.Sweep.load(tmp_path / "later")
+
+
+def with_large_table(entry):
+    table = np.ones(5000)
+    table[1] = entry
+    weights = jax.jit(lambda values: jnp.asarray(table)[values])
+    return lambda key, data: smoother(weights(data.values))(key, data)
+
+
+def with_callback(entry):
+    def learner(key, data):
+        weights = jax.pure_callback(
+            lambda counts: 0 * counts + entry, data.counts, data.counts, vmap_method="expand_dims"
+        )
+        return smoother(weights)(key, data)
+
+    return learner
+
+
+@pytest.mark.only("float32")
+@pytest.mark.parametrize("make", [with_large_table, with_callback])
+def test_a_change_that_a_programs_text_hides_is_seen(tmp_path, make):
+    assert (
+        small_sweep(tmp_path / "run", learner=make(1)).records()
+        == small_sweep(tmp_path / "run", learner=make(1)).records()
+    )
+    with pytest.raises(ValueError, match="learner 7"):
+        small_sweep(tmp_path / "run", learner=make(50))

@@ -96,16 +96,19 @@ def bulk_cells(masses: Array, negligible: float) -> tuple[Array, Array]:
 def rank(ascending: Array, x: Array, *, inclusive: bool) -> Array:
     """How many entries lie below x, or up to it."""
     below = jnp.less_equal if inclusive else jnp.less
-    # `searchsorted` keeps two bounds, and under `vmap` has XLA fold a constant as large as the batch.
-    size, found = len(ascending), None
-    while size > 1:
-        half = size // 2
-        entry = ascending[half - 1] if found is None else ascending.at[found + half - 1].get(**IN_BOUNDS)
-        step = below(entry, x) * jnp.asarray(half, _precision.int_type())
-        size, found = size - half, step if found is None else found + step
-    if found is None:
-        return below(ascending[0], x).astype(_precision.int_type())
-    return found + below(ascending.at[found].get(**IN_BOUNDS), x)
+    size, kind = len(ascending), _precision.int_type()
+    if size <= MOST_UNROLLED_VALUES:
+        return sum((below(entry, x).astype(kind) for entry in ascending), jnp.zeros_like(x, kind))
+
+    def halve(step: Array, found: Array) -> Array:
+        half = (first >> 1) >> step
+        return found + half * below(ascending.at[found + half - 1].get(**IN_BOUNDS), x)
+
+    # The first step leaves a power of two of places. `searchsorted` keeps two bounds, and under `vmap` has XLA fold a
+    # constant as large as the batch.
+    first = next_power_of_two(size + 1) // 2
+    found = (size + 1 - first) * below(ascending[first - 1], x).astype(kind)
+    return lax.fori_loop(0, first.bit_length() - 1, halve, found)
 
 
 def lookup(array: Array, index: Array) -> Array:

@@ -14,15 +14,19 @@ from jsiirv.learners.birge import bucket_ends
 from jsiirv.theory.bezout import bezout_vector
 from jsiirv.theory.terms import terms_of
 
+_RANGES = {"k": (1, np.inf), "stride": (1, np.inf), "nonzero": (0, 1), "shift_distances": (0, 1)}
+
 
 def _sizes(**given: ArrayLike) -> list[Array]:
     """Numbers that are not negative, as arrays that broadcast."""
     arrays = {name: _input.as_floats(name, value) for name, value in given.items()}
     _input.broadcast_batches(**{name: array.shape for name, array in arrays.items()})
-    return [
-        _input.on_device(_input.poisoned(array, _input.check_range(name, array, 0, np.inf, "it must be 0 or more")))
-        for name, array in arrays.items()
-    ]
+    checked = []
+    for name, array in arrays.items():
+        low, high = _RANGES.get(name, (0, np.inf))
+        good = _input.check_range(name, array, low, high, f"it must lie in {low}..{high}")
+        checked.append(_input.on_device(_input.poisoned(array, good)))
+    return checked
 
 
 def shift_bound(law: Sum) -> Array:
@@ -69,7 +73,9 @@ def heavy_shift_bound(k: ArrayLike, threshold: ArrayLike) -> Array:
     Its values of positive weight must be below k in size, have no common factor, and weigh at least `threshold`.
     """
     size, weight = _sizes(k=k, threshold=threshold)
-    return size * (size - 1) * jnp.sqrt(8 * size / (jnp.pi * weight)) + 2 * size * jnp.exp(-weight / (16 * size))
+    return size * (size - 1) * jnp.sqrt(8 * size / (jnp.pi * jnp.where(size == 1, 1, weight))) + 2 * size * jnp.exp(
+        -weight / (16 * size)
+    )
 
 
 def variance_bounds(k: ArrayLike, nonzero: ArrayLike, *, sharp: bool = False) -> tuple[Array, Array]:
@@ -97,7 +103,7 @@ def normal_tv_bound(mean_gap: ArrayLike, std: ArrayLike, other_std: ArrayLike) -
     """Proposition B.4: a bound on the distance between two normal laws, discretised or not."""
     gap, *spreads = _sizes(mean_gap=abs(_input.as_floats("mean_gap", mean_gap)), std=std, other_std=other_std)
     narrow, wide = jnp.minimum(*spreads), jnp.maximum(*spreads)
-    apart = (gap / narrow + (wide - narrow) * (wide + narrow) / narrow**2) / 2
+    apart = (gap / narrow + (wide - narrow) / narrow * (wide / narrow + 1)) / 2
     return jnp.where(narrow == 0, jnp.inf, apart)
 
 
@@ -112,7 +118,7 @@ def normal_shift_bound(std: ArrayLike, steps: ArrayLike = 1, stride: ArrayLike =
     With `stride`, `std` is that of `stride * Z`, as in Claim 4.6, which as printed lacks that factor.
     """
     spread, length, factor = _sizes(std=std, steps=steps, stride=stride)
-    return factor * length / (2 * spread)
+    return factor * length / jnp.where(length == 0, 1, 2 * spread)
 
 
 def flattening_bound(eps: float, points: int | None = None) -> float:

@@ -9,7 +9,7 @@ from jax import Array
 from jsiirv import _input
 from jsiirv.laws.flat import Flat, flat
 from jsiirv.laws.sums import Sum
-from jsiirv.laws.terms import poisson_binomial
+from jsiirv.laws.terms import check_terms, poisson_binomial
 
 _MOST_CHOICES = 2**20
 
@@ -31,6 +31,7 @@ def hard_moment_sum(key: Array, size: int, moment: int = 1) -> Sum:
     if size % 4:
         raise ValueError(f"size is {size}; it must be a multiple of 4, so that the values pair off")
     pairs, terms = size // 4, size**moment
+    check_terms(float(min(terms, 2**99)))
     values = size // 2 + 2 * np.arange(pairs) + 1 + _coins(key, pairs)
     counts = [terms // size] * pairs + [3 * terms // 4]
     return poisson_binomial([1 / terms] * pairs + [0], weights=np.append(values, 0), counts=counts)

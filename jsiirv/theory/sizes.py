@@ -19,8 +19,10 @@ class ProofConstants(NamedTuple):
     samples: float
 
 
-def _accuracy(eps: float, delta: float) -> tuple[float, float]:
-    return _input.as_fraction("eps", eps), _input.as_fraction("delta", delta)
+def _accuracy(eps: float, delta: float = 0.1) -> tuple[float, float]:
+    eps = _input.as_fraction("eps", eps)
+    _input.check(eps >= 1e-30, "eps", eps, "it must be at least 1e-30, or the size would overflow")
+    return eps, _input.as_fraction("delta", delta)
 
 
 def proof_constants(k: int, eps: float) -> ProofConstants:
@@ -69,13 +71,13 @@ def heavy_samples_rate(stride: int, eps: float, delta: float = 0.1) -> float:
 
 def monotone_samples_rate(points: int, eps: float) -> float:
     """The rate of the samples that are needed, and suffice, for a monotone or unimodal law, if `eps * points` > 1."""
-    eps = _input.as_fraction("eps", eps)
+    eps, _ = _accuracy(eps)
     return math.log1p(eps * _input.as_size("points", points)) / eps**3
 
 
 def unimodal_samples_rate(points: int, eps: float) -> float:
     """The rate of the sample size of the notes' unimodal learner."""
-    return math.log(_input.as_size("points", points)) / _input.as_fraction("eps", eps) ** 4
+    return math.log(_input.as_size("points", points)) / _accuracy(eps)[0] ** 4
 
 
 def normal_error_rate(k: int, threshold: float) -> float:

@@ -53,8 +53,8 @@ def structure(
 ) -> Structure:
     """The smallest description of one concrete law that is within `eps` of it, or if none is, the nearest.
 
-    A sparse law on w values counts as w numbers, and cZ + Y as c + 1. Y is the law of the residue, and Z is centred
-    so that the means agree.
+    A sparse law on w consecutive values counts as w numbers, and cZ + Y as c + 1. Y is the law of the residue, and Z
+    is centred so that the means agree.
 
     Args:
         law: any law that has a table.
@@ -80,6 +80,8 @@ def structure(
     with _input.kept_concrete(law):
         bulk = law.table()
         if _input.as_flag("by_proof", by_proof) or threshold is not None:
+            if width is not None:
+                raise ValueError("the proof sets the width itself; give width, or by_proof or threshold, but not both")
             return _by_proof(law, bulk, k, eps, threshold, matched)
         best = sparse = _sparse(
             bulk, *_best_window(bulk, eps, None if width is None else _input.as_size("width", width))

@@ -1,26 +1,23 @@
 """Trials over a grid of targets, learners and sample sizes."""
 
 import functools
-import hashlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
-import jaxlib
 import numpy as np
 from jax import Array
 from jax.experimental import multihost_utils
 
 from jsiirv import _input, _precision
-from jsiirv._pytree import for_kernel
-from jsiirv._version import __version__
 from jsiirv.distances import tv
 from jsiirv.laws.base import Law
 from jsiirv.learners.base import AnyLearner, Learner, as_learner, cacheable
 from jsiirv.trials.checkpoint import Checkpoint
 from jsiirv.trials.experiment import Design, Metric, as_design, as_single_target
 from jsiirv.trials.grid import Sweep
+from jsiirv.trials.identity import identity
 from jsiirv.trials.results import Trials
 from jsiirv.trials.workers import Workers, as_workers, check_results, progress_bar
 
@@ -69,7 +66,7 @@ def sweep(
 
     store, done = None, 0
     if checkpoint is not None and not (workers.span_hosts and jax.process_index()):
-        store = Checkpoint(checkpoint, settings | _identity(key, laws, methods, designs))
+        store = Checkpoint(checkpoint, settings | identity(key, laws, designs))
         done = store.resume(errors, status)
     if workers.span_hosts:
         stored, errors[:], status[:] = multihost_utils.broadcast_one_to_all((np.int32(done), errors, status))
@@ -118,39 +115,3 @@ def _as_sizes(samples: Any) -> list[int]:
 def _read_afresh(function: Any) -> Any:
     """So that a kept program cannot disagree with what a checkpoint says of it."""
     return function if isinstance(function, Learner) else functools.partial(function)
-
-
-def _digest(*parts: Any) -> str:
-    return hashlib.sha256(
-        b"".join(part.encode() if isinstance(part, str) else np.asarray(part).tobytes() for part in parts)
-    ).hexdigest()
-
-
-def _program(design: Design, key: Array) -> str:
-    """The text of what a learner and a metric compute, with the constants that they close over."""
-    experiment = design.experiment(key)
-    inputs = jax.eval_shape(lambda experiment: experiment.drawn(np.int32(0)), experiment)
-    return jax.jit(lambda experiment, inputs: experiment.outcome(*inputs)).lower(experiment, inputs).as_text()
-
-
-def _identity(
-    key: Array, targets: dict[str, Law], learners: dict[str, AnyLearner], designs: dict[tuple[str, str], Design]
-) -> dict[str, Any]:
-    """All that decides the results, besides the grid."""
-    identity: dict[str, Any] = {
-        "key": [
-            str(jax.random.key_impl(key)),
-            jax.config.jax_threefry_partitionable,
-            *jax.random.key_data(key).tolist(),
-        ],
-        "precision": _precision.float_type().name,
-        "platform": jax.default_backend(),
-        "version of": {"jsiirv": __version__, "jax": jax.__version__, "jaxlib": jaxlib.__version__},
-    }
-    identity["the target"] = {
-        label: _digest(repr(law), *jax.tree.leaves(for_kernel(law))) for label, law in targets.items()
-    }
-    identity["the metric, or the learner"] = {
-        label: _digest(*(_program(designs[target, label], key) for target in targets)) for label in learners
-    }
-    return identity

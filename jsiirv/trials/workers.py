@@ -2,7 +2,9 @@
 
 import collections
 import functools
+import os
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +15,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from tqdm.auto import tqdm
 
-from jsiirv import _input
+from jsiirv import _input, _precision
 from jsiirv._chunks import chunk_for
 from jsiirv.kernels.numerics import bucket
 from jsiirv.trials.experiment import Experiment, trial
@@ -21,8 +23,8 @@ from jsiirv.trials.results import Trials
 
 # Of one run's results, which take 12 bytes each.
 MOST_RESULTS = 2**28
-# Chunks that are started before the first is awaited, so that the devices never wait for the host.
-_IN_FLIGHT = 3
+# Each holds a chunk in memory.
+_MOST_THREADS = 16
 
 
 class Workers(NamedTuple):
@@ -59,13 +61,33 @@ class Workers(NamedTuple):
         """Trials start..stop-1 in order, as NumPy arrays."""
         if self.mesh is not None:
             experiment = _on_every_device(experiment, self.mesh)
-        pending: collections.deque[tuple[int, Trials]] = collections.deque()
-        for first in range(start, stop, self.step()):
-            pending.append((first, run_chunk(experiment, np.int32(first), self)))
-            while len(pending) > (_IN_FLIGHT if first + self.step() < stop else 0):
-                begun, result = pending.popleft()
+        # Compiled here, since JAX's settings belong to the calling thread.
+        program, is_double = run_chunk.lower(experiment, np.int32(0), self).compile(), not _precision.is_single()
+
+        def run(first: int) -> Trials:
+            with jax.enable_x64(is_double):
+                result = program(experiment, np.int32(first))
                 result = multihost_utils.process_allgather(result, tiled=True) if self.span_hosts else result
-                yield Trials(*(np.asarray(part)[: stop - begun] for part in (result.errors, result.status)))  # type: ignore[arg-type]
+            return jax.tree.map(lambda leaf: np.asarray(leaf)[: stop - first], result)
+
+        threads, pending = self._threads(), collections.deque[Future[Trials]]()
+        with ThreadPoolExecutor(threads) as pool:
+            try:
+                for first in range(start, stop, self.step()):
+                    pending.append(pool.submit(run, first))
+                    # Hosts must all start the same chunks, so theirs are not queued.
+                    if len(pending) > (0 if self.span_hosts else threads):
+                        yield pending.popleft().result()
+                while pending:
+                    yield pending.popleft().result()
+            finally:
+                pool.shutdown(cancel_futures=True)
+
+    def _threads(self) -> int:
+        """A chunk for each core is over twice as fast as XLA's sharing of one. An accelerator needs one in waiting."""
+        if self.mesh is not None:
+            return 1
+        return min(os.cpu_count() or 1, _MOST_THREADS) if jax.default_backend() == "cpu" else 2
 
 
 @functools.partial(jax.jit, static_argnums=1)
