@@ -117,6 +117,9 @@ def _count_traced(values: Array, weights: Array | None, good: Array) -> Histogra
 def _count_on_host(values: np.ndarray, weights: np.ndarray | None) -> Histogram:
     """NumPy sorts many times faster than XLA does, and its result can be as short as the data allow."""
     batch, rows = values.shape[:-1], values.reshape(-1, values.shape[-1])
+    if weights is None and not batch and int(values.max()) - (least := int(values.min())) < values.size // 8:
+        tally = np.bincount(values - least)
+        return Histogram(_input.on_device(least + np.flatnonzero(tally)), _input.on_device(tally[tally > 0]))
     if weights is None:
         rows = np.sort(rows)
     else:

@@ -165,3 +165,10 @@ def test_a_law_keeps_its_own_copy_of_the_input():
     laws = js.table(p), js.poisson_binomial(p)
     p[:] = 0
     assert [law.mean() for law in laws] == [0.75, 1]
+
+
+def test_many_quantiles_of_a_short_table():
+    levels = np.r_[0, np.linspace(0.01, 0.99, 30), 0.25, 0.5, 1]
+    law = js.table([0, 0.25, 0, 0.25, 0.5, 0], offset=3)
+    assert law.ppf(levels).tolist() == np.select([levels <= 0.25, levels <= 0.5], [4, 6], 7).tolist()
+    assert law.isf(levels).tolist() == np.select([levels >= 0.75, levels >= 0.5], [4, 6], 7).tolist()

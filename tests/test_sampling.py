@@ -9,14 +9,14 @@ from oracles import KEY, chi_square_pvalue, fit_pvalue, pick
 from scipy import stats
 
 import jsiirv as js
-from jsiirv.kernels import alias, counts
+from jsiirv.kernels import alias, cornish_fisher, counts
 from jsiirv.kernels.log_masses import poisson_log_mass
 
 LEVEL = 1e-4
 
 
 def test_poisson_draws_at_every_rate():
-    rates = np.array([1e-3, 0.7, 15.99, 16, 33.3, 1e4, 3e6, 1e9], np.float32)
+    rates = np.array([1e-3, 0.7, 19.99, 20, 31.99, 32, 33.3, 1e4, 3e6, 1e9], np.float32)
     draws = np.asarray(jax.jit(counts.poisson)(KEY, jnp.tile(rates.astype(float), (100_000, 1))))
     for rate, column in zip(rates.astype(float), draws.T, strict=True):
         assert fit_pvalue(column, stats.poisson(rate)) > LEVEL, rate
@@ -31,17 +31,14 @@ def test_halving_is_binomial():
         assert fit_pvalue(column, stats.binom(size, 0.5)) > LEVEL, size
 
 
-@pytest.mark.only("float64")
-def test_the_envelope_lies_above_every_law_that_it_serves():
-    rates = [*np.linspace(16, 20, 17), *np.geomspace(20, 1e8, 60), 128**2, 256**2]
-    sizes = [65, 66, 67, 100, 1001, 4 * 128**2, 10**7 + 1]
-    for law in [*map(stats.poisson, rates), *(stats.binom(size, 0.5) for size in sizes)]:
-        scale, height, block = map(np.asarray, counts.envelope(jnp.asarray(law.std())))
-        centre = np.floor(law.mean())
-        step = np.arange(-int(12 * law.std()), int(12 * law.std()))
-        for edge in (step // block * block, step // block * block + block):
-            curve = height * stats.logistic.pdf(edge, law.mean() - centre + 0.5, scale)
-            assert (law.pmf(centre + step) <= curve).all(), law.args
+def test_the_series_gives_each_count_its_mass_to_a_rounding():
+    """The masses are the normal ones between the points where the series passes a half."""
+    laws = [(cornish_fisher.of_poisson, stats.poisson(rate)) for rate in (pick(20, 32), 41.5, 300)]
+    for cumulants, law in [*laws, *((cornish_fisher.of_fair_coins, stats.binom(size, 0.5)) for size in (65, 400))]:
+        x = np.arange(law.ppf(pick(1e-8, 1e-13)), law.isf(1e-13))
+        normal = np.where(x < law.mean(), stats.norm.ppf(law.cdf(x)), stats.norm.isf(law.sf(x)))
+        found = counts.smooth_quantile(cumulants, jnp.asarray(law.std()), jnp.asarray(normal))
+        assert np.abs(np.asarray(found, float) + law.mean() - x - 0.5) @ law.pmf(x) < pick(3e-6, 1e-12)
 
 
 def test_poisson_log_masses():

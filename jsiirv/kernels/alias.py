@@ -51,7 +51,8 @@ def cell_tables(masses: Array) -> tuple[Array, ...]:
     columns = size if size <= _MOST_COLUMNS else 256
     rows = jnp.pad(masses, (0, -len(masses) % columns)).reshape(-1, columns)
     above = cell_tables(rows.sum(axis=1)) if len(rows) > 1 else ()
-    return (*above, jax.vmap(alias_row)(rows))
+    # Left to fuse it into the draws, XLA would build an entry again for each.
+    return (*above, lax.optimization_barrier(jax.vmap(alias_row)(rows)))
 
 
 def draw_cells(key: Array, tables: tuple[Array, ...], shape: tuple[int, ...]) -> Array:

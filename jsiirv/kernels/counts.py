@@ -1,92 +1,85 @@
-"""Exact Poisson and fair binomial draws of any size. JAX's own are inexact, above all in float32."""
+"""Poisson and fair binomial draws of any size, exact to a rounding. JAX's own are not, above all in float32."""
 
-from collections.abc import Callable
+import functools
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.scipy.special import ndtri
 
 from jsiirv import _precision
-from jsiirv.kernels.log_masses import binomial_log_mass, poisson_log_mass
-from jsiirv.kernels.numerics import as_float
-from jsiirv.kernels.uniform import as_uniform, fine_uniform, random_words
+from jsiirv.kernels import cornish_fisher
+from jsiirv.kernels.numerics import as_float, over_values
+from jsiirv.kernels.uniform import as_uniform, random_words
 
-# From these sizes on the standard deviation is at least 4, which the envelope needs.
-_LARGE_RATE = 16
 _MOST_COINS = 64
-_MOST_SMALL_EVENTS = 64
 
 
-def envelope(spread: Array) -> tuple[Array, Array, Array]:
-    """A logistic curve above a near-normal law: its scale, its height factor, and the block size.
-
-    A proposal picks a block of integers, and random bits pick within it, so that every integer is
-    reached evenly even where floats are too coarse to tell them apart.
-    """
-    block = jnp.left_shift(1, jnp.maximum(jnp.frexp(spread)[1] - 7, 0)).astype(_precision.int_type())
-    return 0.66 * spread, 1.09 * jnp.exp((1.1 * block - 0.2) / spread), block
+def _settings() -> tuple[int, int, int]:
+    """The series' order, the rate from which that is exact, and a count that smaller rates never reach."""
+    return (8, 20, 64) if _precision.is_single() else (20, 32, 96)
 
 
-def _near_normal(key: Array, wanted: Array, mean: Array, spread: Array, log_mass: Callable[[Array], Array]) -> Array:
-    """Where `wanted`, integers of the given law, by rejection. Centre it so that `mean` is in 0..1."""
-    scale, height, block = envelope(spread)
-
-    def attempt(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        number, pending, draws = state
-        place, judge = random_words(jax.random.fold_in(key, number), (2, *wanted.shape))
-        tail = as_uniform(place) / 2
-        position = mean + 0.5 + jnp.where(place & 1, scale, -scale) * jnp.log((1 - tail) / tail)
-        within = judge.astype(block.dtype) & (block - 1)
-        proposal = jnp.floor(position / block).astype(block.dtype) * block + within
-        accepted = as_uniform(judge) * height * tail * (1 - tail) / scale <= jnp.exp(log_mass(proposal))
-        return number + 1, pending & ~accepted, jnp.where(pending, proposal, draws)
-
-    start = (jnp.int32(0), wanted, jnp.zeros_like(block))
-    return lax.while_loop(lambda state: jnp.any(state[1]), attempt, start)[2]
+def smooth_quantile(cumulants: cornish_fisher.Cumulants, std: Array, normal: Array) -> Array:
+    """How far above its mean the smooth law's quantile is, at the level of this normal quantile."""
+    total = jnp.zeros(())
+    for power, row in reversed(list(enumerate(cornish_fisher.series(cumulants, _settings()[0])))):
+        # Each polynomial has only odd or only even degrees.
+        term = functools.reduce(lambda inner, weight: inner * normal**2 + weight, row[::-2], jnp.zeros(()))
+        total = total * (1 / std) + (term if power % 2 else term * normal)
+    return std * total
 
 
-def _small_poisson(key: Array, rate: Array) -> Array:
-    """By inversion from the top, where both the uniform and the tail sums keep their relative accuracy."""
-    uniform = fine_uniform(key, rate.shape)
-    masses = [jnp.exp(-rate)]
-    for count in range(1, _MOST_SMALL_EVENTS):
-        masses.append(masses[-1] * rate * (1 / count))
-    tail, draws = jnp.zeros_like(rate), jnp.zeros_like(rate)
-    for mass in reversed(masses[1:]):
-        tail += mass
-        draws += uniform < tail
-    return draws.astype(_precision.int_type())
+def _near_normal(cumulants: cornish_fisher.Cumulants, words: Array, fraction: Array, variance: Array) -> Array:
+    """A draw, less the whole part of its mean, from one word."""
+    # Floats skip integers once the spread is large. The word's last bits fill the gaps, and with their variance taken
+    # from the normal part they change the law by less than a rounding.
+    std = jnp.sqrt(variance)
+    size = jnp.maximum(std * _precision.epsilon() ** 0.25, 1).astype(jnp.uint32)
+    block = (~jnp.zeros_like(size) >> lax.clz(size) >> 1).astype(_precision.int_type())
+    blur, signed = as_float(block), words.astype(block.dtype)
+    normal = ndtri(as_uniform(words << 1) / 2) * jnp.sqrt(1 - blur * (blur + 2) / (12 * variance))
+    # The series diverges below the least count, which has a negligible probability.
+    normal = jnp.where(signed < 0, jnp.maximum(normal, -1.4 * std), -normal)
+    # Fused with the integer work round it, the series would run at a third of the speed.
+    steps = lax.optimization_barrier(smooth_quantile(cumulants, std, lax.optimization_barrier(normal)))
+    return jnp.floor(steps + (fraction + 0.5 - blur / 2)).astype(block.dtype) + (signed & block)
 
 
+def _small_poisson(uniform: Array, rate: Array) -> Array:
+    """By inversion of the upper tail. It is written out, since XLA then keeps the whole loop in registers."""
+    uniform = lax.optimization_barrier(uniform)
+    mass, tail, draws = jnp.exp(-rate), -jnp.expm1(-rate), jnp.zeros_like(rate)
+    for count in range(1, _settings()[2]):
+        mass *= rate * (1 / count)
+        tail, draws = tail - mass, draws + (uniform < tail)
+    # A rounding of the tail may be left over. Bernstein's inequality stops a uniform below that from running away.
+    depth = -jnp.log(uniform)
+    return jnp.minimum(lax.optimization_barrier(draws), rate + jnp.sqrt(2 * rate * depth) + depth).astype(
+        _precision.int_type()
+    )
+
+
+@jax.jit
 def poisson(key: Array, rate: Array) -> Array:
     """One draw for each finite rate."""
-    small_key, large_key = jax.random.split(key)
-    large = rate >= _LARGE_RATE
-    large_rate = jnp.where(large, rate, _LARGE_RATE)
-    centre, fraction = jnp.floor(large_rate).astype(_precision.int_type()), large_rate % 1
-
-    def log_mass(step: Array) -> Array:
-        return poisson_log_mass(centre + step, large_rate, step - fraction)
-
-    steps = _near_normal(large_key, large, fraction, jnp.sqrt(large_rate), log_mass)
-    return jnp.where(large, centre + steps, _small_poisson(small_key, jnp.where(large, 0, rate)))
+    large, words = rate >= _settings()[1], random_words(key, (1 + _precision.is_single(), *rate.shape))
+    # From 64 bits, so that an event of probability 1e-15 comes at its rate.
+    uniform = (as_float(words[0]) + as_uniform(words[1])) * 2.0**-32 if len(words) > 1 else as_uniform(words[0])
+    centre, variance = jnp.floor(rate), jnp.maximum(rate, _settings()[1])
+    by_series = centre.astype(_precision.int_type()) + _near_normal(
+        cornish_fisher.of_poisson, words[0], rate - centre, variance
+    )
+    return jnp.where(large, jnp.maximum(by_series, 0), _small_poisson(uniform, jnp.where(large, 0, rate)))
 
 
-def _heads(key: Array, coins: Array) -> Array:
-    # Both ways may use the one key, since only one result is kept.
-    unused = 32 - jnp.clip(coins - jnp.array([0, 32]), 0, 32).astype(jnp.uint32)
-    few = lax.population_count(jax.random.bits(key, (2,), jnp.uint32) >> unused).sum()
-    many = jnp.maximum(coins, _MOST_COINS)
-    half, fraction = as_float(many) / 2, as_float(many & 1) / 2
-
-    def log_mass(step: Array) -> Array:
-        return binomial_log_mass((many >> 1) + step, many, (half, half), step - fraction)
-
-    step = _near_normal(key, coins > _MOST_COINS, fraction, jnp.sqrt(half / 2), log_mass)
-    return jnp.where(coins > _MOST_COINS, (many >> 1) + step, few.astype(coins.dtype))
-
-
+@jax.jit
 def halve(key: Array, counts: Array) -> Array:
     """Keep each of the counted samples with probability 1/2. Empty cells do not affect the draws."""
-    number = lax.cumsum((counts > 0).astype(jnp.uint32))
-    return jax.vmap(lambda index, coins: _heads(jax.random.fold_in(key, index), coins))(number, counts)
+    bits = 8 * _precision.word_type().itemsize
+    words = random_words(key, (len(counts) + 1, _MOST_COINS // bits))[lax.cumsum((counts > 0).astype(jnp.int32))]
+    unused = bits - jnp.clip(counts[:, None] - jnp.arange(0, _MOST_COINS, bits), 0, bits).astype(words.dtype)
+    few = over_values(jnp.add, lax.population_count(words >> unused).T).astype(counts.dtype)
+    many = jnp.maximum(counts, _MOST_COINS)
+    steps = _near_normal(cornish_fisher.of_fair_coins, words[:, 0], as_float(many & 1) / 2, as_float(many) / 4)
+    return jnp.where(counts > _MOST_COINS, jnp.clip((many >> 1) + steps, 0, counts), few)

@@ -3,7 +3,7 @@
 Independent Poisson counts, given their total, are exactly multinomial. So draw them at a rate a little
 below the number of samples still missing, keep them unless they overshoot (a rule that looks at the total
 alone), repeat on the remainder, which is far smaller, and draw the final few singly. Rates that are known
-beforehand get alias tables, which are many times faster than drawing by rejection.
+beforehand get alias tables, which are many times faster than drawing without.
 """
 
 import functools
@@ -22,10 +22,11 @@ from jsiirv.kernels.counts import poisson
 from jsiirv.kernels.log_masses import poisson_log_mass
 from jsiirv.kernels.numerics import IN_BOUNDS, as_float, bucket, next_power_of_two
 
-# A Poisson round aims this many standard deviations short.
-_MARGIN = 3
+# A Poisson round aims this many standard deviations short. One overshoot makes a whole chunk repeat its round, so a
+# round without tables, which costs more, takes more care.
+_MARGIN, _FREE_MARGIN = 3, 4.5
 # For each cell, a round with tables and one without cost about as much as this many single draws.
-_TABLED_ROUND, _FREE_ROUND = 1, 32
+_TABLED_ROUND, _FREE_ROUND = 1, 10
 _MOST_TABLE_ENTRIES = 2**21
 
 _State = tuple[Array, Array, Array]  # Rounds so far, counts, samples still missing.
@@ -92,12 +93,12 @@ def route(cells: int, samples: int | None, largest_mass: float, draws: float) ->
     )
 
 
-def _short_of(missing: Array) -> Array:
-    return jnp.maximum(as_float(missing) - _MARGIN * jnp.sqrt(as_float(missing)), 0)
+def _short_of(missing: Array, margin: float) -> Array:
+    return jnp.maximum(as_float(missing) - margin * jnp.sqrt(as_float(missing)), 0)
 
 
 def _ladder(probs: Array, sizes: Array, columns: int) -> _Ladder:
-    rates = (_short_of(sizes)[:, None] * probs).reshape(-1, 1)
+    rates = (_short_of(sizes, _MARGIN)[:, None] * probs).reshape(-1, 1)
     # The upper tail is the longer one.
     least = jnp.maximum(jnp.floor(rates).astype(sizes.dtype) - (columns // 2 - 6), 0)
     column = jnp.arange(columns)
@@ -146,7 +147,9 @@ def draw(key: Array, law: Multinomial) -> Array:
         state = poisson_rounds(state, least, functools.partial(_from_ladder, law.first))
     if law.route.free_above is not None:
         many = min(law.route.free_above, _precision.largest_count())
-        state = poisson_rounds(state, many, lambda key, missing: poisson(key, _short_of(missing) * law.probs))
+        state = poisson_rounds(
+            state, many, lambda key, missing: poisson(key, _short_of(missing, _FREE_MARGIN) * law.probs)
+        )
     if law.remainders is not None:
         state = poisson_rounds(state, law.remainders.sizes[0], functools.partial(_from_ladder, law.remainders))
     return lax.while_loop(lambda state: state[2] > 0, single_draws, state)[1]

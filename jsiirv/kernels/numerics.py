@@ -11,6 +11,8 @@ from jsiirv import _precision
 
 # Up to this many values of a term are written out one by one.
 MOST_UNROLLED_VALUES = 8
+# Of a binary search for more points than the cache holds. XLA takes minutes to compile twenty in one kernel.
+_STEPS_AT_ONCE = 5
 # Options of `.at[...]` that spare an index every check.
 IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
@@ -52,7 +54,7 @@ def with_value(value: Array, differentiable: Array) -> Array:
     return lax.stop_gradient(value) + (differentiable - lax.stop_gradient(differentiable))
 
 
-def at_most(bound: float, array: Array) -> Array:
+def at_most(bound: Array | float, array: Array) -> Array:
     """Remove an overshoot that is due to rounding, and keep the derivatives."""
     return with_value(jnp.minimum(array, bound), jnp.where(jnp.isinf(array), 0, array))
 
@@ -108,7 +110,9 @@ def rank(ascending: Array, x: Array, *, inclusive: bool) -> Array:
     # constant as large as the batch.
     first = next_power_of_two(size + 1) // 2
     found = (size + 1 - first) * below(ascending[first - 1], x).astype(kind)
-    return lax.fori_loop(0, first.bit_length() - 1, halve, found)
+    return lax.fori_loop(
+        0, first.bit_length() - 1, halve, found, unroll=_STEPS_AT_ONCE if jnp.size(x) > _precision.CACHE_CELLS else 1
+    )
 
 
 def lookup(array: Array, index: Array) -> Array:

@@ -106,7 +106,8 @@ def _leaves(probs: Array, layout: Layout, block: Block, first: Array | int, rows
             return lax.dynamic_slice_in_dim(array, first, rows, axis)
         return jnp.take(array, lax.dynamic_slice_in_dim(layout.order, first, rows), axis, mode="clip")
 
-    terms = of_rows(probs, 1).reshape(k, rows * sums)
+    # Fused with this slice, the first level would not be vectorised.
+    terms = lax.optimization_barrier(of_rows(probs, 1).reshape(k, rows * sums))
     start = jnp.zeros(rows * sums, _precision.int_type())
     if layout.values is None and not block.powered:
         return _Nodes(jnp.pad(terms.T, ((0, 0), (0, width - k))), start, block.extent)

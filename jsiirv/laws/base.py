@@ -102,6 +102,10 @@ class Law(abc.ABC):
         """Sorted values and their masses, if a static number of them hold the bulk. Repeats have mass 0."""
         return None
 
+    def _listed(self) -> Array | None:
+        """Sorted values that include every possible one, if the law holds them."""
+        return None
+
     def _steps(self) -> Steps | None:
         """The law as flat pieces, if it has that form."""
         return None

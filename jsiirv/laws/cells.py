@@ -39,6 +39,9 @@ class Cells(Law):
     def _points(self) -> tuple[Array, Array]:
         return self._values(), self.probs
 
+    def _listed(self) -> Array:
+        return self._values()
+
     def _tails(self, deep: bool) -> Tails:
         below, above = self._sums(deep)
         return lambda x: (below.take(self._cells_up_to(x)), above.take(self._cells_up_to(x)))

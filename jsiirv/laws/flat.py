@@ -9,7 +9,7 @@ from jsiirv import _input, _precision
 from jsiirv._input import ArrayLike
 from jsiirv._pytree import Shape, pytree
 from jsiirv._words import counted
-from jsiirv.kernels.numerics import as_float, difference, distance, entropy_terms, lookup, rank
+from jsiirv.kernels.numerics import as_float, at_most, difference, distance, entropy_terms, lookup, rank
 from jsiirv.kernels.refinement import Steps
 from jsiirv.kernels.scaled import Scaled
 from jsiirv.kernels.uniform import uniform_below
@@ -58,10 +58,18 @@ class Flat(Law):
 
         def tails(x: Array) -> tuple[Scaled, Scaled]:
             piece, up_to, after = self._split(x)
+            if not deep:
+                # Held between the sums at the piece's ends, so that rounding cannot make them fall.
+                under, over, height = below.mantissa, above.mantissa, (self.masses / widths)[piece]
+                lower = at_most(under[piece + 1], under[piece] + height * up_to)
+                return Scaled.plain(lower), Scaled.plain(at_most(over[piece], over[piece + 1] + height * after))
             lower, upper = (masses.take(piece).times(Scaled.plain(part / widths[piece])) for part in (up_to, after))
             return below.take(piece).plus(lower), above.take(piece + 1).plus(upper)
 
         return tails
+
+    def _steady(self, deep: bool) -> bool:
+        return not deep
 
     def _excesses(self, x: Array) -> tuple[Array, Array]:
         below, above = (side.mantissa for side in self.piece._sums(False))

@@ -15,7 +15,7 @@ from jsiirv import _input, _precision
 from jsiirv._input import ArrayLike
 from jsiirv._pytree import Shape, broadcast_batch, map_batch, map_leaves, pytree, swap_batch_axes
 from jsiirv._words import counted
-from jsiirv.kernels.numerics import nan_unless
+from jsiirv.kernels.numerics import nan_unless, over_values
 from jsiirv.kernels.refinement import Knots
 from jsiirv.kernels.runs import count_runs
 from jsiirv.kernels.scaled import Scaled
@@ -55,6 +55,10 @@ class Mixture(Law):
         return self.choice._masses().take((slice(None), None)).times(of_components)
 
     def _mass(self, x: Array, deep: bool) -> Scaled:
+        if not deep:
+            return Scaled.plain(
+                over_values(jnp.add, self.weights[:, None] * self._of_components(lambda law: law._pmf(x)))
+            )
         return self._weighted(self._of_components(lambda law: law._mass(x, deep))).total()
 
     def _tails(self, deep: bool) -> Tails:

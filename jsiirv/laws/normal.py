@@ -41,7 +41,7 @@ class DiscretizedNormal(Law):
         """The standard deviation; 1 in place of 0, which every method treats apart."""
         return jnp.sqrt(jnp.where(self.variance > 0, self.variance, 1))
 
-    def _logpmf(self, x: Array) -> Array:
+    def _mass(self, x: Array, deep: bool) -> Scaled:
         width = 1 / self._spread()
         signed = (difference(x, self.centre) - self.shift) * width
         z = jnp.where(signed < 0, -signed, signed)
@@ -50,15 +50,17 @@ class DiscretizedNormal(Law):
         h, u = jnp.where(narrow, width, 0) ** 2, jnp.where(narrow, z * width, 0) ** 2
         series = (u - h) / 24 + (u**2 - 6 * u * h + 3 * h**2) / 1920
         series += (u**3 - 15 * u**2 * h + 45 * u * h**2 - 15 * h**3) / 322560
+        if not deep:
+            mass = jnp.where(
+                narrow, width * norm.pdf(z) * (1 + series), _upper_tail(z - width / 2) - _upper_tail(z + width / 2)
+            )
+            return Scaled.plain(jnp.where(self.variance > 0, mass, x == self.centre))
         by_series = jnp.log(width) - (z**2 + jnp.log(2 * jnp.pi)) / 2 + jnp.log1p(series)
         near, far = log_ndtr(width / 2 - z), log_ndtr(-width / 2 - z)
         # The tail's log falls faster than z, which stands in where two huge logs have lost their difference.
         fall = jnp.where(narrow, 1, jnp.where(near - far > z * width, near - far, z * width))
         log = jnp.where(narrow, by_series, near + jnp.log(-jnp.expm1(-fall)))
-        return jnp.where(self.variance > 0, log, jnp.where(x == self.centre, 0, -jnp.inf))
-
-    def _mass(self, x: Array, deep: bool) -> Scaled:
-        return Scaled.from_log(self._logpmf(x))
+        return Scaled.from_log(jnp.where(self.variance > 0, log, jnp.where(x == self.centre, 0, -jnp.inf)))
 
     def _tails(self, deep: bool) -> Tails:
         def tails(x: Array) -> tuple[Scaled, Scaled]:

@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from jsiirv import _precision
 from jsiirv._input import Levels, Points
-from jsiirv.kernels.numerics import as_float, at_most, nan_unless, with_value
+from jsiirv.kernels.numerics import as_float, at_most, nan_unless, rank, with_value
 from jsiirv.kernels.scaled import Scaled
 from jsiirv.kernels.search import Hint, rising_search
 from jsiirv.kernels.sides import both_excesses
@@ -77,7 +77,13 @@ def _search(
     law: "Law", from_below: Array, level: Array, low: Array, high: Array, hint: Hint | None = None
 ) -> tuple[Array, Array]:
     """The least x at which the log of the lower tail rises to `level`, or that of the upper falls to it."""
-    tails = law._tails(True)
+    tails, listed = law._tails(True), law._listed()
+    if listed is not None and len(level) > len(listed):
+        # For so many levels, it is quicker to work out every value's tails once.
+        below, above = (side.log() for side in tails(listed))
+        up, down = (rank(lax.cummax(side), edge, inclusive=False) for side, edge in ((below, level), (-above, -level)))
+        index = jnp.minimum(jnp.where(from_below, up, down), len(listed) - 1)
+        return jnp.clip(listed[index], low, high), jnp.ones(level.shape, bool)
 
     def margin(x: Array) -> Array:
         below, above = (side.log().reshape(x.shape) for side in tails(x.reshape(-1)))

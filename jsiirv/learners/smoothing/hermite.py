@@ -28,7 +28,7 @@ def _polynomials(z: Array) -> list[Array]:
     """Those of degree 1 and up that are orthonormal under the normal law."""
     terms = [jnp.ones_like(z), z]
     for degree in range(1, _DEGREE):
-        terms.append((z * terms[-1] - math.sqrt(degree) * terms[-2]) / math.sqrt(degree + 1))
+        terms.append((z * terms[-1] - math.sqrt(degree) * terms[-2]) * (degree + 1) ** -0.5)
     return terms[1:]
 
 
@@ -72,7 +72,7 @@ def fit_hermite(core: Core, comb: Comb, shares: Array) -> tuple[Curve, Array]:
     # Gauss's two points for a run of integers give the sum of a cubic, and the slope, exactly.
     reach = jnp.sqrt(jnp.maximum(length**2 - 1, 0) / 12)
     nodes = difference(edges[:-1], comb.origin) - centre + stride * ((length - 1) / 2 + np.array([[-1], [1]]) * reach)
-    z = (nodes[:, None] + jnp.arange(len(shares))[:, None]) / spread
+    z = lax.optimization_barrier(nodes / spread)[:, None] + (jnp.arange(len(shares)) / spread)[:, None]
     factor = 1 + sum(
         weight[:, None] * term for weight, term in zip(coefficients, _polynomials(jnp.clip(z, -8, 8)), strict=True)
     )

@@ -76,13 +76,14 @@ def fit_segments(data: Histogram, comb: Comb, shares: Array) -> tuple[Curve, Arr
     turns = jnp.clip(turns, -((largest + phase) // comb.stride), (largest + 1 - phase) // comb.stride - 1)
     ordered = OrderStatistics.of(Histogram(turns, data.counts))
     knots = _knots(ordered)
-    before, span = ordered.count_below(knots), difference(knots, knots[:, None])
+    before, span = ordered.count_below(knots), lax.optimization_barrier(difference(knots, knots[:, None]))
     length, forward = jnp.diagonal(span, 1), span > 0
     piece = jnp.clip(rank(knots, turns, inclusive=True) - 1, 0, len(length) - 1)
     within = jnp.zeros_like(length).at[piece].add(as_float(data.counts) * (difference(turns, knots[piece]) + 0.5))
 
+    # The barriers stop XLA from working these out again in every kernel that uses them.
     # Entry [a, b] is for the segment from knot a to knot b.
-    count, width = as_float(jnp.maximum(before - before[:, None], 0)), jnp.maximum(span, 1)
+    count, width = lax.optimization_barrier((as_float(jnp.maximum(before - before[:, None], 0)), jnp.maximum(span, 1)))
     from_start = jnp.where(span[:, :-1] >= 0, as_float(jnp.diff(before)) * span[:, :-1] + within, 0)
     lean = 2 * jnp.pad(lax.cumsum(from_start, axis=1), ((0, 0), (1, 0))) / width - count
     information = count * (1 - 1 / width**2) / 3
@@ -100,7 +101,7 @@ def fit_segments(data: Histogram, comb: Comb, shares: Array) -> tuple[Curve, Arr
     )
 
     # A line is two non-negative ramps, so the averages of its heights at each piece's ends subtract nothing.
-    weight = chances * count / width**2
+    weight, tilt = lax.optimization_barrier((chances * count / width**2, tilt))
     falling = lax.cumsum(weight * (1 - tilt), axis=0)[:-1] * forward[:-1]
     rising = lax.cumsum(weight * (1 + tilt), axis=1, reverse=True).T[1:] * forward.T[1:]
     left, right = (jnp.sum((falling - rising) * ends, axis=1) for ends in (span[:-1], span[1:]))
