@@ -136,6 +136,7 @@ def errors(result: Trials, ax: Axes | None = None, *, eps: float | None = None, 
         rate = result.success_rate(eps)
         spread = np.array([[rate.estimate - rate.low], [rate.high - rate.estimate]])
         ax.errorbar(eps, float(rate.estimate), spread, fmt="o", color=line.get_color(), capsize=3)
+    ax.xaxis.set_major_locator(MaxNLocator(5))
     ax.set(xlabel="error", ylabel="share of trials within it", ylim=(0, 1.02))
     _legend(ax)
     return ax
@@ -178,7 +179,7 @@ def scores(result: Selection | ScheffeScores, ax: Axes | None = None, *, labels:
         raise ValueError(f"labels has {len(names)} entries, but there are {len(gaps)} candidates; give one for each")
     winner, ax = int(result.index) if isinstance(result, Selection) else None, _axes(ax)
     image = ax.imshow(np.where(np.eye(len(gaps)), np.nan, gaps), cmap="Oranges", vmin=0)
-    ax.figure.colorbar(image, ax=ax, label="gap between the candidate's mass and the data's")
+    ax.figure.colorbar(image, ax=ax, label="gap from the data")
     ax.set_xticks(range(len(names)), names, parse_math=False, rotation=30, ha="right")
     ax.set_yticks(
         range(len(names)), ["★ " * (row == winner) + name for row, name in enumerate(names)], parse_math=False

@@ -10,6 +10,7 @@ from oracles import KEY, pick
 from scipy import stats
 
 import jsiirv as js
+from jsiirv.trials.workers import Workers
 
 EMPIRICAL = js.learners.Empirical()
 PROBS = np.random.default_rng(0).dirichlet(np.ones(40))
@@ -98,3 +99,9 @@ def test_the_default_chunk_allows_for_the_learners_own_arrays():
 
 def test_an_empty_batch_of_targets():
     assert js.run_trials(KEY, js.table(np.ones((0, 1))), EMPIRICAL, samples=5, trials=3).errors.shape == (0, 3)
+
+
+@pytest.mark.only("float32")
+def test_programs_that_wait_inside_the_thread_pool_run_one_at_a_time():
+    for function in (jnp.fft.rfft, jnp.linalg.inv):
+        assert Workers(8, None)._threads(jax.jit(function).lower(jnp.eye(4))) <= 1 + (jax.default_backend() != "cpu")

@@ -61,8 +61,8 @@ class Flat(Law):
             if not deep:
                 # Held between the sums at the piece's ends, so that rounding cannot make them fall.
                 under, over, height = below.mantissa, above.mantissa, (self.masses / widths)[piece]
-                lower = at_most(under[piece + 1], under[piece] + height * up_to)
-                return Scaled.plain(lower), Scaled.plain(at_most(over[piece], over[piece + 1] + height * after))
+                rising = at_most(under[piece + 1], under[piece] + height * up_to)
+                return Scaled.plain(rising), Scaled.plain(at_most(over[piece], over[piece + 1] + height * after))
             lower, upper = (masses.take(piece).times(Scaled.plain(part / widths[piece])) for part in (up_to, after))
             return below.take(piece).plus(lower), above.take(piece + 1).plus(upper)
 

@@ -3,6 +3,7 @@
 import collections
 import functools
 import os
+import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -62,7 +63,8 @@ class Workers(NamedTuple):
         if self.mesh is not None:
             experiment = _on_every_device(experiment, self.mesh)
         # Compiled here, since JAX's settings belong to the calling thread.
-        program, is_double = run_chunk.lower(experiment, np.int32(0), self).compile(), not _precision.is_single()
+        lowered, is_double = run_chunk.lower(experiment, np.int32(0), self), not _precision.is_single()
+        program = lowered.compile()
 
         def run(first: int) -> Trials:
             with jax.enable_x64(is_double):
@@ -70,7 +72,8 @@ class Workers(NamedTuple):
                 result = multihost_utils.process_allgather(result, tiled=True) if self.span_hosts else result
             return jax.tree.map(lambda leaf: np.asarray(leaf)[: stop - first], result)
 
-        threads, pending = self._threads(), collections.deque[Future[Trials]]()
+        threads = self._threads(lowered) if stop - start > self.step() else 1
+        pending = collections.deque[Future[Trials]]()
         with ThreadPoolExecutor(threads) as pool:
             try:
                 for first in range(start, stop, self.step()):
@@ -83,11 +86,15 @@ class Workers(NamedTuple):
             finally:
                 pool.shutdown(cancel_futures=True)
 
-    def _threads(self) -> int:
+    def _threads(self, program: jax.stages.Lowered) -> int:
         """A chunk for each core is over twice as fast as XLA's sharing of one. An accelerator needs one in waiting."""
         if self.mesh is not None:
             return 1
-        return min(os.cpu_count() or 1, _MOST_THREADS) if jax.default_backend() == "cpu" else 2
+        if jax.default_backend() != "cpu":
+            return 2
+        # Transforms and LAPACK wait for XLA's thread pool from inside it, so several at once can deadlock.
+        waits = re.search(r"stablehlo\.(fft|triangular_solve|cholesky|custom_call @(?!mhlo\.))", program.as_text())
+        return 1 if waits else min(os.cpu_count() or 1, _MOST_THREADS)
 
 
 @functools.partial(jax.jit, static_argnums=1)

@@ -64,8 +64,8 @@ def _chances(scores: Array) -> Array:
     onward = lax.fori_loop(0, knots - 1, add_knot, jnp.zeros(knots))
     # Through transition probabilities, which add to 1 however much the scores of many samples were rounded.
     steps = jnp.triu(jax.nn.softmax(scores + onward, axis=1), 1)
-    visits = lax.linalg.triangular_solve(-steps, jnp.eye(1, knots), unit_diagonal=True)
-    return visits.T * steps
+    visits = lax.fori_loop(0, knots - 1, lambda knot, visits: visits + visits[knot] * steps[knot], jnp.eye(knots)[0])
+    return visits[:, None] * steps
 
 
 def fit_segments(data: Histogram, comb: Comb, shares: Array) -> tuple[Curve, Array]:
