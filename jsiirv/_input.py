@@ -88,8 +88,22 @@ def check_aligned(**given: Any) -> None:
     """Rows are matched by position, which for pandas objects must agree with their labels."""
     labelled = [(name, item.index) for name, item in given.items() if hasattr(item, "iloc")]
     for (name, labels), (other, others) in itertools.pairwise(labelled):
-        if len(labels) == len(others) and not labels.equals(others) and set(labels) == set(others):
-            raise ValueError(f"{name} and {other} have the same labels in different orders; reindex one like the other")
+        if (
+            len(labels) == len(others)
+            and not labels.equals(others)
+            and (labels.isin(others) & (labels != others)).any()
+        ):
+            raise ValueError(f"{name} and {other} have the same labels in different places; reindex one like the other")
+
+
+def is_tally(given: Any) -> bool:
+    """Whether this looks like the result of pandas' `value_counts`, whose index holds the values."""
+    return (
+        hasattr(given, "iloc")
+        and given.ndim == 1
+        and given.name in ("count", "proportion")
+        and given.is_monotonic_decreasing
+    )
 
 
 def check_entries(name: str, *sizes: int) -> None:
@@ -239,7 +253,9 @@ def check_axes(name: str, array: Numbers, least: int, layout: str) -> None:
 
 
 def check_probabilities(name: str, array: Numbers, *, slack: float = 0.0) -> Numbers:
-    rule = "a probability must lie in 0..1: divide percentages by 100 and counts by their total"
+    rule = (
+        "a probability must lie in 0..1: divide percentages by 100 and counts by their total, and drop what is missing"
+    )
     return check_range(name, array, 0, 1 + slack, rule)
 
 

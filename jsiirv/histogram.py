@@ -71,7 +71,7 @@ def _histogram(name: str, samples: Any, counts: ArrayLike | None) -> Histogram:
             f"{name} is a data frame, whose rows or columns could be the samples; give one column, or an array "
             "with the samples along its last axis"
         )
-    if counts is None and _is_tally(samples):
+    if counts is None and _input.is_tally(samples):
         raise TypeError(
             f"{name} looks like the result of value_counts(); give js.histogram(tally.index, tally), or if these "
             "are the samples themselves, their .to_numpy()"
@@ -92,10 +92,6 @@ def _histogram(name: str, samples: Any, counts: ArrayLike | None) -> Histogram:
     if _input.is_traced(values, weights):
         return _count_traced(values, weights, jnp.all(good, axis=-1))
     return _count_on_host(values, weights)
-
-
-def _is_tally(samples: Any) -> bool:
-    return hasattr(samples, "iloc") and samples.name == "count" and samples.is_monotonic_decreasing
 
 
 def _check_total(counts: _input.Numbers) -> _input.Numbers:

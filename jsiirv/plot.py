@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.cbook import normalize_kwargs
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from jsiirv import _input
@@ -25,6 +28,7 @@ _LEFT_OUT = 5e-4
 _MOST_SINGLE_VALUES, _BINS = 400, 100
 # Bins of these widths, or multiples of the last, hold whole turns of most lattices, and so show no false ripple.
 _WIDTHS = (6, 12, 24, 60, 120, 360, 840, 2520)
+_ORIGINS: WeakKeyDictionary[Axes, int] = WeakKeyDictionary()
 
 
 class _Bins(NamedTuple):
@@ -33,11 +37,8 @@ class _Bins(NamedTuple):
     first: int
     width: int
     number: int
-
-    @property
-    def origin(self) -> int:
-        """What is taken from the values, where floats could not tell them apart."""
-        return self.first if abs(self.first) > 1e9 * self.width * self.number else 0
+    origin: int  # What is taken from the values, where floats could not tell them apart.
+    hidden: float  # The largest mass of any of the laws that lies outside.
 
     def edges(self) -> np.ndarray:
         return (self.first - self.origin) + self.width * np.arange(self.number + 1.0) - 0.5
@@ -52,14 +53,17 @@ class _Bins(NamedTuple):
         return np.diff(np.asarray(law.cdf(ends), float)) / self.width
 
     def label(self, ax: Axes) -> Axes:
-        ax.set_xlabel(f"value less {self.origin:,}" if self.origin else "value")
+        note = f" ({100 * self.hidden:.2g}% of the mass lies beyond these)" if self.hidden > 3 * _LEFT_OUT else ""
+        ax.set_xlabel((f"value less {self.origin:,}" if self.origin else "value") + note)
         ax.set_ylabel("mass" if self.width == 1 else f"mean mass, over {self.width:,} values")
-        ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+        ax.update_datalim([(self.middles()[0], 0)])
+        ax.autoscale(axis="y")
         ax.set_ylim(bottom=0, auto=None)
         return ax
 
 
-def _bins(*laws: Law) -> _Bins:
+def _bins(ax: Axes, *laws: Law) -> _Bins:
     levels = [_LEFT_OUT, 0.02, 0.98, 1 - _LEFT_OUT]
     low, near_low, near_high, high = zip(*(law.ppf(levels).tolist() for law in laws), strict=True)
     # A stray sample must not squeeze all the others into one bin.
@@ -68,7 +72,11 @@ def _bins(*laws: Law) -> _Bins:
     least = -(-(last - first + 1) // _BINS)
     width = next((width for width in _WIDTHS if width >= least), -(-least // _WIDTHS[-1]) * _WIDTHS[-1])
     width = 1 if last - first < _MOST_SINGLE_VALUES else width
-    return _Bins(first, width, (last - first) // width + 1)
+    # Laws on the same axes must share an origin.
+    if ax not in _ORIGINS or not ax.lines:
+        _ORIGINS[ax] = first if abs(first) > 1e9 * (last - first + 1) else 0
+    hidden = max(float(law.cdf(first - 1) + law.sf(last)) for law in laws)
+    return _Bins(first, width, (last - first) // width + 1, _ORIGINS[ax], hidden)
 
 
 def _bulk_of(name: str, given: Any) -> Law:
@@ -85,15 +93,20 @@ def _axes(ax: Axes | None) -> Axes:
 
 def _legend(ax: Axes) -> None:
     """With the labels as plain text: matplotlib would hide one that starts with _, and typeset one with $."""
-    handles = [artist for artist in (*ax.patches, *ax.lines) if artist.get_gid() == "labelled"]
+    handles = [
+        artist
+        for artist in (*ax.patches, *ax.lines)
+        if artist.get_label()
+        if artist.get_gid() == "labelled" or not str(artist.get_label()).startswith("_")
+    ]
     for text, handle in zip(ax.legend(handles, ["label"] * len(handles)).get_texts(), handles, strict=True):
         text.set(text=handle.get_label(), parse_math=False)
 
 
 def _draw(ax: Axes, bins: _Bins, law: Law, label: Any, **style: Any) -> None:
     look: dict[str, Any] = {"marker": "o", "markersize": 3, "linestyle": ""} if bins.width == 1 else {}
-    named: dict[str, Any] = {} if label is None else {"label": str(label), "gid": "labelled"}
-    (line,) = ax.plot(bins.middles(), heights := bins.heights(law), **look | named | style)
+    named: dict[str, Any] = {} if label in (None, "") else {"label": str(label), "gid": "labelled"}
+    (line,) = ax.plot(bins.middles(), heights := bins.heights(law), **look | named | normalize_kwargs(style, Line2D))
     if bins.width == 1:
         ax.vlines(bins.middles(), 0, heights, color=line.get_color(), linewidth=0.7, alpha=0.5)
     if named:
@@ -106,7 +119,7 @@ def law(law: Law, ax: Axes | None = None, *, label: Any = None, **style: Any) ->
     `style` goes to `ax.plot`.
     """
     bulk = _bulk_of("law", law)
-    bins, ax = _bins(bulk), _axes(ax)
+    bins = _bins(ax := _axes(ax), bulk)
     _draw(ax, bins, bulk, label, **style)
     return bins.label(ax)
 
@@ -115,7 +128,7 @@ def fit(fit: Fit | Law, data: Any, ax: Axes | None = None) -> Axes:
     """A fit over its data, which are samples or a `Histogram`."""
     bulk = _bulk_of("fit", fit.law if isinstance(fit, Fit) else fit)
     empirical = _bulk_of("data", as_histogram("data", data)._law())
-    bins, ax = _bins(bulk, empirical), _axes(ax)
+    bins = _bins(ax := _axes(ax), bulk, empirical)
     ax.stairs(bins.heights(empirical), bins.edges(), fill=True, color="0.8", label="data", gid="labelled")
     _draw(ax, bins, bulk, "fit")
     return bins.label(ax)

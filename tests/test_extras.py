@@ -72,3 +72,16 @@ def test_the_adapter_passes_through_jit():
     assert distribution.support(x).tolist() == np.isfinite(found).tolist()
     assert distribution.expand([5, 2]).sample(KEY, (7,)).shape == (7, 5, 2)
     np.testing.assert_allclose(distribution.mean, [0.6, 1.8], rtol=1e-6)
+
+
+def test_what_lies_off_the_picture_is_stated(ax):
+    js.plot.law(js.flat([0, 10, 10**9, 10**9 + 1], [0.99, 0, 0.01]), ax, ls="-")
+    assert "1% of the mass" in ax.get_xlabel()
+    assert ax.get_ylim()[1] > 0.1
+
+
+@pytest.mark.only("float64")
+def test_laws_far_from_zero_share_an_origin(ax):
+    for shift in (0, 50):
+        js.plot.law(js.table([1.0], 2**60 + shift), ax)
+    assert [line.get_xdata()[0] for line in ax.lines] == [0, 50]

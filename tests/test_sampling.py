@@ -124,3 +124,10 @@ def test_members_of_a_batch_are_drawn_independently():
     drawn = js.draw_histogram(KEY, js.table([[0.5, 0.5]] * 2, offset=[0, 10]), 1000, (40, 50))
     assert drawn.values[0, 0].tolist() == [[0, 1], [10, 11]]
     assert stats.pearsonr(*np.asarray(drawn.counts[..., 0], float).reshape(-1, 2).T).pvalue > LEVEL
+
+
+def test_the_far_tail_of_a_small_rate():
+    rates, levels = np.meshgrid(np.geomspace(1e-3, 19.9, 200), [1e-5, 1e-7, 1e-9, 1e-13])
+    drawn = np.asarray(jax.jit(counts._small_poisson)(levels, rates))
+    assert (stats.poisson.sf(drawn, rates) < 1.1 * levels).all()
+    assert (stats.poisson.sf(drawn - 1, rates) > levels / 1.1).all()

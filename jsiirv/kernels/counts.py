@@ -50,21 +50,20 @@ def _small_poisson(uniform: Array, rate: Array) -> Array:
     """By inversion of the upper tail. It is written out, since XLA then keeps the whole loop in registers."""
     uniform = lax.optimization_barrier(uniform)
     mass, tail, draws = jnp.exp(-rate), -jnp.expm1(-rate), jnp.zeros_like(rate)
+    # Far out, the running difference is all rounding. There the tail is taken as a geometric series, which is within a
+    # few percent of a probability that is itself near a rounding.
+    far, ratio = uniform < 32 * _precision.epsilon() * tail, rate
     for count in range(1, _settings()[2]):
-        mass *= rate * (1 / count)
-        tail, draws = tail - mass, draws + (uniform < tail)
-    # A rounding of the tail may be left over. Bernstein's inequality stops a uniform below that from running away.
-    depth = -jnp.log(uniform)
-    return jnp.minimum(lax.optimization_barrier(draws), rate + jnp.sqrt(2 * rate * depth) + depth).astype(
-        _precision.int_type()
-    )
+        mass, ratio = mass * ratio, rate * (1 / (count + 1))
+        tail, draws = tail - mass, draws + jnp.where(far, uniform * (1 - ratio) < mass, uniform < tail)
+    return lax.optimization_barrier(draws).astype(_precision.int_type())
 
 
 @jax.jit
 def poisson(key: Array, rate: Array) -> Array:
     """One draw for each finite rate."""
     large, words = rate >= _settings()[1], random_words(key, (1 + _precision.is_single(), *rate.shape))
-    # From 64 bits, so that an event of probability 1e-15 comes at its rate.
+    # From 64 bits, so that even a rate of 1e-15 has its events.
     uniform = (as_float(words[0]) + as_uniform(words[1])) * 2.0**-32 if len(words) > 1 else as_uniform(words[0])
     centre, variance = jnp.floor(rate), jnp.maximum(rate, _settings()[1])
     by_series = centre.astype(_precision.int_type()) + _near_normal(

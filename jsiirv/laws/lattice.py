@@ -134,7 +134,9 @@ def lattice(coarse: Law, residues: ArrayLike, stride: ArrayLike | None = None) -
     c, good = _input.as_integers("stride", masses.shape[-1] if stride is None else stride)
     batch = _input.broadcast_batches(coarse=coarse.batch_shape, residues=masses.shape[:-1], stride=c.shape)
     most = _precision.MAX_STRIDE
-    good = good & _input.check_range("stride", c, 1, most, f"it must lie in 1..{most}")
+    good = good & _input.check_range(
+        "stride", c, 1, most, f"it must lie in 1..{most}: for a longer one use a coarser unit"
+    )
     length = masses.shape[-1]
     if _input.is_traced(c):
         good = good & (c <= length)

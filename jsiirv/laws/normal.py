@@ -124,7 +124,7 @@ class DiscretizedNormal(Law):
     def _describe(self) -> str:
         if self.batch_shape or _input.is_traced(self):
             return "mean, variance"
-        return f"mean {int(self.centre) + float(self.shift):.12g}, variance {float(self.variance):.6g}"
+        return f"mean {int(self.centre) + round(float(self.shift), 6):.15g}, variance {float(self.variance):.6g}"
 
 
 def centred_moments(mean: ArrayLike, variance: ArrayLike) -> tuple[Array, Array, Array]:

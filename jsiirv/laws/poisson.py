@@ -99,7 +99,7 @@ class TranslatedPoisson(Law):
     def _describe(self) -> str:
         if self.batch_shape or _input.is_traced(self):
             return "mean, variance"
-        return f"{int(self.least)} + Poisson({int(self.whole) + float(self.fraction):.12g})"
+        return f"{int(self.least)} + Poisson({int(self.whole) + round(float(self.fraction), 6):.15g})"
 
 
 def translated_poisson(mean: ArrayLike, variance: ArrayLike) -> TranslatedPoisson:

@@ -64,6 +64,11 @@ def table(probs: ArrayLike, offset: ArrayLike = 0) -> Table:
     >>> print(js.table([0.25, 0.5, 0.25], offset=-1).cdf(0))
     0.75
     """
+    if _input.is_tally(probs):
+        raise TypeError(
+            "probs looks like the result of value_counts(), whose labels a table would lose; give the samples to "
+            "js.learn with js.learners.Empirical(), or if these are the masses in order, their .to_numpy()"
+        )
     masses = _input.as_distributions("probs", probs)
     first, good = _input.as_integers("offset", offset)
     rule = f"the last cell must not pass {_precision.largest_value()}{_precision.x64_remedy()}"

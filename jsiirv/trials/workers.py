@@ -60,15 +60,18 @@ class Workers(NamedTuple):
 
     def stream(self, experiment: Experiment, start: int, stop: int) -> Iterator[Trials]:
         """Trials start..stop-1 in order, as NumPy arrays."""
-        if self.mesh is not None:
-            experiment = _on_every_device(experiment, self.mesh)
+        shared = experiment if self.mesh is None else _on_every_device(experiment, self.mesh)
         # Compiled here, since JAX's settings belong to the calling thread.
-        lowered, is_double = run_chunk.lower(experiment, np.int32(0), self), not _precision.is_single()
+        lowered, is_double = run_chunk.lower(shared, np.int32(0), self), not _precision.is_single()
+        if self.devices > 1 and not self.span_hosts and _waits_in_pool(lowered):
+            # CPU devices share one thread pool, so one of them does the work.
+            yield from self._replace(mesh=None).stream(experiment, start, stop)
+            return
         program = lowered.compile()
 
         def run(first: int) -> Trials:
             with jax.enable_x64(is_double):
-                result = program(experiment, np.int32(first))
+                result = program(shared, np.int32(first))
                 result = multihost_utils.process_allgather(result, tiled=True) if self.span_hosts else result
             return jax.tree.map(lambda leaf: np.asarray(leaf)[: stop - first], result)
 
@@ -92,9 +95,13 @@ class Workers(NamedTuple):
             return 1
         if jax.default_backend() != "cpu":
             return 2
-        # Transforms and LAPACK wait for XLA's thread pool from inside it, so several at once can deadlock.
-        waits = re.search(r"stablehlo\.(fft|triangular_solve|cholesky|custom_call @(?!mhlo\.))", program.as_text())
-        return 1 if waits else min(os.cpu_count() or 1, _MOST_THREADS)
+        return 1 if _waits_in_pool(program) else min(os.cpu_count() or 1, _MOST_THREADS)
+
+
+def _waits_in_pool(program: jax.stages.Lowered) -> bool:
+    """On a CPU, transforms and LAPACK wait for XLA's thread pool from inside it, so several at once can deadlock."""
+    waiting = r"stablehlo\.(fft|triangular_solve|cholesky|custom_call @(?!mhlo\.))"
+    return jax.default_backend() == "cpu" and re.search(waiting, program.as_text()) is not None
 
 
 @functools.partial(jax.jit, static_argnums=1)
