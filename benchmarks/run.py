@@ -17,7 +17,7 @@ import learning_cases
 import table_cases
 
 CASES = table_cases.CASES | law_cases.CASES | learning_cases.CASES
-SECONDS_PER_SIDE = 0.9
+SECONDS_PER_SIDE = 0.6
 LEAST_ROUNDS = 3
 
 

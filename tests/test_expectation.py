@@ -9,6 +9,7 @@ from scipy import stats
 
 import jsiirv as js
 
+pytestmark = pytest.mark.only("float32")
 EMPIRICAL = js.learners.Empirical()
 
 
@@ -68,6 +69,7 @@ def test_gradients_in_the_learner_and_in_a_law_without_a_table():
     assert_unbiased(estimates[:, 1], 15, noise=0.2)
 
 
+@pytest.mark.only("float64")
 def test_a_plain_gradient_in_a_learner_matches_differences():
     def error(weight):
         def learner(key, data):

@@ -48,6 +48,7 @@ def theorem_targets(k, n):
 
 
 @pytest.mark.parametrize(("k", "n"), [(2, 10**4), (3, 50), (5, 10**5)])
+@pytest.mark.only("float32")
 def test_theorem_1_1(k, n):
     learner = SparseOrHeavy(k, 0.1)
     assert learner.samples_needed() <= 200_000

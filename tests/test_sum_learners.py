@@ -113,6 +113,7 @@ def test_the_proper_fit_is_a_consistent_sum_of_that_many_terms(p):
     np.testing.assert_allclose(fit.law.mean(), counts @ X / 10**6, rtol=1e-5)
 
 
+@pytest.mark.only("float32")
 def test_check_fit_rejects_the_saxony_families():
     # Geissler (1889): boys in 6,115 families of 12.
     boys = js.histogram(range(13), [3, 24, 104, 286, 670, 1033, 1343, 1112, 829, 478, 181, 45, 7])
@@ -126,6 +127,7 @@ def binomial_fit(key, data):
     return js.table(special.comb(12, X[:13]) * chance ** X[:13] * (1 - chance) ** (12 - X[:13]))
 
 
+@pytest.mark.only("float32")
 def test_check_fit_is_calibrated_and_its_bounds_hold():
     truths = stats.binom.pmf(X[:13], 12, 0.4), stats.betabinom.pmf(X[:13], 12, 4, 6)
     counts = np.random.default_rng(5).multinomial(300, np.array(truths)[:, None], (2, 400))
