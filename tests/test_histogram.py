@@ -54,7 +54,7 @@ def test_a_large_sample_value_is_kept_or_refused(precision):
 
 def test_a_histogram_put_together_by_hand_is_sorted():
     for convert in (list, jnp.array):
-        fit = js.learn(js.Histogram(convert([5, 1, 3]), convert([1, 2, 1])))
+        fit = js.learn(js.Histogram(convert([5, 1, 3]), convert([1, 2, 1])), js.learners.Empirical())
         assert fit.law.pmf([1, 3, 5]).tolist() == [0.5, 0.25, 0.25]
 
 
