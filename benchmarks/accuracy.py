@@ -18,7 +18,7 @@ jax.config.update("jax_enable_x64", True)
 SAMPLES = [10**3, 10**4, 10**5, 10**6]
 MARGIN = 64
 CASES = js.theory.named_sums()
-# These were kept out of all tuning.
+# These were kept out of the tuning.
 HELD_OUT = list(CASES)[2::3]
 
 

@@ -137,4 +137,6 @@ def _is_scattered(counts: Array, expected: Array) -> Array:
     Likelihood would still keep the curve for the atoms not yet seen, but in total variation that mass is wasted.
     """
     once, twice = jnp.sum(counts == 1), jnp.sum(counts == 2)
-    return (twice >= 3) & (4 * twice > once) & (2 * twice > 4 * jnp.sum(expected, where=counts == 1) + 6)
+    # A few lone values in the tails of dense data say nothing of the rest.
+    sparse = once > counts.sum() // 20
+    return sparse & (twice >= 3) & (4 * twice > once) & (2 * twice > 4 * jnp.sum(expected, where=counts == 1) + 6)
