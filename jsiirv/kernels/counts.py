@@ -10,7 +10,7 @@ from jax.scipy.special import ndtri
 from jsiirv import _precision
 from jsiirv.kernels import cornish_fisher
 from jsiirv.kernels.numerics import as_float, over_values
-from jsiirv.kernels.uniform import as_uniform, random_words
+from jsiirv.kernels.uniform import as_fine_uniform, as_uniform, fine_words, random_words, word_bits
 
 _MOST_COINS = 64
 
@@ -62,9 +62,9 @@ def _small_poisson(uniform: Array, rate: Array) -> Array:
 @jax.jit
 def poisson(key: Array, rate: Array) -> Array:
     """One draw for each finite rate."""
-    large, words = rate >= _settings()[1], random_words(key, (1 + _precision.is_single(), *rate.shape))
     # From 64 bits, so that even a rate of 1e-15 has its events.
-    uniform = (as_float(words[0]) + as_uniform(words[1])) * 2.0**-32 if len(words) > 1 else as_uniform(words[0])
+    large, words = rate >= _settings()[1], fine_words(key, rate.shape)
+    uniform = as_fine_uniform(words)
     centre, variance = jnp.floor(rate), jnp.maximum(rate, _settings()[1])
     by_series = centre.astype(_precision.int_type()) + _near_normal(
         cornish_fisher.of_poisson, words[0], rate - centre, variance
@@ -75,7 +75,7 @@ def poisson(key: Array, rate: Array) -> Array:
 @jax.jit
 def halve(key: Array, counts: Array) -> Array:
     """Keep each of the counted samples with probability 1/2. Empty cells do not affect the draws."""
-    bits = 8 * _precision.word_type().itemsize
+    bits = word_bits()
     words = random_words(key, (len(counts) + 1, _MOST_COINS // bits))[lax.cumsum((counts > 0).astype(jnp.int32))]
     unused = bits - jnp.clip(counts[:, None] - jnp.arange(0, _MOST_COINS, bits), 0, bits).astype(words.dtype)
     few = over_values(jnp.add, lax.population_count(words >> unused).T).astype(counts.dtype)

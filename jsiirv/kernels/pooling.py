@@ -7,8 +7,8 @@ from jsiirv import _precision
 from jsiirv.kernels.numerics import difference
 
 
-def majorant(x: Array, y: Array, candidate: Array) -> Array:
-    """Which of the integer points (x, y), with both rising, are corners of the concave majorant of the candidates.
+def majorant(x: Array, y: Array) -> Array:
+    """Which of the integer points (x, y), with both rising, are corners of their concave majorant.
 
     The first and last point always are. Each round adds the point farthest above every chord at once. The area
     left above a chord shrinks fourfold each time, so the rounds are logarithmic in the range, whatever the data.
@@ -22,7 +22,7 @@ def majorant(x: Array, y: Array, candidate: Array) -> Array:
         near = jnp.where(y - y[left] <= y[right] - y, left, right)
         actual, on_chord = difference(y, y[near]), rise * (difference(x, x[near]) / run)
         clear = actual - on_chord > 4 * _precision.epsilon() * abs(on_chord)
-        height = jnp.where(candidate & clear, actual - on_chord, 0)
+        height = jnp.where(clear, actual - on_chord, 0)
         found = (height > 0) & (height == jnp.zeros_like(height).at[left].max(height, indices_are_sorted=True)[left])
         return state[0] | found, found.any()
 

@@ -21,12 +21,18 @@ def as_uniform(words: Array) -> Array:
     return (as_float(words) + 0.5) * 2.0 ** -word_bits()
 
 
+def fine_words(key: Array, shape: tuple[int, ...]) -> Array:
+    """64 bits for each entry, as words along a new first axis."""
+    return random_words(key, (64 // word_bits(), *shape))
+
+
+def as_fine_uniform(words: Array) -> Array:
+    return (as_float(words[0]) + as_uniform(words[1])) * 2.0**-32 if len(words) > 1 else as_uniform(words[0])
+
+
 def fine_uniform(key: Array, shape: tuple[int, ...]) -> Array:
     """Floats in (0, 1] from 64 bits, so that an event of probability 1e-15 comes at its rate."""
-    if not _precision.is_single():
-        return as_uniform(random_words(key, shape))
-    high, low = random_words(key, (2, *shape))
-    return (as_float(high) + as_uniform(low)) * 2.0**-32
+    return as_fine_uniform(fine_words(key, shape))
 
 
 def uniform_below(key: Array, bound: Array) -> Array:

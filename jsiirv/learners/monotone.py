@@ -25,7 +25,7 @@ def falling_edges(data: Histogram, low: Array, first_end: Array) -> Array:
     below = jnp.maximum(
         ordered.before, ordered.count_below(jnp.stack([low, first_end]))[jnp.minimum(jnp.arange(len(ends)), 1)]
     )
-    corner = majorant(ends, below, jnp.ones(len(ends), bool))
+    corner = majorant(ends, below)
     return ends[neighbours(corner)[0]]
 
 
