@@ -1,13 +1,14 @@
 """Vectorising over many members in bounded memory."""
 
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.extend.core import Jaxpr, subjaxprs
+from jax.extend.core import Jaxpr, JaxprEqn, subjaxprs
 
 from jsiirv import _precision
 from jsiirv._pytree import Shape, map_leaves, reshape_batch
@@ -16,11 +17,21 @@ T = TypeVar("T")
 
 # A program's largest array is seldom typical of it, so a chunk may give that one a few times the working size.
 _ROOM = 4
+PROGRAMS_KEPT = 32
 
 
+def steps_of(program: Jaxpr) -> Iterator[JaxprEqn]:
+    """Its own, and those of the programs that it calls."""
+    yield from program.eqns
+    for inner in subjaxprs(program):
+        yield from steps_of(inner)
+
+
+@functools.lru_cache(maxsize=PROGRAMS_KEPT)
 def _largest_array(program: Jaxpr) -> int:
-    own = (getattr(result.aval, "size", 1) for step in program.eqns for result in step.outvars)
-    return max([1, *own, *map(_largest_array, subjaxprs(program))])
+    # A table that every call shares may be reshaped, which makes no new array.
+    steps = (step for step in steps_of(program) if step.primitive is not jax.lax.reshape_p)
+    return max([1, *(getattr(result.aval, "size", 1) for step in steps for result in step.outvars)])
 
 
 def chunk_for(program: Jaxpr) -> int:

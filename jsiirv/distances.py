@@ -70,7 +70,7 @@ def _repeats(values: Array) -> Array:
 
 def _over_points(term: Term, points: tuple[Array, Array], other: Law) -> Array:
     values, own = points
-    others = jnp.where(_repeats(values), 0, other._pmf(values))
+    others = lax.optimization_barrier(jnp.where(_repeats(values), 0, other._pmf(values)))
     # Both laws add to 1, and this form of the remainder is exactly 0 when they are equal.
     elsewhere = jnp.sum(own - others)
     return term(own, others).sum(axis=-1) + term(jnp.zeros(()), with_value(jnp.maximum(elsewhere, 0), elsewhere))
@@ -87,9 +87,16 @@ def _over_common_bulk(term: Term, a: Law, b: Law) -> Array:
     return outside + sums[2:].reshape(outside.shape)
 
 
+@jax.custom_jvp
 def _half_gap(a: Array, b: Array) -> Array:
+    return abs(a - b) / 2
+
+
+@_half_gap.defjvp
+def _half_gap_jvp(masses: tuple[Array, Array], changes: tuple[Array, Array]) -> tuple[Array, Array]:
     # A sign of 0 at a tie gives equal laws a gradient of 0. But from a tie at 0, a mass can only rise.
-    return jnp.where((a == 0) & (b == 0), a + b, jnp.sign(a - b) * (a - b)) / 2
+    (a, b), empty = masses, (masses[0] == 0) & (masses[1] == 0)
+    return _half_gap(a, b), ((jnp.sign(a - b) + empty) * changes[0] + (jnp.sign(b - a) + empty) * changes[1]) / 2
 
 
 def _root(x: Array) -> Array:

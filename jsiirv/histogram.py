@@ -34,7 +34,7 @@ class Histogram:
     @property
     def total(self) -> Array:
         """The number of samples."""
-        return nan_unless(self.counts.min(axis=-1) >= 0, self.counts.sum(axis=-1))
+        return nan_unless(as_float(self.counts).min(axis=-1) >= 0, self.counts.sum(axis=-1))
 
     def __getitem__(self, index: Any) -> Self:
         """Index the batch axes as NumPy would."""

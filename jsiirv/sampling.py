@@ -17,7 +17,6 @@ from jsiirv.kernels import multinomial
 from jsiirv.kernels.numerics import bucket, nan_unless
 from jsiirv.kernels.runs import count_runs
 from jsiirv.laws.base import Law, as_law, tabulated
-from jsiirv.laws.cells import Cells
 from jsiirv.laws.sums import Sum
 from jsiirv.laws.table import Table
 
@@ -60,8 +59,8 @@ class Sampling:
         return Drawer(samples, (points[0], prepared), self.cells)
 
 
-def plan_sampling(law: Law, samples: ArrayLike, *, draws: float, largest_mass: float = 1.0) -> Sampling:
-    """Choose the cheapest exact route for `draws` histograms from each member of a tabulated law."""
+def plan_sampling(law: Law, samples: ArrayLike) -> Sampling:
+    """Choose the cheapest exact route for the histograms of each member of a tabulated law."""
     number, good = _input.as_integers("samples", samples, counting=True)
     if number.ndim:
         raise ValueError(f"samples must be one number, but has shape {number.shape}; use jax.vmap for several")
@@ -69,7 +68,7 @@ def plan_sampling(law: Law, samples: ArrayLike, *, draws: float, largest_mass: f
     number = _input.on_device(number * good)
     cells = count_points(law)
     if cells is not None and (known is None or cells <= _CELLS_PER_SAMPLE * known + 64):
-        return Sampling(number, multinomial.route(cells, known, largest_mass, draws), cells)
+        return Sampling(number, multinomial.route(cells, known), cells)
     if known is None or known > _precision.max_cells():
         raise ValueError(
             f"this law has no table, so its samples are drawn one by one, and samples must be concrete and at "
@@ -98,20 +97,17 @@ def tabled_if_narrow(law: Law, samples: ArrayLike) -> Law:
     return law.table(width) if width <= min(_CELLS_PER_SAMPLE * wanted, _precision.max_cells()) else law
 
 
-def trimmed(target: Law, samples: ArrayLike) -> tuple[Law, float]:
-    """The law to draw from, cut to where its mass is if that can be known, and a bound on its masses."""
+def trimmed(target: Law, samples: ArrayLike) -> Law:
+    """The law to draw from, cut to where its mass is if that can be known."""
     if _input.is_traced(target):
         # A sum's own table leaves out the cells that only pad it.
-        return target.table() if isinstance(target, Sum) and target.layout.content.dense else target, 1.0
+        return target.table() if isinstance(target, Sum) and target.layout.content.dense else target
     with _input.kept_concrete(target):
         law = tabulated(tabled_if_narrow(target, samples))
-        if not isinstance(law, Cells):
-            return law, 1.0
-        if isinstance(law, Table):
-            low, high = law._concrete_bulk()
-            size = bucket(int(np.max(high - low, initial=0)) + 1, coarse_below=16)
-            law = law.table(min(size, law.probs.shape[-1]))
-    return law, float(np.nan_to_num(np.asarray(law.probs), nan=0).max(initial=0))
+        if not isinstance(law, Table):
+            return law
+        low, high = law._concrete_bulk()
+        return law.table(min(bucket(int(np.max(high - low, initial=0)) + 1, coarse_below=16), law.probs.shape[-1]))
 
 
 def draw_histogram(key: Array, law: Law, samples: ArrayLike, shape: int | Shape = ()) -> Histogram:
@@ -126,7 +122,7 @@ def draw_histogram(key: Array, law: Law, samples: ArrayLike, shape: int | Shape 
     """
     key, shape = _input.as_key(key), _input.as_shape(shape)
     law = tabled_if_narrow(as_law("law", law), samples)
-    sampling = plan_sampling(law, samples, draws=math.prod(shape))
+    sampling = plan_sampling(law, samples)
     _input.check_entries("the histogram", *shape, *law.batch_shape, sampling.cells)
     return _draw(key, for_kernel(law), sampling, shape)
 

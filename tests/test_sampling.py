@@ -9,36 +9,59 @@ from oracles import KEY, chi_square_pvalue, fit_pvalue, pick
 from scipy import stats
 
 import jsiirv as js
-from jsiirv.kernels import alias, cornish_fisher, counts
+from jsiirv.kernels import alias, counts
 from jsiirv.kernels.log_masses import poisson_log_mass
+from jsiirv.kernels.uniform import Stream
 
 LEVEL = 1e-4
 
 
 def test_poisson_draws_at_every_rate():
-    rates = np.array([1e-3, 0.7, 19.99, 20, 31.99, 32, 33.3, 1e4, 3e6, 1e9], np.float32)
-    draws = np.asarray(jax.jit(counts.poisson)(KEY, jnp.tile(rates.astype(float), (100_000, 1))))
+    rates = np.array([1e-3, 0.7, 19.99, 191.99, 192, 3200.5, 1e4, 3e6, 1e9], np.float32)
+    draws = np.asarray(counts.poisson(Stream.of(KEY), jnp.tile(rates.astype(float), (100_000, 1))))
     for rate, column in zip(rates.astype(float), draws.T, strict=True):
         assert fit_pvalue(column, stats.poisson(rate)) > LEVEL, rate
     assert chi_square_pvalue(np.bincount(draws[:, -1] % 1024), np.full(1024, 1 / 1024)) > LEVEL
 
 
 def test_halving_is_binomial():
-    sizes = np.array([0, 1, 31, 32, 33, 64, 65, 1001, 10**9 + 1])
+    sizes = np.array([0, 1, 3, 4, 34, 767, 768, 50_001, 10**9 + 1])
     draws = np.asarray(jax.jit(counts.halve)(KEY, jnp.tile(sizes, 50_000))).reshape(-1, len(sizes))
     assert not draws[:, 0].any()
     for size, column in zip(sizes[1:], draws.T[1:], strict=True):
         assert fit_pvalue(column, stats.binom(size, 0.5)) > LEVEL, size
 
 
-def test_the_series_gives_each_count_its_mass_to_a_rounding():
-    """The masses are the normal ones between the points where the series passes a half."""
-    laws = [(cornish_fisher.of_poisson, stats.poisson(rate)) for rate in (pick(20, 32), 41.5, 300)]
-    for cumulants, law in [*laws, *((cornish_fisher.of_fair_coins, stats.binom(size, 0.5)) for size in (65, 400))]:
-        x = np.arange(law.ppf(pick(1e-8, 1e-13)), law.isf(1e-13))
-        normal = np.where(x < law.mean(), stats.norm.ppf(law.cdf(x)), stats.norm.isf(law.sf(x)))
-        found = counts.smooth_quantile(cumulants, jnp.asarray(law.std()), jnp.asarray(normal))
-        assert np.abs(np.asarray(found, float) + law.mean() - x - 0.5) @ law.pmf(x) < pick(3e-6, 1e-12)
+def test_the_stream_is_splitmix64():
+    """The first outputs of the reference code from this seed."""
+    seed = jnp.array(pick([0, 1234567], [1234567]), pick(jnp.uint32, jnp.uint64))
+    words = np.array(Stream(tuple(seed)).filling((3,)).state).astype(object)
+    found = pick(words[0] * 2**32 + words[-1], words[0])
+    assert found.tolist() == [6457827717110365317, 3203168211198807973, 9817491932198370423]
+
+
+def held_masses(words):
+    """What a row of an alias table stands for."""
+    own = (words // len(words)) / 2.0 ** pick(31, 63)
+    return own + np.bincount((words % len(words)).astype(int), 1 / len(words) - own, minlength=len(words))
+
+
+@pytest.mark.parametrize("digits", [[7], [191], [128, 1], [128, 47], [128, 48], [191, 191], [128, 128, 48]])
+def test_the_digits_tables_add_up_to_the_law_to_a_rounding(digits):
+    variance = sum(digit * 64**place for place, digit in enumerate(digits))
+    # Each mass over the one before, at a distance from the mean.
+    for family, ratio in [
+        (counts._of_poisson, lambda x: np.divide(variance, np.maximum(variance + x, 1e-30))),
+        (counts._of_fair_coins, lambda x: np.maximum(2 * variance + 1 - x, 0) / np.maximum(2 * variance + x, 1e-30)),
+    ]:
+        found, first = np.ones(1), 0
+        for place, digit in enumerate(digits):
+            excess = np.asarray(counts._excess(place, digit, jnp.arange(256)))
+            masses = held_masses(counts._tables(family, pick(31, 63))[192 * place + digit])
+            found, first = np.convolve(found, np.bincount(excess - excess[0], masses)), first + excess[0]
+        x = np.arange(len(found), dtype=np.longdouble) + first
+        truth = np.r_[np.cumprod(1 / ratio(x[-first:0:-1]))[::-1], 1, np.cumprod(ratio(x[1 - first :]))]
+        assert np.abs(found - truth / truth.sum()).sum() / 2 < pick(1e-6, 3e-15)
 
 
 def test_poisson_log_masses():
@@ -55,8 +78,7 @@ def test_alias_tables_hold_their_masses_exactly():
     rows = np.r_[rng.dirichlet(np.full(64, 0.2), 20) * (rng.random((20, 64)) < 0.7), np.ones((1, 64)), np.eye(64)[:2]]
     rows /= rows.sum(axis=1, keepdims=True)
     for masses, words in zip(rows, np.asarray(jax.vmap(alias.alias_row)(jnp.asarray(rows))), strict=True):
-        own = (words // 64) / 2.0 ** pick(31, 63)
-        held = own + np.bincount((words % 64).astype(int), 1 / 64 - own, minlength=64)
+        held = held_masses(words)
         np.testing.assert_allclose(held, masses, atol=pick(3e-7, 1e-15))
         assert not held[masses == 0].any()
 
@@ -127,7 +149,7 @@ def test_members_of_a_batch_are_drawn_independently():
 
 
 def test_the_far_tail_of_a_small_rate():
-    rates, levels = np.meshgrid(np.geomspace(1e-3, 19.9, 200), [1e-5, 1e-7, 1e-9, 1e-13])
-    drawn = np.asarray(jax.jit(counts._small_poisson)(levels, rates))
+    rates, levels = np.meshgrid(np.geomspace(1e-3, 0.999, 200), [1e-5, 1e-7, 1e-9, 1e-13])
+    drawn = np.asarray(jax.jit(counts._rare_events)(levels, rates))
     assert (stats.poisson.sf(drawn, rates) < 1.1 * levels).all()
     assert (stats.poisson.sf(drawn - 1, rates) > levels / 1.1).all()

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jsiirv import _precision
-from jsiirv.kernels.numerics import IN_BOUNDS, next_power_of_two, rank
-from jsiirv.kernels.uniform import random_words, word_bits
+from jsiirv.kernels.numerics import IN_BOUNDS, next_power_of_two, rank, running_total
+from jsiirv.kernels.uniform import Stream, word_bits
 
 # A column rounds its mass to 2**-31 in float32, so long rows are split to keep the total error small.
 _MOST_COLUMNS = 2048
@@ -25,7 +25,7 @@ def alias_row(masses: Array) -> Array:
     shares = shares.at[jnp.argmax(shares)].add(word.type(total) - shares.sum(dtype=word))
     light = shares < capacity
     deficit = jnp.where(light, capacity - shares, 0)
-    needed, spare = lax.cumsum(deficit), lax.cumsum(jnp.where(light, 0, shares - capacity))
+    needed, spare = running_total(deficit), running_total(jnp.where(light, 0, shares - capacity))
     # Light cells draw on heavy ones in order. A heavy cell that gives too much draws on the next.
     alias = rank(spare, jnp.where(light, needed - deficit, spare), inclusive=True)
     overdrawn = jnp.where(shares > capacity, needed[rank(needed, spare, inclusive=False)] - spare, 0)
@@ -34,14 +34,15 @@ def alias_row(masses: Array) -> Array:
     return jnp.where(full, jnp.arange(columns, dtype=word), own * word.type(columns) + alias.astype(word))
 
 
-def draw_from_rows(key: Array, tables: Array, row: Array) -> Array:
+def draw_from_rows(bits: Stream, tables: Array, row: Array) -> Array:
     """A cell from each of the given rows of `tables[rows, columns]`."""
     columns = tables.shape[1]
     low_bits = _precision.word_type().type(columns - 1)
-    words = random_words(key, row.shape) >> 1
-    column = (words & low_bits).astype(row.dtype)
-    entry = tables.at[row, column].get(**IN_BOUNDS)
-    return jnp.where((words | low_bits) < (entry & ~low_bits), column, (entry & low_bits).astype(row.dtype))
+    # Fused with the lookup, the generator would not be vectorised.
+    words = lax.optimization_barrier(bits.words() >> 1)
+    column = (words & low_bits).astype(jnp.int32)
+    entry = tables.reshape(-1).at[row.astype(jnp.int32) * columns + column].get(**IN_BOUNDS)
+    return jnp.where((words | low_bits) < (entry & ~low_bits), column, (entry & low_bits).astype(jnp.int32))
 
 
 def cell_tables(masses: Array) -> tuple[Array, ...]:
@@ -55,9 +56,13 @@ def cell_tables(masses: Array) -> tuple[Array, ...]:
     return (*above, lax.optimization_barrier(jax.vmap(alias_row)(rows)))
 
 
-def draw_cells(key: Array, tables: tuple[Array, ...], shape: tuple[int, ...]) -> Array:
-    """Independent cells. One of mass 0 is never drawn."""
-    cell = jnp.zeros(shape, _precision.int_type())
+def draw_cells(stream: Stream, tables: tuple[Array, ...], number: Array) -> Array:
+    """An independent cell for each distinct `number`. One of mass 0 is never drawn."""
+    cell = jnp.zeros(number.shape, jnp.int32)
     for depth, level in enumerate(tables):
-        cell = cell * level.shape[1] + draw_from_rows(jax.random.fold_in(key, depth), level, cell)
+        cell = cell * level.shape[1] + draw_from_rows(stream.at(depth).at(number), level, cell)
     return cell
+
+
+def sample_cells(key: Array, masses: Array, count: int) -> Array:
+    return draw_cells(Stream.of(key), cell_tables(masses), jnp.arange(count))

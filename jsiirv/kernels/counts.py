@@ -1,84 +1,100 @@
-"""Poisson and fair binomial draws of any size, exact to a rounding. JAX's own are not, above all in float32."""
+"""Poisson and fair binomial draws of any size, exact to a rounding. JAX's own are not, above all in float32.
+
+Both laws are closed under sums. So the variance is written in base 64, and each digit's share is drawn from an alias
+table that serves every caller. A high digit's law is too wide to table, and only every K-th value of it is kept. By
+Poisson's summation formula, adding lower digits of variance v restores the law to within exp(-2 pi**2 v / K**2).
+Each digit but the highest is 128 or more, which makes v about 2 K**2, and that error 1e-16.
+"""
 
 import functools
+import itertools
+import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
-from jax.scipy.special import ndtri
 
-from jsiirv import _precision
-from jsiirv.kernels import cornish_fisher
-from jsiirv.kernels.numerics import as_float, over_values
-from jsiirv.kernels.uniform import as_fine_uniform, as_uniform, fine_words, random_words, word_bits
+from jsiirv import _input, _precision
+from jsiirv.kernels import alias
+from jsiirv.kernels.log_masses import binomial_log_mass, poisson_log_mass
+from jsiirv.kernels.numerics import as_float, running_total
+from jsiirv.kernels.uniform import Stream
 
-_MOST_COINS = 64
+_BASE_BITS, _LEAST_LOW_DIGIT, _DIGITS = 6, 128, 192
+# Of a table. They reach 8.7 standard deviations below the mean, and 9.8 above, where a Poisson tail is the longer.
+_COLUMNS, _MEAN_COLUMN = 256, 120
+# A rate below 1 passes this count with a probability below 1e-17.
+_MOST_EVENTS = 18
 
-
-def _settings() -> tuple[int, int, int]:
-    """The series' order, the rate from which that is exact, and a count that smaller rates never reach."""
-    return (8, 20, 64) if _precision.is_single() else (20, 32, 96)
-
-
-def smooth_quantile(cumulants: cornish_fisher.Cumulants, std: Array, normal: Array) -> Array:
-    """How far above its mean the smooth law's quantile is, at the level of this normal quantile."""
-    total = jnp.zeros(())
-    for power, row in reversed(list(enumerate(cornish_fisher.series(cumulants, _settings()[0])))):
-        # Each polynomial has only odd or only even degrees.
-        term = functools.reduce(lambda inner, weight: inner * normal**2 + weight, row[::-2], jnp.zeros(()))
-        total = total * (1 / std) + (term if power % 2 else term * normal)
-    return std * total
+# The log mass at a distance from the mean, given the variance.
+_Family = Callable[[Array, Array], Array]
 
 
-def _near_normal(cumulants: cornish_fisher.Cumulants, words: Array, fraction: Array, variance: Array) -> Array:
-    """A draw, less the whole part of its mean, from one word."""
-    # Floats skip integers once the spread is large. The word's last bits fill the gaps, and with their variance taken
-    # from the normal part they change the law by less than a rounding.
-    std = jnp.sqrt(variance)
-    size = jnp.maximum(std * _precision.epsilon() ** 0.25, 1).astype(jnp.uint32)
-    block = (~jnp.zeros_like(size) >> lax.clz(size) >> 1).astype(_precision.int_type())
-    blur, signed = as_float(block), words.astype(block.dtype)
-    normal = ndtri(as_uniform(words << 1) / 2) * jnp.sqrt(1 - blur * (blur + 2) / (12 * variance))
-    # The series diverges below the least count, which has a negligible probability.
-    normal = jnp.where(signed < 0, jnp.maximum(normal, -1.4 * std), -normal)
-    # Fused with the integer work round it, the series would run at a third of the speed.
-    steps = lax.optimization_barrier(smooth_quantile(cumulants, std, lax.optimization_barrier(normal)))
-    return jnp.floor(steps + (fraction + 0.5 - blur / 2)).astype(block.dtype) + (signed & block)
+def _of_poisson(variance: Array, excess: Array) -> Array:
+    return poisson_log_mass(variance + excess, variance, excess)
 
 
-def _small_poisson(uniform: Array, rate: Array) -> Array:
-    """By inversion of the upper tail. It is written out, since XLA then keeps the whole loop in registers."""
-    uniform = lax.optimization_barrier(uniform)
-    mass, tail, draws = jnp.exp(-rate), -jnp.expm1(-rate), jnp.zeros_like(rate)
-    # Far out, the running difference is all rounding. There the tail is taken as a geometric series, which is within a
-    # few percent of a probability that is itself near a rounding.
-    far, ratio = uniform < 32 * _precision.epsilon() * tail, rate
-    for count in range(1, _settings()[2]):
-        mass, ratio = mass * ratio, rate * (1 / (count + 1))
-        tail, draws = tail - mass, draws + jnp.where(far, uniform * (1 - ratio) < mass, uniform < tail)
-    return lax.optimization_barrier(draws).astype(_precision.int_type())
+def _of_fair_coins(variance: Array, excess: Array) -> Array:
+    return binomial_log_mass(2 * variance + excess, 4 * variance, (2 * variance, 2 * variance), excess)
+
+
+def _excess(place: Array, digit: Array, column: Array) -> Array:
+    """How far above the mean a column's value is. A small digit has a narrow law, and needs a finer grid."""
+    return jnp.maximum((1 << place * (_BASE_BITS // 2)) >> (digit < _DIGITS // 4), 1) * (column - _MEAN_COLUMN)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _tables_of_place(family: _Family, place: Array) -> Array:
+    digit = jnp.arange(_DIGITS)[:, None]
+    variance = as_float(digit) * as_float(1 << place * _BASE_BITS)
+    return jax.vmap(alias.alias_row)(jnp.exp(family(variance, as_float(_excess(place, digit, jnp.arange(_COLUMNS))))))
+
+
+@functools.cache
+def _tables(family: _Family, count_bits: int) -> np.ndarray:
+    # The highest digit takes seven bits.
+    places = (count_bits - 2) // _BASE_BITS + 1
+    with _input.kept_concrete():
+        return np.concatenate([_tables_of_place(family, place) for place in range(places)])
+
+
+def _from_mean(family: _Family, stream: Stream, cell: Array, variance: Array) -> Array:
+    """Draws less their means, for whole variances. `cell` numbers their random bits."""
+    tables = jnp.asarray(_tables(family, _precision.largest_count().bit_length()))
+
+    def add_digit(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        place, rest, total = state
+        digit = jnp.where(rest < _DIGITS, rest, _LEAST_LOW_DIGIT + (rest & 2**_BASE_BITS - 1))
+        column = alias.draw_from_rows(stream.at(place).at(cell), tables, place * _DIGITS + digit)
+        return place + 1, (rest - digit) >> _BASE_BITS, total + _excess(place, digit, column)
+
+    zero = jnp.zeros((), variance.dtype)
+    return lax.while_loop(lambda state: jnp.any(state[1] > 0), add_digit, add_digit((zero, variance, zero)))[2]
+
+
+def _rare_events(uniform: Array, rate: Array) -> Array:
+    """For rates below 1, by inversion of the upper tail, which is summed from its far end."""
+    terms = (rate**count * (1 / math.factorial(count)) for count in range(_MOST_EVENTS, 0, -1))
+    tails = list(itertools.accumulate(terms))
+    # Fused with the integer work round them, these would run at half the speed.
+    level = lax.optimization_barrier(uniform) * (1 + tails[-1])
+    return lax.optimization_barrier(sum((level < tail).astype(_precision.int_type()) for tail in tails))
 
 
 @jax.jit
-def poisson(key: Array, rate: Array) -> Array:
+def poisson(stream: Stream, rate: Array) -> Array:
     """One draw for each finite rate."""
-    # From 64 bits, so that even a rate of 1e-15 has its events.
-    large, words = rate >= _settings()[1], fine_words(key, rate.shape)
-    uniform = as_fine_uniform(words)
-    centre, variance = jnp.floor(rate), jnp.maximum(rate, _settings()[1])
-    by_series = centre.astype(_precision.int_type()) + _near_normal(
-        cornish_fisher.of_poisson, words[0], rate - centre, variance
-    )
-    return jnp.where(large, jnp.maximum(by_series, 0), _small_poisson(uniform, jnp.where(large, 0, rate)))
+    cell, whole = jnp.arange(rate.size).reshape(rate.shape), jnp.floor(rate)
+    rare = _rare_events(stream.at(0).at(cell).uniform(), rate - whole)
+    mean = whole.astype(_precision.int_type())
+    return mean + _from_mean(_of_poisson, stream.at(1), cell, mean) + rare
 
 
 @jax.jit
 def halve(key: Array, counts: Array) -> Array:
     """Keep each of the counted samples with probability 1/2. Empty cells do not affect the draws."""
-    bits = word_bits()
-    words = random_words(key, (len(counts) + 1, _MOST_COINS // bits))[lax.cumsum((counts > 0).astype(jnp.int32))]
-    unused = bits - jnp.clip(counts[:, None] - jnp.arange(0, _MOST_COINS, bits), 0, bits).astype(words.dtype)
-    few = over_values(jnp.add, lax.population_count(words >> unused).T).astype(counts.dtype)
-    many = jnp.maximum(counts, _MOST_COINS)
-    steps = _near_normal(cornish_fisher.of_fair_coins, words[:, 0], as_float(many & 1) / 2, as_float(many) / 4)
-    return jnp.where(counts > _MOST_COINS, jnp.clip((many >> 1) + steps, 0, counts), few)
+    stream, cell, fours = Stream.of(key), running_total((counts > 0).astype(jnp.int32)), jnp.maximum(counts, 0) >> 2
+    odd_coins = stream.at(0).at(cell).words().astype(counts.dtype) & (1 << (counts & 3)) - 1
+    return 2 * fours + _from_mean(_of_fair_coins, stream.at(1), cell, fours) + lax.population_count(odd_coins)

@@ -1,6 +1,7 @@
 """Small numerical steps that go wrong when they are written the obvious way."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -75,11 +76,46 @@ def entropy_terms(mass: Array) -> Array:
     return -mass * jnp.log(jnp.where(mass == 0, 1, mass))
 
 
+def _running(
+    step: Callable[[Any, Array], tuple[Any, Array]], start: Any, tree: Any, array: Array, reverse: bool
+) -> Array:
+    """Along the first axis. On a CPU, a plain loop takes a third of the time of XLA's `tree`."""
+    return lax.platform_dependent(
+        array,
+        cpu=lambda array: lax.scan(step, start, array, reverse=reverse)[1],
+        default=lambda array: tree(array, reverse=reverse),
+    )
+
+
+@functools.partial(jax.jit, static_argnames="reverse")
+def running_total(array: Array, *, reverse: bool = False) -> Array:
+    """The cumulative sums of finite numbers along the first axis."""
+    zero = jnp.zeros(array.shape[1:], array.dtype)
+    if jnp.issubdtype(array.dtype, jnp.integer):
+        return _running(lambda total, entry: (total + entry,) * 2, zero, lax.cumsum, array, reverse)
+    if _precision.is_single():
+        return lax.cumsum(array, reverse=reverse)
+
+    def add(state: tuple[Array, Array], entry: Array) -> tuple[tuple[Array, Array], Array]:
+        # What each addition rounds off is kept apart, or a long run would drift.
+        total = state[0] + entry
+        lost = state[1] + (entry - (total - state[0]))
+        return (total, lost), total + lost
+
+    return _running(add, (zero, zero), lax.cumsum, array, reverse)
+
+
+@functools.partial(jax.jit, static_argnames="reverse")
+def running_max(array: Array, *, reverse: bool = False) -> Array:
+    start = array[-1 if reverse else 0]
+    return _running(lambda most, entry: (jnp.maximum(most, entry),) * 2, start, lax.cummax, array, reverse)
+
+
 def tail_sums(masses: Array, *, upper: bool) -> Array:
     """The mass below (or from) each of the len(masses) + 1 boundaries between cells."""
-    sums = lax.cumsum(masses, reverse=upper)
-    # XLA's cumsum is a tree, so it can fall, or rise over an empty cell.
-    steady = lax.cummax(lax.stop_gradient(jnp.where(masses > 0, sums, 0)), reverse=upper)
+    sums = running_total(masses, reverse=upper)
+    # Rounding can make the sums fall, or rise over an empty cell.
+    steady = running_max(lax.stop_gradient(jnp.where(masses > 0, sums, 0)), reverse=upper)
     return jnp.pad(with_value(steady, sums), (0, 1) if upper else (1, 0))
 
 
@@ -90,7 +126,7 @@ def first_and_last(mask: Array) -> tuple[Array, Array]:
 def bulk_cells(masses: Array, negligible: float) -> tuple[Array, Array]:
     """The first and last cell of a run that leaves out at most `negligible` of the mass."""
     masses = lax.stop_gradient(masses)
-    below, above = lax.cumsum(masses), lax.cumsum(masses, reverse=True)
+    below, above = running_total(masses), running_total(masses, reverse=True)
     return first_and_last((below > negligible / 2) & (above > negligible / 2))
 
 
@@ -118,3 +154,20 @@ def rank(ascending: Array, x: Array, *, inclusive: bool) -> Array:
 def lookup(array: Array, index: Array) -> Array:
     """array[index], and 0 for any index out of range, negative ones too."""
     return array.at[index].get(mode="fill", fill_value=0, wrap_negative_indices=False)
+
+
+def tally(cell: Array, weights: Array, cells: int) -> Array:
+    """The total of the whole `weights` in each cell. Every index must be in range."""
+
+    @jax.custom_batching.custom_vmap
+    def totals(cell: Array, weights: Array) -> Array:
+        return jnp.zeros(cells, weights.dtype).at[cell.astype(jnp.int32)].add(weights, **IN_BOUNDS)
+
+    @totals.def_vmap
+    def side_by_side(members: int, _: Any, cell: Array, weights: Array) -> tuple[Array, bool]:
+        # XLA would write out a pair of indices for each entry, which takes longer than the additions.
+        firsts = cells * jnp.arange(members, dtype=jnp.int32)[:, None]
+        cell, weights = lax.optimization_barrier(jnp.broadcast_arrays(firsts + cell.astype(jnp.int32), weights))
+        return tally(cell.reshape(-1), weights.reshape(-1), members * cells).reshape(members, cells), True
+
+    return totals(cell, weights)

@@ -120,7 +120,7 @@ class Law(abc.ABC):
     def _sample(self, key: Array, shape: Shape) -> Array:
         points = self._points()
         assert points is not None, "a law without points has its own sampler"
-        return points[0][alias.draw_cells(key, alias.cell_tables(points[1]), shape)]
+        return points[0][alias.sample_cells(key, points[1], *shape)]
 
     def _entropy(self) -> Array:
         points = self._points()
@@ -135,7 +135,8 @@ class Law(abc.ABC):
     def _valid(self) -> Array:
         """False if bad traced input poisoned the law."""
         floats = [leaf for leaf in jax.tree.leaves(self) if jnp.issubdtype(leaf.dtype, jnp.floating)]
-        return ~functools.reduce(jnp.logical_or, (jnp.isnan(leaf).any() for leaf in floats))
+        # XLA adds floats several times faster than it searches booleans.
+        return ~jnp.isnan(sum(jnp.sum(jax.lax.stop_gradient(leaf)) for leaf in floats))
 
     def __getitem__(self, index: Any) -> Self:
         """Index the batch axes as NumPy would."""

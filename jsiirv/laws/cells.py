@@ -4,12 +4,22 @@ import abc
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jsiirv import _input, _precision
 from jsiirv._pytree import Shape, pytree
 from jsiirv._words import counted
-from jsiirv.kernels.numerics import as_float, bulk_cells, difference, distance, first_and_last, lookup, rank, tail_sums
+from jsiirv.kernels.numerics import (
+    as_float,
+    bulk_cells,
+    difference,
+    distance,
+    first_and_last,
+    lookup,
+    rank,
+    running_total,
+    tail_sums,
+)
 from jsiirv.kernels.scaled import Scaled
 from jsiirv.laws.base import Law, Moments, Tails, weighted_moments
 
@@ -54,8 +64,8 @@ class Cells(Law):
         below, above = (side.mantissa for side in self._sums(False))
         gaps = as_float(distance(values[1:], values[:-1]))
         # The excesses at the values themselves, summed from each end so that nothing is subtracted.
-        lower = jnp.pad(lax.cumsum(below[1:-1] * gaps), (1, 0))
-        upper = jnp.pad(lax.cumsum(above[1:-1] * gaps, reverse=True), (0, 1))
+        lower = jnp.pad(running_total(below[1:-1] * gaps), (1, 0))
+        upper = jnp.pad(running_total(above[1:-1] * gaps, reverse=True), (0, 1))
         last, following = jnp.maximum(passed - 1, 0), jnp.minimum(passed, len(values) - 1)
         return (
             lower[last] + below[passed] * abs(difference(x, values[last])),

@@ -130,7 +130,7 @@ class Curve(Law):
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         part_key, turn_key, keep_key = jax.random.split(key, 3)
-        part = alias.draw_cells(part_key, alias.cell_tables(self.masses.reshape(-1)), shape)
+        part = alias.sample_cells(part_key, self.masses.reshape(-1), *shape)
         piece, residue = jnp.divmod(part, self.masses.shape[1])
         length = self._lengths()[piece]
         turn = uniform_below(turn_key, length)

@@ -150,7 +150,7 @@ def _draws(key: Array, given: GivenSum, shape: Shape, terms: int) -> Array:
     def one(law: Law, s: Points, key: Array) -> Array:
         choice_key, draw_key = jax.random.split(key)
         weights, draws = _by_component(law, lambda part: of_sum(part, s, draw_key))
-        chosen = alias.draw_cells(choice_key, alias.cell_tables(weights), (count,))
+        chosen = alias.sample_cells(choice_key, weights, count)
         return nan_unless(law._valid() & (weights.sum() > 0), draws[chosen, jnp.arange(count)])
 
     arguments = (

@@ -5,12 +5,12 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jsiirv import _input, _precision
 from jsiirv._input import ArrayLike
 from jsiirv._pytree import Shape, broadcast_batch, pytree
-from jsiirv.kernels.numerics import as_float
+from jsiirv.kernels.numerics import as_float, running_max
 from jsiirv.kernels.refinement import Steps
 from jsiirv.kernels.scaled import Scaled
 from jsiirv.laws.base import Law, Moments, Tails, as_law
@@ -96,7 +96,7 @@ class Lattice(Law):
             return None
         values = self._combined(coarse[0][:, None], jnp.minimum(jnp.arange(len(self.residues)), self.stride - 1))
         # The running maximum keeps the copies of a repeated coarse value in order.
-        return lax.cummax(values.reshape(-1)), (coarse[1][:, None] * self.residues).reshape(-1)
+        return running_max(values.reshape(-1)), (coarse[1][:, None] * self.residues).reshape(-1)
 
     def _steps(self) -> Steps | None:
         coarse = self.coarse._steps()

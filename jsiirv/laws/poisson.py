@@ -12,6 +12,7 @@ from jsiirv.kernels.log_masses import poisson_log_mass
 from jsiirv.kernels.numerics import as_float, difference
 from jsiirv.kernels.scaled import Scaled
 from jsiirv.kernels.sides import both_excesses, both_tails
+from jsiirv.kernels.uniform import Stream
 from jsiirv.laws.base import Law, Moments, Tails
 from jsiirv.laws.normal import centred_moments
 
@@ -94,7 +95,9 @@ class TranslatedPoisson(Law):
         # What the float rate lacks is drawn apart, so that the mean is exact at any size.
         rough = jnp.nextafter(lax.stop_gradient(as_float(self.whole)), 0).astype(self.whole.dtype)
         rates = jnp.nan_to_num(jnp.stack([as_float(rough), as_float(self.whole - rough) + self.fraction]))
-        return self.least + poisson(key, jnp.broadcast_to(lax.stop_gradient(rates), (*shape, 2))).sum(axis=-1)
+        return self.least + poisson(Stream.of(key), jnp.broadcast_to(lax.stop_gradient(rates), (*shape, 2))).sum(
+            axis=-1
+        )
 
     def _describe(self) -> str:
         if self.batch_shape or _input.is_traced(self):

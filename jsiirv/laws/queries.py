@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from jsiirv import _precision
 from jsiirv._input import Levels, Points
-from jsiirv.kernels.numerics import as_float, at_most, nan_unless, rank, with_value
+from jsiirv.kernels.numerics import as_float, at_most, nan_unless, rank, running_max, with_value
 from jsiirv.kernels.scaled import Scaled
 from jsiirv.kernels.search import Hint, rising_search
 from jsiirv.kernels.sides import both_excesses
@@ -48,7 +48,7 @@ def _in_order(results: Array, x: Points, *, falling: Array) -> Array:
     order = lax.cond(in_order, lambda: jnp.arange(len(key)), lambda: jnp.argsort(key).astype(key.dtype))
     order = jnp.where(falling, order[::-1], order)
     known = jnp.where(jnp.isnan(results) | jnp.isnan(x.fraction), -jnp.inf, lax.stop_gradient(results))
-    steady = jnp.zeros_like(results).at[order].set(lax.cummax(known[order]))
+    steady = jnp.zeros_like(results).at[order].set(running_max(known[order]))
     return with_value(steady, jnp.where(jnp.isinf(results), 0, results))
 
 
@@ -81,7 +81,7 @@ def _search(
     if listed is not None and len(level) > len(listed):
         # For so many levels, it is quicker to work out every value's tails once.
         below, above = (side.log() for side in tails(listed))
-        up, down = (rank(lax.cummax(side), edge, inclusive=False) for side, edge in ((below, level), (-above, -level)))
+        up, down = (rank(running_max(side), edge, inclusive=False) for side, edge in ((below, level), (-above, -level)))
         index = jnp.minimum(jnp.where(from_below, up, down), len(listed) - 1)
         return jnp.clip(listed[index], low, high), jnp.ones(level.shape, bool)
 

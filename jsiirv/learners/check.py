@@ -79,8 +79,8 @@ def check_fit(key: Array, learner: AnyLearner, data: Any, *, draws: int = 999, c
             samples = max(int(samples), 1)
         if _input.is_traced(law) and _input.is_traced(samples) and count_points(law) is None:
             law = law.table(_ROOM * (histogram.counts.shape[-1] + 16))
-        source, largest_mass = trimmed(law, samples)
-        sampling = plan_sampling(source, samples, draws=draws, largest_mass=largest_mass)
+        source = trimmed(law, samples)
+        sampling = plan_sampling(source, samples)
         distances, pvalue = _pvalue(key, for_kernel(fit.law), histogram, for_kernel(source), sampling, learner, draws)
         bound, tv_bound = _bounds(distances, histogram, 1 - confidence)
         return FitCheck(fit, pvalue, bound, tv_bound, jnp.full_like(bound, confidence))

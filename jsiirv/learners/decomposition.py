@@ -4,11 +4,11 @@ import dataclasses
 import math
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jsiirv import _input, _precision
 from jsiirv.histogram import Histogram
-from jsiirv.kernels.numerics import as_float
+from jsiirv.kernels.numerics import as_float, running_max
 from jsiirv.laws.flat import Flat
 from jsiirv.learners.base import Learner
 from jsiirv.learners.order_statistics import OrderStatistics
@@ -25,7 +25,7 @@ def flatten_quotients(data: Histogram, stride: Array | int, parts: int) -> Flat:
     mark = jnp.arange(parts + 1)
     position = mark * (last // parts) + jnp.floor(as_float(mark) * (as_float(last % parts) / parts)).astype(mark.dtype)
     isolated = ordered.value_at(jnp.minimum(position, last).at[-1].set(last)) // stride
-    edges = lax.cummax((isolated[:, None] + jnp.arange(2)).reshape(-1))
+    edges = running_max((isolated[:, None] + jnp.arange(2)).reshape(-1))
     return Flat.of(edges, as_float(jnp.diff(ordered.count_below(stride * edges))) / as_float(ordered.total))
 
 

@@ -3,11 +3,11 @@
 from typing import NamedTuple, Self
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jsiirv._input import ArrayLike
 from jsiirv.histogram import Histogram
-from jsiirv.kernels.numerics import as_float, rank
+from jsiirv.kernels.numerics import as_float, rank, running_total
 
 
 class OrderStatistics(NamedTuple):
@@ -16,7 +16,7 @@ class OrderStatistics(NamedTuple):
 
     @classmethod
     def of(cls, data: Histogram) -> Self:
-        return cls(data.values, jnp.pad(lax.cumsum(data.counts), (1, 0)))
+        return cls(data.values, jnp.pad(running_total(data.counts), (1, 0)))
 
     @property
     def total(self) -> Array:

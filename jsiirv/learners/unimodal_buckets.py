@@ -5,11 +5,11 @@ import math
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jsiirv import _input, _precision
 from jsiirv.histogram import Histogram
-from jsiirv.kernels.numerics import distance
+from jsiirv.kernels.numerics import distance, running_max
 from jsiirv.laws.flat import Flat
 from jsiirv.learners.base import Learner, halves
 from jsiirv.learners.birge import bucket_ends, samples_for_histogram
@@ -69,4 +69,4 @@ class UnimodalBuckets(Learner):
             return flattened(second, jnp.sort(edges))
         # On a small domain most edges repeat, and marking them is cheaper than sorting them.
         marked = jnp.zeros(points + 1, pilots.dtype).at[edges - self.low].set(edges - self.low)
-        return flattened(second, self.low + lax.cummax(marked))
+        return flattened(second, self.low + running_max(marked))

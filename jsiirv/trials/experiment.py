@@ -84,9 +84,8 @@ def as_design(target: Any, learner: Any, samples: Any, metric: Any) -> Design:
     target, learner = as_law("target", target), as_learner(learner)
     if not callable(metric):
         raise TypeError(f"metric must be a function of two laws, such as js.tv, not {metric!r}")
-    source, largest_mass = trimmed(target, samples)
-    # The route must not depend on the number of trials, or a longer run would not extend a shorter one.
-    sampling = plan_sampling(source, samples, draws=math.inf, largest_mass=largest_mass)
+    source = trimmed(target, samples)
+    sampling = plan_sampling(source, samples)
     # TV needs only the bulk, which is already at hand. Another metric may want the target as it was given.
     scored = None if metric is tv else for_kernel(target)
     return Design(for_kernel(source), scored, sampling, cacheable(learner), cacheable(metric))

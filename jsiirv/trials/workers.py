@@ -3,7 +3,6 @@
 import collections
 import functools
 import os
-import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -13,11 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.experimental import multihost_utils
+from jax.extend.core import Jaxpr, Primitive
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from tqdm.auto import tqdm
 
 from jsiirv import _input, _precision
-from jsiirv._chunks import chunk_for
+from jsiirv._chunks import PROGRAMS_KEPT, chunk_for, steps_of
 from jsiirv.kernels.numerics import bucket
 from jsiirv.trials.experiment import Experiment, trial
 from jsiirv.trials.results import Trials
@@ -26,6 +26,7 @@ from jsiirv.trials.results import Trials
 MOST_RESULTS = 2**28
 # Each holds a chunk in memory.
 _MOST_THREADS = 16
+_WAITING = {value.name for value in vars(jax.lax.linalg).values() if isinstance(value, Primitive)} | {"fft", "ffi_call"}
 
 
 class Workers(NamedTuple):
@@ -62,12 +63,13 @@ class Workers(NamedTuple):
         """Trials start..stop-1 in order, as NumPy arrays."""
         shared = experiment if self.mesh is None else _on_every_device(experiment, self.mesh)
         # Compiled here, since JAX's settings belong to the calling thread.
-        lowered, is_double = run_chunk.lower(shared, np.int32(0), self), not _precision.is_single()
-        if self.devices > 1 and not self.span_hosts and _waits_in_pool(lowered):
+        traced, is_double = run_chunk.trace(shared, np.int32(0), self), not _precision.is_single()
+        may_deadlock = jax.default_backend() == "cpu" and _waits_in_pool(traced.jaxpr.jaxpr)
+        if self.devices > 1 and not self.span_hosts and may_deadlock:
             # CPU devices share one thread pool, so one of them does the work.
             yield from self._replace(mesh=None).stream(experiment, start, stop)
             return
-        program = lowered.compile()
+        program = traced.lower().compile()
 
         def run(first: int) -> Trials:
             with jax.enable_x64(is_double):
@@ -75,7 +77,7 @@ class Workers(NamedTuple):
                 result = multihost_utils.process_allgather(result, tiled=True) if self.span_hosts else result
             return jax.tree.map(lambda leaf: np.asarray(leaf)[: stop - first], result)
 
-        threads = self._threads(lowered) if stop - start > self.step() else 1
+        threads = self._threads() if stop - start > self.step() and not may_deadlock else 1
         pending = collections.deque[Future[Trials]]()
         with ThreadPoolExecutor(threads) as pool:
             try:
@@ -89,19 +91,17 @@ class Workers(NamedTuple):
             finally:
                 pool.shutdown(cancel_futures=True)
 
-    def _threads(self, program: jax.stages.Lowered) -> int:
+    def _threads(self) -> int:
         """A chunk for each core is over twice as fast as XLA's sharing of one. An accelerator needs one in waiting."""
         if self.mesh is not None:
             return 1
-        if jax.default_backend() != "cpu":
-            return 2
-        return 1 if _waits_in_pool(program) else min(os.cpu_count() or 1, _MOST_THREADS)
+        return min(os.cpu_count() or 1, _MOST_THREADS) if jax.default_backend() == "cpu" else 2
 
 
-def _waits_in_pool(program: jax.stages.Lowered) -> bool:
+@functools.lru_cache(maxsize=PROGRAMS_KEPT)
+def _waits_in_pool(program: Jaxpr) -> bool:
     """On a CPU, transforms and LAPACK wait for XLA's thread pool from inside it, so several at once can deadlock."""
-    waiting = r"stablehlo\.(fft|triangular_solve|cholesky|custom_call @(?!mhlo\.))"
-    return jax.default_backend() == "cpu" and re.search(waiting, program.as_text()) is not None
+    return any(step.primitive.name in _WAITING or "callback" in step.primitive.name for step in steps_of(program))
 
 
 @functools.partial(jax.jit, static_argnums=1)
