@@ -36,7 +36,9 @@ def peak_megabytes():
 
 
 def best_of(call):
-    deadline, best = time.perf_counter() + SECONDS_PER_SIDE / LEAST_ROUNDS, seconds(call)[0]
+    # The first call may wait while the other side's memory is freed, so the clock starts after it.
+    best = seconds(call)[0]
+    deadline = time.perf_counter() + SECONDS_PER_SIDE / LEAST_ROUNDS * (best < 1)
     while time.perf_counter() < deadline:
         best = min(best, seconds(call)[0])
     return best

@@ -15,8 +15,6 @@ from jsiirv._pytree import Shape, map_leaves, reshape_batch
 
 T = TypeVar("T")
 
-# A program's largest array is seldom typical of it, so a chunk may give that one a few times the working size.
-_ROOM = 4
 PROGRAMS_KEPT = 32
 
 
@@ -36,7 +34,7 @@ def _largest_array(program: Jaxpr) -> int:
 
 def chunk_for(program: Jaxpr) -> int:
     """How many calls of a program to vectorise, going by the largest array that one makes."""
-    return max(1, _ROOM * _precision.working_cells() // _largest_array(program))
+    return max(1, _precision.working_cells() // _largest_array(program))
 
 
 def map_in_chunks(function: Callable[[Array], T], count: int, chunk: int | None = None) -> T:
@@ -53,7 +51,8 @@ def map_in_chunks(function: Callable[[Array], T], count: int, chunk: int | None 
     if rounds <= 1:
         return jax.vmap(function)(indices)
     padded = jnp.pad(indices, (0, -count % rounds), mode="edge").reshape(rounds, -1)
-    results = jax.lax.map(jax.vmap(function), padded)
+    # Reverse mode then keeps the intermediate results of one chunk only.
+    results = jax.lax.map(jax.checkpoint(jax.vmap(function)), padded)
     return jax.tree.map(lambda leaf: leaf.reshape(padded.size, *leaf.shape[2:])[:count], results)
 
 

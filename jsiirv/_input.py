@@ -27,6 +27,8 @@ ROW_TOLERANCE = 1e-3
 
 
 def is_traced(*trees: Any) -> bool:
+    if len(trees) == 1 and isinstance(trees[0], np.ndarray):
+        return False
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
@@ -62,9 +64,8 @@ def as_numbers(name: str, given: Any) -> Numbers:
         array = np.array(given, object) if ((abs(array) >= 2**53) & (abs(array) < 2**63)).any() else array
     if array.dtype == object:
         return _from_objects(name, array)
-    if not any(jnp.issubdtype(array.dtype, kind) for kind in (np.floating, np.integer, np.bool_)) or (
-        array.dtype.kind == "m"
-    ):
+    # Types such as bfloat16 have a kind of their own.
+    if array.dtype.kind not in "biuf" and (array.dtype.kind != "V" or not jnp.issubdtype(array.dtype, np.number)):
         raise TypeError(f"{name} must hold real numbers, but holds {array.dtype}; convert it first")
     return array
 
@@ -321,6 +322,8 @@ def as_points(name: str, given: Any) -> Points:
         fraction = xp.where((fraction > 0) & (fraction < 1e-30), 1e-30, fraction)
         with np.errstate(over="ignore"):
             return Points(narrowed(floor), narrowed(fraction))
+    if not is_traced(array) and array.size and -edge <= int(array.min()) and int(array.max()) <= edge:
+        return Points(narrowed(array), np.broadcast_to(narrowed(np.zeros(())), array.shape))
     if array.dtype.kind == "u" and np.iinfo(array.dtype).max > edge:
         floor = xp.minimum(array, array.dtype.type(edge))
     else:
@@ -330,19 +333,22 @@ def as_points(name: str, given: Any) -> Points:
 
 
 class Levels(NamedTuple):
-    """The logs of probabilities and of their complements, so that levels near 0 and 1 keep their digits."""
+    """Probabilities, held so that those near 0 and 1 keep their digits."""
 
-    log: Numbers
-    log_complement: Numbers
-    slack: Numbers  # How far a rounded level near 1 may be from the one that was meant.
+    log: Numbers  # Of the level or its complement, whichever is the smaller.
+    complemented: Numbers
+    exact: Numbers  # Whether the float type holds the level, which near 1 may then be a rounding of the one meant.
 
 
 def as_levels(name: str, given: Any) -> Levels:
     array = as_floats(name, given)
     array, xp = poisoned(array, check_probabilities(name, array)), namespace(array)
-    slack = xp.where(narrowed(array) == array, _precision.epsilon() / 4, 0.0)
+    smaller = xp.minimum(array, 1 - array) if xp is np else xp.where(array > 0.5, 1 - array, array)
     with np.errstate(divide="ignore"):
-        return Levels(narrowed(xp.log(array)), narrowed(xp.log1p(-array)), narrowed(slack))
+        log = (
+            np.log(smaller) if xp is np else xp.where(smaller == 0, -np.inf, xp.log(xp.where(smaller == 0, 1, smaller)))
+        )
+    return Levels(narrowed(log), array > 0.5, narrowed(array) == array)
 
 
 def underflows(masses: Numbers) -> bool:

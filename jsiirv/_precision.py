@@ -13,7 +13,8 @@ MOST_ENTRIES = 2**31 - 1
 NEGLIGIBLE_MASS = 1e-16
 # The log scale of a probability that is 0 and has no derivative, low enough that no tilt makes it count.
 SCALE_OF_ZERO = -1e20
-CACHE_CELLS = 2**17
+# With more, a program's scratch memory passes 32 MB, from where the C library maps fresh pages for every call.
+CACHE_CELLS = 2**18
 ACCELERATOR_CELLS = 2**25
 
 

@@ -13,9 +13,11 @@ from jax import Array, lax
 
 from jsiirv import _precision
 from jsiirv.kernels.numerics import next_power_of_two, with_value
+from jsiirv.kernels.sliding import convolve
 
 # In roundings of the largest cell.
 NOISE_FLOOR = 6
+_WIDEST_UPRIGHT = 4
 
 # Integer vectors of this norm have a convolution below 2**19, which a float32 transform gets within 1/2.
 _EXACT_NORM = 700
@@ -33,7 +35,9 @@ def cut_below(masses: Array, floor: Array) -> Array:
 
 def direct_pairs(masses: Array) -> Array:
     """Sums of products, with small relative error in every cell. For narrow nodes."""
-    # With the nodes along the last axis, every step is a long vector operation.
+    if masses.shape[-1] > _WIDEST_UPRIGHT:
+        return convolve(masses[0], masses[1])
+    # These are too narrow to fill a vector, so the nodes go along the last axis.
     first, second = masses[0].T, masses[1].T
     width = first.shape[0]
     shifted = (jnp.pad(first[i] * second, ((i, width - 1 - i), (0, 0))) for i in range(width))

@@ -12,7 +12,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jsiirv import _precision
-from jsiirv.kernels.numerics import MOST_UNROLLED_VALUES, as_float, over_values
+from jsiirv.kernels.convolution import direct_pairs
+from jsiirv.kernels.numerics import MOST_UNROLLED_VALUES, as_float, over_values, running_total
 from jsiirv.kernels.plan import WIDE_TERM
 from jsiirv.kernels.scaled import Scaled
 
@@ -100,8 +101,9 @@ def _shifted(law: Binary, shifts: Array, *, cyclic: bool) -> Binary:
     return Binary(copies(law.mantissa, 0), copies(law.exponent, _NOTHING), copies(law.size, 0))
 
 
-def _with_term(law: Binary, masses: Binary, values: Array, cyclic: bool) -> Binary:
+def _with_term(law: Binary, masses: Binary, values: Array | None, cyclic: bool) -> Binary:
     """A wide term is taken a few values at a time, so that the memory does not grow with their number."""
+    values = jnp.arange(len(masses.mantissa)) if values is None else values
 
     def part(masses: Binary, values: Array) -> Binary:
         return _mixed(_shifted(law, values, cyclic=cyclic), masses)
@@ -119,21 +121,35 @@ def _with_term(law: Binary, masses: Binary, values: Array, cyclic: bool) -> Bina
     return lax.scan(add_part, first, jax.tree.map(lambda leaf: leaf[head:].reshape(-1, WIDE_TERM), (masses, values)))[0]
 
 
-def add_terms(law: Binary, masses: Binary, values: Array, *, cyclic: bool = False) -> Binary:
-    """Add the terms `masses[n, k]` on `values[n, k]` to `law[cells]`. What passes the last cell is lost, or wraps."""
+def add_terms(law: Binary, masses: Binary, values: Array | None, *, cyclic: bool = False) -> Binary:
+    """Add the terms `masses[n, k]` on `values[n, k]` to `law[cells]`. What passes the last cell is lost, or wraps.
+
+    None stands for the values 0..k-1, whose shifts the compiler then knows.
+    """
 
     @jax.checkpoint
-    def add_one(law: Binary, term: tuple[Binary, Array]) -> tuple[Binary, None]:
+    def add_one(law: Binary, term: tuple[Binary, Array | None]) -> tuple[Binary, None]:
         return _with_term(law, *term, cyclic), None
 
     # In runs of about sqrt(n), so that a gradient keeps that many states and not all n.
-    run = math.gcd(len(values), 1 << (len(values).bit_length() // 2))
+    terms = len(masses.mantissa)
+    run = math.gcd(terms, 1 << (terms.bit_length() // 2))
     runs = jax.tree.map(lambda leaf: leaf.reshape(-1, run, leaf.shape[-1]), (masses, values))
     return lax.scan(jax.checkpoint(lambda law, terms: lax.scan(add_one, law, terms)), law, runs)[0]
 
 
+def short_sum(probs: Array) -> Binary:
+    """The plain law of the terms `probs[k, n]` on 0..k-1, for n a power of two, by a tree of direct products."""
+    nodes = probs.T * _HEADROOM
+    while len(nodes) > 1:
+        nodes = direct_pairs(nodes.reshape(2, -1, nodes.shape[-1])) * (1 / _HEADROOM)
+    return Binary(nodes[0])
+
+
 def running_sums(law: Binary) -> Binary:
     """The sums up to each cell: a product of the terms 1 + z**(2**i)."""
+    if law.exponent is None:
+        return Binary(running_total(law.mantissa))
     reaches = 2 ** jnp.arange(max(len(law.mantissa) - 1, 1).bit_length())
     ones = jnp.ones((len(reaches), 2), law.mantissa.dtype)
     return add_terms(law, Binary(ones, 0 * ones, ones), reaches[:, None] * jnp.arange(2))

@@ -4,6 +4,7 @@ They follow Loader, "Fast and Accurate Computation of Binomial Probabilities": S
 the deviance are each small, so nothing large is subtracted.
 """
 
+import functools
 import math
 
 import jax.numpy as jnp
@@ -12,6 +13,7 @@ from jax import Array
 from jsiirv import _precision
 from jsiirv.kernels.numerics import as_float
 
+_SMALL_RATIO = 0.1
 _SERIES_FROM = 16
 _REMAINDERS = [0.0] + [
     math.lgamma(n + 1) - (n + 0.5) * math.log(n) + n - math.log(2 * math.pi) / 2 for n in range(1, _SERIES_FROM)
@@ -25,12 +27,22 @@ def _stirling_remainder(n: Array) -> Array:
     return jnp.where(n < _SERIES_FROM, tabled, series)
 
 
+def _odd_terms(ratio: Array) -> Array:
+    """log((1 + ratio) / (1 - ratio)) - 2 ratio, for a ratio within `_SMALL_RATIO` of 0."""
+    return 2 * ratio**3 * functools.reduce(lambda inner, odd: inner * ratio**2 + 1 / odd, range(17, 1, -2), 0 * ratio)
+
+
 def _deviance(x: Array, rate: Array, excess: Array) -> Array:
     """x log(x / rate) - excess."""
     ratio = excess / (x + rate)
-    odd_reciprocals = jnp.array([1 / odd for odd in range(17, 1, -2)])
-    series = excess * ratio + 2 * x * ratio**3 * jnp.polyval(odd_reciprocals, ratio**2)
-    return jnp.where(abs(ratio) < 0.1, series, x * (jnp.log(x / (x + rate)) - jnp.log(rate / (x + rate))) - excess)
+    by_logs = x * (jnp.log(x / (x + rate)) - jnp.log(rate / (x + rate))) - excess
+    return jnp.where(abs(ratio) < _SMALL_RATIO, excess * ratio + x * _odd_terms(ratio), by_logs)
+
+
+def log1p_less_linear(x: Array) -> Array:
+    """log(1 + x) - x."""
+    ratio = x / (2 + x)
+    return jnp.where(abs(ratio) < _SMALL_RATIO, _odd_terms(ratio) - x * ratio, jnp.log(1 + x) - x)
 
 
 def poisson_log_mass(count: Array, rate: Array, excess: Array) -> Array:

@@ -12,8 +12,6 @@ from jsiirv import _precision
 
 # Up to this many values of a term are written out one by one.
 MOST_UNROLLED_VALUES = 8
-# Of a binary search for more points than the cache holds. XLA takes minutes to compile twenty in one kernel.
-_STEPS_AT_ONCE = 5
 # Options of `.at[...]` that spare an index every check.
 IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
@@ -131,24 +129,28 @@ def bulk_cells(masses: Array, negligible: float) -> tuple[Array, Array]:
 
 
 @functools.partial(jax.jit, static_argnames="inclusive", inline=True)
-def rank(ascending: Array, x: Array, *, inclusive: bool) -> Array:
-    """How many entries lie below x, or up to it."""
+def rank(ascending: Array, x: Array, *, inclusive: bool, row: Array | int = 0) -> Array:
+    """How many entries lie below x, or up to it. Of a matrix, each x has its own `row`."""
     below = jnp.less_equal if inclusive else jnp.less
-    size, kind = len(ascending), _precision.int_type()
-    if size <= MOST_UNROLLED_VALUES:
+    size, kind = ascending.shape[-1], _precision.int_type()
+    if ascending.ndim == 1 and size <= MOST_UNROLLED_VALUES:
         return sum((below(entry, x).astype(kind) for entry in ascending), jnp.zeros_like(x, kind))
+    start = jnp.asarray(row, jnp.int32) * size if ascending.ndim > 1 else jnp.int32(0)
+
+    def advanced(found: Array, probe: Array | int, step: Array | int) -> Array:
+        return found + step * below(ascending.reshape(-1).at[found + (probe - 1)].get(**IN_BOUNDS), x).astype(jnp.int32)
 
     def halve(step: Array, found: Array) -> Array:
-        half = (first >> 1) >> step
-        return found + half * below(ascending.at[found + half - 1].get(**IN_BOUNDS), x)
+        half = jnp.int32(first >> 1) >> jnp.asarray(step, jnp.int32)
+        # One step to a pass is quickest, since then no lookup waits for another.
+        return lax.optimization_barrier(advanced(found, half, half))
 
-    # The first step leaves a power of two of places. `searchsorted` keeps two bounds, and under `vmap` has XLA fold a
-    # constant as large as the batch.
+    # The first step leaves a power of two of places. `searchsorted` keeps two bounds, and takes three times as long.
     first = next_power_of_two(size + 1) // 2
-    found = (size + 1 - first) * below(ascending[first - 1], x).astype(kind)
-    return lax.fori_loop(
-        0, first.bit_length() - 1, halve, found, unroll=_STEPS_AT_ONCE if jnp.size(x) > _precision.CACHE_CELLS else 1
-    )
+    # XLA shares the cores only among steps that are written out.
+    unroll = jnp.size(x) > _precision.CACHE_CELLS
+    found = lax.fori_loop(0, first.bit_length() - 1, halve, advanced(start, first, size + 1 - first), unroll=unroll)
+    return (found - start).astype(kind)
 
 
 def lookup(array: Array, index: Array) -> Array:

@@ -15,7 +15,7 @@ from jax import Array, lax
 
 from jsiirv import _precision
 from jsiirv.kernels.dynamic_sum import dynamic_sum
-from jsiirv.kernels.exact_convolution import Binary, add_terms, running_sums
+from jsiirv.kernels.exact_convolution import Binary, add_terms, running_sums, short_sum
 from jsiirv.kernels.numerics import as_float, difference, nan_unless, with_value
 from jsiirv.kernels.plan import WIDE_TERM
 from jsiirv.kernels.scaled import Scaled
@@ -27,6 +27,7 @@ from jsiirv.kernels.tilting import Band, Tilt, band, tilt_towards
 _LITTLE_WORK = {True: 2**22, False: 2**16}
 MOST_WORK = 2**35
 _NEAR_END_CELLS = 4096
+_WIDEST_SHORT_SUM = 129
 _NO_BAND, _UNANSWERED = -1, -2
 
 
@@ -99,7 +100,7 @@ def _unpacked(packed: Array) -> tuple[Scaled, Scaled]:
     return Scaled(*packed[0]), Scaled(*packed[1])
 
 
-def _exactly(terms: Terms, values: Array, cells: int, deep: bool, read: Callable[[Binary], Array]) -> Array:
+def _exactly(terms: Terms, values: Array | None, cells: int, deep: bool, read: Callable[[Binary], Array]) -> Array:
     """What `read` makes of the terms' convolution, on these values and up to this many cells."""
     rows = terms.row_of_each_copy()
 
@@ -107,6 +108,8 @@ def _exactly(terms: Terms, values: Array, cells: int, deep: bool, read: Callable
         return read(add_terms(start, *jax.tree.map(lambda leaf: leaf.T[rows], (masses, values))))
 
     def by_floats() -> Array:
+        if values is None and terms.layout.counts is None and cells <= _WIDEST_SHORT_SUM:
+            return read(short_sum(terms.probs()))
         return answers(Binary(terms.probs()), Binary.surely_zero(cells, plain=True))
 
     if not deep:
@@ -137,7 +140,7 @@ def _by_convolution(terms: Terms, x: Array, order: int, deep: bool) -> Array:
         cells = jnp.minimum(jnp.stack([x - (order - 1), last - (x + 1)]), last)
         return jnp.stack(jax.vmap(_read)(sides, cells), axis=1)
 
-    return _exactly(terms, terms.values(), last + 1, deep, read)
+    return _exactly(terms, None if terms.layout.values is None else terms.values(), last + 1, deep, read)
 
 
 def _near_an_end(cells: int, deep: bool, from_top: Array, given: tuple[Terms, Array]) -> Array:

@@ -1,7 +1,6 @@
 """The table of a sum, by a product tree whose nodes keep only a window round their mean.
 
 A node of m terms needs a window about sqrt(m) wide, so the levels shrink and the whole costs O(n).
-Nodes of every sum in a batch lie along one axis, with the sum varying fastest.
 """
 
 import functools
@@ -18,7 +17,8 @@ from jsiirv.kernels.numerics import as_float, lookup, next_power_of_two, with_va
 from jsiirv.kernels.plan import Block, Extent, Layout, Plan
 from jsiirv.kernels.powers import repeated_terms
 
-_WIDEST_DIRECT = 16
+# By whether the precision is single, where a transform costs more and a product less.
+_WIDEST_DIRECT = {False: 56, True: 80}
 _GROUP = 8
 _LAST_GROUP = 16
 # The plain transforms whose noise float32 can bear, all told.
@@ -26,63 +26,48 @@ _MOST_PLAIN_NODES = 256
 
 
 class _Nodes(NamedTuple):
-    masses: Array  # [nodes * sums, extent.width]
-    start: Array  # [nodes * sums]: the value of each window's first cell.
+    masses: Array  # [nodes, extent.width]
+    start: Array  # [nodes]: the value of each window's first cell.
     extent: Extent
 
 
 class _Tree(NamedTuple):
     """What is fixed while nodes are merged."""
 
-    sums: int
     extent: Extent
     holes: bool  # Whether a value between two possible ones may be impossible.
     chunks: int = 1  # How many such trees make up the whole sum.
 
 
-def sum_tables(probs: Array, layout: Layout) -> tuple[Array, Array]:
-    """From `probs[sums, k, rows]`, the masses `[sums, width]` and the value `[sums]` of the first cell."""
-    sums = probs.shape[0]
-    together = max(1, _precision.working_cells() // layout.plan.cells)
-    if sums <= together:
-        return _tables(probs, layout)
-    rounds = -(-sums // together)
-    together = -(-sums // rounds)
-    padded = jnp.pad(probs, ((0, rounds * together - sums), (0, 0), (0, 0)), mode="edge")
-    masses, start = lax.map(lambda chunk: _tables(chunk, layout), padded.reshape(rounds, together, *probs.shape[1:]))
-    return masses.reshape(rounds * together, -1)[:sums], start.reshape(-1)[:sums]
-
-
-def _tables(probs: Array, layout: Layout) -> tuple[Array, Array]:
-    sums = len(probs)
+def sum_table(probs: Array, layout: Layout) -> tuple[Array, Array]:
+    """From `probs[k, rows]`, the masses and the value of the first cell."""
     plan = layout.plan
-    tree = _Tree(sums, plan.extent, plan.holes)
-    probs = jnp.moveaxis(probs, 0, -1)
+    tree = _Tree(plan.extent, plan.holes)
     entering, first = [], 0
     for block in plan.blocks:
         entering.append(_block_nodes(functools.partial(_leaves, probs, layout, block), first, block, tree))
         first += block.rows
-    root = _merge_all(entering, tree)
+    (masses,), (origin,), extent = _merge_all(entering, tree)
     width = plan.extent.width
     # Keep the window inside the exact span, which the plan only bounds.
-    wanted = root.start + _window_start(root.masses, root.extent.width, width)
+    wanted = origin + (_centred(_mean_cell(masses), width) if extent.width > width else 0)
     start = jnp.clip(wanted, 0, jnp.maximum(layout.span + 1 - width, 0))
-    masses = jax.vmap(lookup)(root.masses, (start - root.start)[:, None] + jnp.arange(width))
+    masses = lookup(masses, start - origin + jnp.arange(width))
     masses = with_value(jnp.maximum(masses, 0), masses)
-    return masses / masses.sum(axis=-1, keepdims=True), start
+    return masses / masses.sum(), start
 
 
 def binary_levels(leaves: Array, plan: Plan) -> list[tuple[Array, Array]]:
     """The masses and first values of every level of a tree of pairs, from a power-of-two number of leaves up."""
     levels = [_Nodes(leaves, jnp.zeros(len(leaves), _precision.int_type()), Extent(plan.widest, plan.widest**2))]
     while len(levels[-1].start) > 1:
-        levels.append(_merged(levels[-1], _Tree(1, plan.extent, plan.holes), room=0))
+        levels.append(_merged(levels[-1], _Tree(plan.extent, plan.holes), room=0))
     return [(nodes.masses, nodes.start) for nodes in levels]
 
 
 def _block_nodes(leaves: Callable[[Array | int, int], _Nodes], first: int, block: Block, tree: _Tree) -> _Nodes:
     """A block's leaves; or, if they would not fit the cache, one node for each chunk of them."""
-    fitting = _precision.working_cells() // (block.extent.width * tree.sums)
+    fitting = _precision.working_cells() // block.extent.width
     # A bucket's size is a small number times a power of two.
     rows = min(next_power_of_two(max(fitting, _GROUP)), block.rows & -block.rows)
     if block.rows <= max(fitting, rows):
@@ -94,12 +79,11 @@ def _block_nodes(leaves: Callable[[Array | int, int], _Nodes], first: int, block
 
     masses, start = lax.map(jax.checkpoint(one_chunk), jnp.arange(chunks))
     extent = block.extent.times(rows, tree.extent) if rows > 1 else block.extent
-    return _Nodes(masses.reshape(chunks * tree.sums, -1), start.reshape(-1), extent)
+    return _Nodes(masses[:, 0], start[:, 0], extent)
 
 
 def _leaves(probs: Array, layout: Layout, block: Block, first: Array | int, rows: int) -> _Nodes:
-    k, _, sums = probs.shape
-    width = block.extent.width
+    k, width = len(probs), block.extent.width
 
     def of_rows(array: Array, axis: int) -> Array:
         if layout.order is None:
@@ -107,18 +91,18 @@ def _leaves(probs: Array, layout: Layout, block: Block, first: Array | int, rows
         return jnp.take(array, lax.dynamic_slice_in_dim(layout.order, first, rows), axis, mode="clip")
 
     # Fused with this slice, the first level would not be vectorised.
-    terms = lax.optimization_barrier(of_rows(probs, 1).reshape(k, rows * sums))
-    start = jnp.zeros(rows * sums, _precision.int_type())
+    terms = lax.optimization_barrier(of_rows(probs, 1))
+    start = jnp.zeros(rows, _precision.int_type())
     if layout.values is None and not block.powered:
         return _Nodes(jnp.pad(terms.T, ((0, 0), (0, width - k))), start, block.extent)
     if layout.values is None:
         values = jnp.broadcast_to(jnp.arange(k)[:, None], terms.shape)
     else:
-        values = jnp.repeat(of_rows(jnp.asarray(layout.values), 1), sums, axis=1)
+        values = of_rows(jnp.asarray(layout.values), 1)
     if not block.powered:
-        masses = jnp.zeros((rows * sums, width), terms.dtype).at[jnp.arange(rows * sums), values].add(terms)
+        masses = jnp.zeros((rows, width), terms.dtype).at[jnp.arange(rows), values].add(terms)
         return _Nodes(masses, start, block.extent)
-    counts = jnp.repeat(of_rows(jnp.asarray(layout.counts), 0), sums)
+    counts = of_rows(jnp.asarray(layout.counts), 0)
     mean = as_float(counts) * jnp.sum(terms * values, axis=0)
     return _window(repeated_terms(terms, values, counts, width), start, mean, block.extent)
 
@@ -126,8 +110,8 @@ def _leaves(probs: Array, layout: Layout, block: Block, first: Array | int, rows
 def _merge_all(entering: list[_Nodes], tree: _Tree) -> _Nodes:
     """Merge from the narrowest up. A block joins when the nodes have grown to about its width."""
     pool, *waiting = sorted(entering, key=lambda nodes: nodes.extent.width)
-    while waiting or len(pool.start) > tree.sums:
-        count = len(pool.start) // tree.sums
+    while waiting or len(pool.start) > 1:
+        count = len(pool.start)
         room = waiting[0].extent.width if waiting else None
         if room is not None and (count == 1 or 4 * room < 5 * pool.extent.times(2, tree.extent).width - 8):
             pool = _joined(pool, waiting.pop(0))
@@ -145,14 +129,14 @@ def _joined(first: _Nodes, second: _Nodes) -> _Nodes:
 
 def _merged(pool: _Nodes, tree: _Tree, room: int | None) -> _Nodes:
     """One level up, to a width of about `room` at most."""
-    count = len(pool.start) // tree.sums
-    direct = pool.extent.width <= _WIDEST_DIRECT
+    count = len(pool.start)
+    direct = pool.extent.width <= _WIDEST_DIRECT[_precision.is_single()]
     # In float32 a cut at the noise floor is safe only for a few nodes, each with one hump.
     split = _precision.is_single() and (tree.holes or count * tree.chunks > _MOST_PLAIN_NODES)
     group = 2 if direct or split else count if count <= _LAST_GROUP else _GROUP
     while room is not None and group > 2 and pool.extent.times(group, tree.extent).width > room + 1:
         group -= 1
-    missing = (-count % group) * tree.sums
+    missing = -count % group
     surely_zero = jnp.zeros((missing, pool.extent.width), pool.masses.dtype).at[:, 0].set(1)
     masses = jnp.concatenate([pool.masses, surely_zero]).reshape(group, -1, pool.extent.width)
     start = jnp.pad(pool.start, (0, missing)).reshape(group, -1).sum(axis=0)
@@ -172,12 +156,6 @@ def _merged(pool: _Nodes, tree: _Tree, room: int | None) -> _Nodes:
 def _mean_cell(masses: Array) -> Array:
     masses = lax.stop_gradient(masses)
     return jnp.sum(masses * jnp.arange(masses.shape[-1]), axis=-1) / jnp.sum(masses, axis=-1)
-
-
-def _window_start(masses: Array, old_width: int, width: int) -> Array:
-    if old_width <= width:
-        return jnp.zeros(len(masses), _precision.int_type())
-    return _centred(_mean_cell(masses), width)
 
 
 def _centred(mean: Array, width: int) -> Array:

@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from jsiirv import _precision
 from jsiirv.kernels.numerics import as_float, lookup, over_values, with_value
-from jsiirv.kernels.product_tree import sum_tables
+from jsiirv.kernels.product_tree import sum_table
 from jsiirv.kernels.scaled import Scaled, bounded_exp
 from jsiirv.kernels.terms import Terms
 
@@ -100,7 +100,7 @@ def band(terms: Terms, tilt: Tilt, y: Array, order: int, upper: Array) -> Band:
     Outwards is up if `upper`, and then theta must not be negative; else down.
     """
     law = tilted(terms, tilt.theta)
-    (masses,), (start,) = sum_tables(law.probs[None], terms.layout)
+    masses, start = sum_table(law.probs, terms.layout)
     width = len(masses)
     noise = _noise(terms) * lax.stop_gradient(masses.max())
     cell = y - start

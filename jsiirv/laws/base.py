@@ -81,7 +81,7 @@ class Law(abc.ABC):
     def _variance(self) -> Array:
         return self._moments().variance
 
-    def _steady(self, deep: bool) -> bool:
+    def _steady(self, deep: bool) -> Array | bool:
         """Whether the tails are monotone even after rounding."""
         return False
 
@@ -286,13 +286,22 @@ class Law(abc.ABC):
         return _over_members(for_kernel(self), primitive, bulk)
 
     def _at(self, kernel: Callable[..., Array], query: Any, *flags: bool, **options: bool) -> Array:
-        """`kernel(member, queries, *flags, **options)` over the batch, with `flags` traced. Its own axes come last."""
-        shape = _input.broadcast_batches(**{"the law": self.batch_shape, "the query": query[0].shape})
-        _input.check_entries("the answer", *shape)
-        result = _over_queries(for_kernel(self), query, flags, kernel, tuple(options.items()))
+        result = self._unchecked_at(kernel, query, *flags, **options)
         if self._holds_sum() and not _input.is_traced(result):
             _check_answered(self, np.asarray(result), query)
         return result
+
+    def _unchecked_at(self, kernel: Callable[..., Array], query: Any, *flags: bool, **options: bool) -> Array:
+        """`kernel(member, queries, *flags, **options)` over the batch, with `flags` traced. Its own axes come last."""
+        shape = _input.broadcast_batches(**{"the law": self.batch_shape, "the query": query[0].shape})
+        _input.check_entries("the answer", *shape)
+        # One number that NumPy only broadcast need not be copied out.
+        query = query._make([query[0], *(part.flat[0] if _is_one_number(part) else part for part in query[1:])])
+        return _over_queries(for_kernel(self), query, flags, kernel, tuple(options.items()))
+
+
+def _is_one_number(array: Any) -> bool:
+    return isinstance(array, np.ndarray) and array.size > 1 and not any(array.strides)
 
 
 def tabulated(law: Law) -> Law:

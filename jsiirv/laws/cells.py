@@ -54,7 +54,14 @@ class Cells(Law):
 
     def _tails(self, deep: bool) -> Tails:
         below, above = self._sums(deep)
-        return lambda x: (below.take(self._cells_up_to(x)), above.take(self._cells_up_to(x)))
+
+        def tails(x: Array) -> tuple[Scaled, Scaled]:
+            passed = self._cells_up_to(x)
+            if deep:
+                return below.take(passed), above.take(passed)
+            return Scaled.plain(below.mantissa[passed]), Scaled.plain(above.mantissa[passed])
+
+        return tails
 
     def _steady(self, deep: bool) -> bool:
         return not deep

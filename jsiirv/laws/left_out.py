@@ -57,7 +57,8 @@ def _tables(law: Sum, rest: Sum | None, terms: int, cells: int, whole: bool) -> 
             surely_zero,
         )
         values = jnp.pad(parts.values().T[:terms], ((0, rows - terms), (0, 0)))
-        found = each_left_out(_modulo(rest, cells, whole), masses, values).scaled().take(slice(terms))
+        listed = None if parts.layout.values is None else values
+        found = each_left_out(_modulo(rest, cells, whole), masses, listed).scaled().take(slice(terms))
         if whole:
             return Table(nan_unless(law._valid(), found.value()), jnp.zeros(terms, values.dtype), found)
         anchor, shift, _ = parts.moments()

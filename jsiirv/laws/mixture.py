@@ -20,7 +20,7 @@ from jsiirv.kernels.refinement import Knots
 from jsiirv.kernels.runs import count_runs
 from jsiirv.kernels.scaled import Scaled
 from jsiirv.kernels.streaming import sum_over
-from jsiirv.laws.base import Law, Moments, Tails, as_law, check_width, weighted_moments
+from jsiirv.laws.base import Law, Moments, Tails, as_law, check_width, has_nan, weighted_moments
 from jsiirv.laws.given import GivenSum, as_given, check_possible
 from jsiirv.laws.sums import Sum
 from jsiirv.laws.table import Table, indexed
@@ -166,8 +166,12 @@ class Mixture(Law):
 
     def posterior(self, x: ArrayLike) -> Array:
         """The components' weights given the outcome x, on a new last axis. An impossible x is an error."""
-        check_possible(self, x, "x", at_least=False)
-        return self._at(_posterior, _input.as_points("x", x))
+        query = _input.as_points("x", x)
+        with _input.kept_concrete(self, query):
+            result = self._unchecked_at(_posterior, query)
+        if not _input.is_traced(result) and has_nan(result):
+            check_possible(self, x, "x", at_least=False)
+        return result
 
     def _sums(self) -> tuple[Sum, ...]:
         sums = tuple(group for group in self.groups if isinstance(group, Sum))

@@ -25,6 +25,11 @@ def _upper_tail(z: Array) -> Array:
     return lax.erfc(z / jnp.sqrt(2)) / 2
 
 
+def is_steep(variance: Array) -> Array:
+    """Whether a limit law's tail changes from one integer to the next by far more than its rounding."""
+    return variance < (1024 * _precision.epsilon()) ** -2
+
+
 @pytree
 class DiscretizedNormal(Law):
     """A normal variable of mean `centre + shift`, rounded. `centre` is whole, so a large mean stays exact."""
@@ -70,6 +75,9 @@ class DiscretizedNormal(Law):
             return both_tails(jnp.where(self.variance > 0, z > 0, x >= self.centre), tail.only(self.variance > 0))
 
         return tails
+
+    def _steady(self, deep: bool) -> Array | bool:
+        return not deep and is_steep(self.variance)
 
     def _excesses(self, x: Array) -> tuple[Array, Array]:
         def outward(upper: Array) -> Array:

@@ -8,15 +8,15 @@ from jsiirv import _input, _precision
 from jsiirv._input import ArrayLike
 from jsiirv._pytree import Shape, pytree
 from jsiirv.kernels.counts import poisson
-from jsiirv.kernels.log_masses import poisson_log_mass
+from jsiirv.kernels.log_masses import log1p_less_linear, poisson_log_mass
 from jsiirv.kernels.numerics import as_float, difference
 from jsiirv.kernels.scaled import Scaled
 from jsiirv.kernels.sides import both_excesses, both_tails
 from jsiirv.kernels.uniform import Stream
 from jsiirv.laws.base import Law, Moments, Tails
-from jsiirv.laws.normal import centred_moments
+from jsiirv.laws.normal import centred_moments, is_steep
 
-_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(48)
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(28)
 # An integral stops where its integrand has fallen by a factor of exp(_FALL).
 _FALL = 40
 
@@ -65,9 +65,10 @@ class TranslatedPoisson(Law):
         )
         reach = jnp.minimum(by_curvature, (_FALL + 5 * power) / jnp.maximum(slope, 1e-12))
         step = (_NODES[:, None] + 1) / 2 * reach
-        signed = jnp.where(upper, -step, step)
-        masses = Scaled.from_log(poisson_log_mass(count, rate + signed, excess - signed))
-        total = masses.times(Scaled.plain(reach / 2 * _WEIGHTS[:, None] * step**power)).total()
+        change = jnp.where(upper, -1 / rate, 1 / rate) * step
+        ratios = jnp.exp(excess * change + as_float(count) * log1p_less_linear(change))
+        area = reach / 2 * jnp.sum(_WEIGHTS[:, None] * step**power * ratios, axis=0)
+        total = Scaled.from_log(poisson_log_mass(count, rate, excess)).times(Scaled.plain(area))
         return Scaled.where(self._rate() > 0, total, self._near_rate_zero(upper * (count + 1 + power), 0.5))
 
     def _tails(self, deep: bool) -> Tails:
@@ -77,6 +78,9 @@ class TranslatedPoisson(Law):
             return both_tails(upper, self._integral(count, excess, upper, 0))
 
         return tails
+
+    def _steady(self, deep: bool) -> Array | bool:
+        return not deep and is_steep(self._rate())
 
     def _excesses(self, x: Array) -> tuple[Array, Array]:
         return both_excesses(self._moments(), x, lambda upper: self._integral(*self._count(x - 1), upper, 1).value())

@@ -36,8 +36,8 @@ def probability(law: "Law", x: Points, upper: Array, *, log: bool) -> Array:
     small = wanted.value() <= 0.5
     rest = at_most(0.5, other.value())
     result = jnp.where(small, wanted.log(), jnp.log1p(-rest)) if log else jnp.where(small, wanted.value(), 1 - rest)
-    if len(result) > 1 and not law._steady(log):
-        result = _in_order(result, x, falling=upper)
+    if len(result) > 1 and (steady := law._steady(log)) is not True:
+        result = lax.cond(steady, lambda same: same, lambda wobbly: _in_order(wobbly, x, falling=upper), result)
     return nan_unless(~jnp.isnan(x.fraction), result)
 
 
@@ -55,14 +55,14 @@ def _in_order(results: Array, x: Points, *, falling: Array) -> Array:
 def quantile(law: "Law", q: Levels, from_top: Array | bool) -> Array:
     law, q = lax.stop_gradient((law, q))
     # Search in the smaller tail, which is the accurate one.
-    level, complemented = jnp.minimum(q.log, q.log_complement), q.log_complement < q.log
+    level, complemented = q.log, q.complemented
     from_below = complemented == from_top
     # A level that is met but for rounding counts as met, so that ppf(cdf(x)) is x.
     roundings = 2 if not law._holds_sum() else 100 if _precision.is_single() else 2000
-    slack = jnp.where(complemented, jnp.minimum(q.slack * jnp.exp(-level), 0.75), 0)
+    slack = jnp.where(complemented & q.exact, jnp.minimum(_precision.epsilon() / 4 * jnp.exp(-level), 0.75), 0)
     fuzz = roundings * _precision.epsilon() * (1 - level)
     settled = ~(level > -jnp.inf)
-    level += jnp.where(from_below, jnp.log1p(-slack) - fuzz, jnp.log1p(slack) + fuzz)
+    level += jnp.log1p(jnp.where(from_below, -slack, slack)) + jnp.where(from_below, -fuzz, fuzz)
     first, last = law._support()
     low, high = (jnp.where(settled, jnp.where(from_below, first, last), end) for end in (first, last))
     hint = None
@@ -81,8 +81,10 @@ def _search(
     if listed is not None and len(level) > len(listed):
         # For so many levels, it is quicker to work out every value's tails once.
         below, above = (side.log() for side in tails(listed))
-        up, down = (rank(running_max(side), edge, inclusive=False) for side, edge in ((below, level), (-above, -level)))
-        index = jnp.minimum(jnp.where(from_below, up, down), len(listed) - 1)
+        # The lower tail's logs rise to 0, and the upper tail's, negated, rise from there.
+        both = running_max(jnp.concatenate([jnp.minimum(below, 0), -above]))
+        found = rank(both, jnp.where(from_below, level, -level), inclusive=False)
+        index = jnp.clip(jnp.where(from_below, found, found - len(listed)), 0, len(listed) - 1)
         return jnp.clip(listed[index], low, high), jnp.ones(level.shape, bool)
 
     def margin(x: Array) -> Array:
@@ -120,8 +122,8 @@ def excess(law: "Law", t: Points, upper: Array) -> Array:
 def tail_mean(law: "Law", level: Levels) -> Array:
     # Rockafellar and Uryasev's form, which shares out an atom at the quantile, and needs no derivative of it.
     threshold = quantile(law, level, False)
-    top, whole = level.log_complement == -jnp.inf, level.log == -jnp.inf
-    share = jnp.exp(jnp.where(top, 0, level.log_complement))
+    top, whole = (level.log == -jnp.inf) & level.complemented, (level.log == -jnp.inf) & ~level.complemented
+    share = jnp.where(level.complemented, jnp.exp(jnp.where(top, 0, level.log)), -jnp.expm1(level.log))
     mean = as_float(threshold) + law._excesses(jnp.maximum(threshold, -_precision.largest_value()))[1] / share
     mean = jnp.where(top & (threshold == _precision.largest_value()), jnp.inf, mean)
     return nan_unless(threshold != _precision.bad_integer(), jnp.where(whole, law._mean(), mean))

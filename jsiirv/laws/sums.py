@@ -1,7 +1,6 @@
 """The law of a sum of independent integer random variables."""
 
 import functools
-import math
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -9,13 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jsiirv import _input
+from jsiirv import _input, _precision
+from jsiirv._chunks import map_batch_in_chunks
 from jsiirv._input import ArrayLike
 from jsiirv._pytree import Shared, pytree
 from jsiirv._words import counted
 from jsiirv.kernels import point_queries
 from jsiirv.kernels.plan import Layout
-from jsiirv.kernels.product_tree import sum_tables
+from jsiirv.kernels.product_tree import sum_table
 from jsiirv.kernels.scaled import Scaled
 from jsiirv.kernels.terms import Terms
 from jsiirv.laws.base import Law, Moments, Tails, check_width, tabulated
@@ -78,9 +78,11 @@ class Sum(Stretched):
         return True
 
     def _tabulated(self) -> Cells:
-        layout, batch, probs = self.layout.content, self.batch_shape, self._terms().probs()
-        masses, start = sum_tables(probs.reshape(math.prod(batch), *probs.shape[-2:]), layout)
-        masses, start = masses.reshape(*batch, masses.shape[-1]), start.reshape(batch)
+        layout = self.layout.content
+        together = max(1, _precision.working_cells() // layout.plan.cells)
+        masses, start = map_batch_in_chunks(
+            lambda probs: sum_table(probs, layout), (self._terms().probs(),), self.batch_shape, together
+        )
         if layout.dense:
             return Table(masses, self.offset + start)
         steps = jnp.minimum(start[..., None] + jnp.arange(masses.shape[-1]), layout.span)
@@ -104,9 +106,10 @@ class Sum(Stretched):
         assert isinstance(padded, Table)
         if width == padded.probs.shape[-1]:
             return padded
+        if _input.is_traced(padded) or padded.probs.size > _precision.CACHE_CELLS:
+            return Table(padded.probs[..., :width], padded.offset)
         # Cut on the host, where each new length does not compile a program of its own.
-        probs = padded.probs if _input.is_traced(padded.probs) else np.asarray(padded.probs)
-        return Table(_input.on_device(probs[..., :width]), padded.offset)
+        return Table(_input.on_device(np.asarray(padded.probs)[..., :width]), padded.offset)
 
     def given_sum(self, s: ArrayLike, *, at_least: bool = False) -> "GivenSum":
         """The terms given S = s, or given S >= s. A condition of probability 0 is an error.

@@ -1,5 +1,6 @@
 """Building a sum from users' terms."""
 
+import functools
 from collections.abc import Sized
 from typing import Any
 
@@ -162,8 +163,7 @@ def _layout(terms: int, k: int, values: np.ndarray | None, counts: np.ndarray | 
     values = None if values is not None and (values == np.arange(k)).all() else values
     # The plain layout pads the terms, which would multiply the range of a few wide ones.
     if values is None and counts is None and 1 < k <= WIDE_TERM * max(terms // 8, 1):
-        check_terms(terms)
-        return _checked(plain_layout(terms, k), 0), 0
+        return _plain(terms, k, _precision.is_single()), 0
     copies = np.ones(terms, np.int64) if counts is None else counts
     check_terms(copies.sum(dtype=float))
     values = np.broadcast_to(np.arange(k), (terms, k)) if values is None else values
@@ -177,6 +177,12 @@ def _layout(terms: int, k: int, values: np.ndarray | None, counts: np.ndarray | 
         )
     offset = int(copies @ least)
     return _checked(general_layout(values, copies), offset), offset
+
+
+@functools.lru_cache(maxsize=256)
+def _plain(terms: int, k: int, _is_single: bool) -> Layout:
+    check_terms(terms)
+    return _checked(plain_layout(terms, k), 0)
 
 
 def _check_rows(rows: int, counts: Any) -> None:

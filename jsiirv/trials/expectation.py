@@ -79,8 +79,8 @@ def _mean_error(experiment: Experiment, source: Law, trials: int, chunk: int | N
     The score function estimates that from the counts alone. Really moving a sample costs a refit for each cell, but
     for a learner that responds smoothly it has about m times less variance, and it alone works at a mass of 0.
     """
-    errors = map_in_chunks(jax.checkpoint(lambda index: trial(experiment, index).errors), trials, chunk)
-    sensitivities = jax.checkpoint(functools.partial(_sensitivities, lax.stop_gradient(experiment), source))
+    errors = map_in_chunks(lambda index: trial(experiment, index).errors, trials, chunk)
+    sensitivities = functools.partial(_sensitivities, lax.stop_gradient(experiment), source)
     score, moved, moved_to_empty, noise = map_in_chunks(sensitivities, trials, chunk)
     fixed, samples = lax.stop_gradient(errors), as_float(experiment.draw.samples)
     # The baseline and the choice of estimator come from the other trials, so neither adds a bias.
