@@ -16,6 +16,7 @@ from jsiirv._pytree import Shape, map_leaves, reshape_batch
 T = TypeVar("T")
 
 PROGRAMS_KEPT = 32
+_BLOCK = 2**14
 
 
 def steps_of(program: Jaxpr) -> Iterator[JaxprEqn]:
@@ -26,15 +27,17 @@ def steps_of(program: Jaxpr) -> Iterator[JaxprEqn]:
 
 
 @functools.lru_cache(maxsize=PROGRAMS_KEPT)
-def _largest_array(program: Jaxpr) -> int:
+def _weight(program: Jaxpr) -> int:
+    """The size of its largest array; or, since a long program holds many at once, a share of all of theirs."""
     # A table that every call shares may be reshaped, which makes no new array.
     steps = (step for step in steps_of(program) if step.primitive is not jax.lax.reshape_p)
-    return max([1, *(getattr(result.aval, "size", 1) for step in steps for result in step.outvars)])
+    sizes = [getattr(result.aval, "size", 1) for step in steps for result in step.outvars]
+    return max([1, *sizes, sum(sizes) // 200])
 
 
 def chunk_for(program: Jaxpr) -> int:
-    """How many calls of a program to vectorise, going by the largest array that one makes."""
-    return max(1, _precision.working_cells() // _largest_array(program))
+    """How many calls of a program to vectorise."""
+    return max(1, _precision.working_cells() // _weight(program))
 
 
 def map_in_chunks(function: Callable[[Array], T], count: int, chunk: int | None = None) -> T:
@@ -69,3 +72,11 @@ def map_batch_in_chunks(
         flat = map_leaves(lambda leaf: jnp.zeros_like(leaf, shape=(1, *leaf.shape[1:])), flat)
     results = map_in_chunks(lambda index: function(*map_leaves(lambda leaf: leaf[index], flat)), members, chunk)
     return reshape_batch(results, (members,), batch)
+
+
+def sum_in_blocks(function: Callable[..., Array], *arrays: Array) -> Array:
+    """`function(*arrays)` in bounded memory, where it is a sum over their entries to which zeros add nothing."""
+    if len(arrays[0]) <= _BLOCK:
+        return function(*arrays)
+    blocks = [jnp.pad(array, (0, -len(array) % _BLOCK)).reshape(-1, _BLOCK) for array in arrays]
+    return map_batch_in_chunks(function, tuple(blocks), (len(blocks[0]),)).sum(axis=0)

@@ -9,30 +9,33 @@ from jax import Array, lax
 
 from jsiirv import _input, _precision
 from jsiirv._pytree import for_kernel, map_batch
-from jsiirv.kernels.numerics import at_most, nan_unless, with_value
+from jsiirv.kernels.numerics import at_most, divisible, nan_unless, running_total, with_value
 from jsiirv.kernels.refinement import Knots, Steps, refine, refine_lines
 from jsiirv.kernels.scaled import Scaled
 from jsiirv.kernels.streaming import MOST_POINTS, argmax_over, sum_over
 from jsiirv.laws.base import Law, as_law, has_nan
 from jsiirv.laws.stretched import Affine
 from jsiirv.laws.sums import Sum
+from jsiirv.laws.table import Table
 
 # Up to this range, `kl` visits every value of a sum, and not only its bulk.
 _WIDEST_WHOLE_SUM = 4096
 
-# Takes both laws' masses at some points, and gives one or more rows of terms. Doubling both must double them.
-Term = Callable[[Array, Array], Array]
+# Adds up terms over some points.
+Total = Callable[[Array], Array]
+# Takes both laws' masses at the points, and gives one or more totals of terms. Doubling both must double them.
+Term = Callable[[Array, Array, Total], Array]
 
 
 def sum_over_pair(term: Term, a: Law, b: Law, *, linear: bool = True) -> Array:
-    """The sum over all integers x of `term(a.pmf(x), b.pmf(x))`, for two tabulated laws without batch axes.
+    """The totals of `term` over all integers, for two tabulated laws without batch axes.
 
     Where one law has no mass, the term is proportional to the other's, so all such points count as one.
     A `linear` term is linear in both masses on each side of a tie.
     """
     a_points, b_points = a._points(), b._points()
     if b_points is not None and (a_points is None or len(b_points[0]) < len(a_points[0])):
-        return _over_points(lambda of_b, of_a: term(of_a, of_b), b_points, a)
+        return _over_points(lambda of_b, of_a, total: term(of_a, of_b, total), b_points, a)
     if a_points is not None:
         return _over_points(term, a_points, b)
     if (steps := _common_steps(a, b)) is not None:
@@ -41,7 +44,7 @@ def sum_over_pair(term: Term, a: Law, b: Law, *, linear: bool = True) -> Array:
         of_a, of_b, points = refine_lines(knots, lambda x: jnp.stack([a._pmf(x), b._pmf(x)]))
     else:
         return _over_common_bulk(term, a, b)
-    return jnp.sum(points * term(of_a, of_b), axis=(-2, -1))
+    return term(of_a, of_b, lambda terms: jnp.sum(points * terms))
 
 
 def _common_knots(a: Law, b: Law) -> Knots | None:
@@ -73,17 +76,17 @@ def _over_points(term: Term, points: tuple[Array, Array], other: Law) -> Array:
     others = lax.optimization_barrier(jnp.where(_repeats(values), 0, other._pmf(values)))
     # Both laws add to 1, and this form of the remainder is exactly 0 when they are equal.
     elsewhere = jnp.sum(own - others)
-    return term(own, others).sum(axis=-1) + term(jnp.zeros(()), with_value(jnp.maximum(elsewhere, 0), elsewhere))
+    return term(own, others, jnp.sum) + term(jnp.zeros(()), with_value(jnp.maximum(elsewhere, 0), elsewhere), jnp.sum)
 
 
 def _over_common_bulk(term: Term, a: Law, b: Law) -> Array:
     def summand(laws: tuple[Law, Law], x: Array, weight: Array) -> Array:
         masses = jnp.stack([weight * law._pmf(x) for law in laws])
-        return jnp.concatenate([masses.sum(axis=-1), term(*masses).sum(axis=-1).reshape(-1)])
+        return jnp.concatenate([masses.sum(axis=-1), term(masses[0], masses[1], jnp.sum).reshape(-1)])
 
     sums = sum_over(summand, (a, b), *_common_bulk(a, b))
     elsewhere, zero = with_value(jnp.maximum(1 - sums[:2], 0), 1 - sums[:2]), jnp.zeros(())
-    outside = term(elsewhere[0], zero) + term(zero, elsewhere[1])
+    outside = term(elsewhere[0], zero, jnp.sum) + term(zero, elsewhere[1], jnp.sum)
     return outside + sums[2:].reshape(outside.shape)
 
 
@@ -109,17 +112,19 @@ def _half_square_gap(a: Array, b: Array) -> Array:
 
 
 def _tv(a: Law, b: Law) -> Array:
-    return at_most(1, sum_over_pair(_half_gap, a, b))
+    return at_most(1, sum_over_pair(lambda a, b, total: total(_half_gap(a, b)), a, b))
 
 
 def _hellinger(a: Law, b: Law) -> Array:
-    return _root(at_most(1, sum_over_pair(_half_square_gap, a, b, linear=False)))
+    return _root(at_most(1, sum_over_pair(lambda a, b, total: total(_half_square_gap(a, b)), a, b, linear=False)))
 
 
 def _kolmogorov(a: Law, b: Law) -> Array:
     def gap(a: Law, b: Law, x: Array) -> Array:
         return 2 * _half_gap(*(law._tails(False)(x)[0].value() for law in (a, b)))
 
+    if isinstance(a, Table) and isinstance(b, Table):
+        return _kolmogorov_of_tables(*sorted((a, b), key=lambda law: len(law.probs)))
     fixed = lax.stop_gradient((a, b))
     places, searched = _places_of_extremes(*fixed), jnp.asarray(True)
     if places is None:
@@ -128,6 +133,15 @@ def _kolmogorov(a: Law, b: Law) -> Array:
         best, searched = argmax_over(functools.partial(gap, *fixed), jnp.minimum(low, high + 1) - 1, high)
         places = best[None]
     return nan_unless(searched, at_most(1, gap(a, b, places[jnp.argmax(gap(*fixed, places))][None])[0]))
+
+
+def _kolmogorov_of_tables(short: Table, other: Table) -> Array:
+    """In one pass. On each side of the shorter table, the gap is widest next to it."""
+    before = jnp.sum(other.probs, where=other._values() < short.offset)
+    gaps = running_total(other._pmf(short._values()) - short.probs) + before
+    gap = jnp.where(gaps.max() >= -gaps.min(), gaps.max(), gaps.min())
+    # A sign of 0 gives equal laws a gradient of 0.
+    return at_most(1, jnp.where(before > abs(gap), before, jnp.sign(gap) * gap))
 
 
 def _places_of_extremes(a: Law, b: Law) -> Array | None:
@@ -163,11 +177,23 @@ def _kl(a: Law, b: Law) -> Array:
     def sums(laws: tuple[Law, Law], x: Array, weight: Array) -> Array:
         asked = jnp.where(weight > 0, x, -_precision.largest_value() - 1)
         of_a, of_b = (law._mass(asked, True).only(weight > 0) for law in laws)
+        return totals(of_a, of_b)
+
+    def totals(of_a: Scaled, of_b: Scaled) -> Array:
+        # Fused with the lookups, the logs would not be vectorised.
+        of_a, of_b = (side._replace(mantissa=lax.optimization_barrier(side.mantissa)) for side in (of_a, of_b))
         return jnp.stack([_divergence_terms(of_a, of_b).sum(), jnp.sum(of_a.value() - of_b.value())])
 
     def of_masses(of_a: Array, of_b: Array) -> Array:
         return _divergence_terms(Scaled.plain(of_a), Scaled.plain(of_b))
 
+    def finished(found: Array) -> Array:
+        # Where a has no mass, the terms are b's own masses.
+        return found[0] + with_value(jnp.maximum(found[1], 0), found[1])
+
+    if isinstance(a, Table):
+        a = jax.tree.map(lambda leaf: divisible(leaf, edge=False) if leaf.ndim else leaf, a)
+        return finished(totals(a._masses(), b._mass(a._values(), True)))
     bulk = lax.stop_gradient(a)._tabulated()
     points = bulk._points()
     if isinstance(a, Sum) and (span := a.layout.content.plan.extent.span) <= _WIDEST_WHOLE_SUM:
@@ -181,10 +207,8 @@ def _kl(a: Law, b: Law) -> Array:
         found = jnp.stack([jnp.sum(counts * of_masses(of_a, jnp.where(counts > 0, of_b, 1))), 0])
     else:
         found = sum_over(sums, (a, b), *bulk._bulk())
-    # Where a has no mass, the terms are b's own masses.
-    total = found[0] + with_value(jnp.maximum(found[1], 0), found[1])
     (a_low, a_high), (b_low, b_high) = a._support(), b._support()
-    return jnp.where((a_low < b_low) | (a_high > b_high), jnp.inf, total)
+    return jnp.where((a_low < b_low) | (a_high > b_high), jnp.inf, finished(found))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 3))

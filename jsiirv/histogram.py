@@ -125,6 +125,8 @@ def _count_on_host(values: np.ndarray, weights: np.ndarray | None) -> Histogram:
     np.not_equal(rows[:, 1:], rows[:, :-1], out=opens[:, 1:])
     starts = np.flatnonzero(opens)
     totals = np.diff(starts, append=rows.size) if weights is None else np.add.reduceat(weights.ravel(), starts)
+    if not batch:
+        return Histogram(_input.on_device(rows[0, starts]), _input.on_device(totals))
     runs = np.bincount(starts // rows.shape[1])
     filled = np.arange(runs.max()) < runs[:, None]
     distinct, counts = np.repeat(rows[:, -1:], runs.max(), axis=1), np.zeros(filled.shape, np.int64)

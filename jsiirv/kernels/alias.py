@@ -8,8 +8,9 @@ from jsiirv import _precision
 from jsiirv.kernels.numerics import IN_BOUNDS, next_power_of_two, rank, running_total
 from jsiirv.kernels.uniform import Stream, word_bits
 
-# A column rounds its mass to 2**-31 in float32, so long rows are split to keep the total error small.
-_MOST_COLUMNS = 2048
+# By whether the precision is single. A column rounds its mass to a word, so long rows are split to keep the total
+# error small.
+_MOST_COLUMNS = {True: 2**11, False: 2**16}
 
 
 def alias_row(masses: Array) -> Array:
@@ -49,7 +50,7 @@ def cell_tables(masses: Array) -> tuple[Array, ...]:
     """Tables for drawing a cell: one row, or a tree of rows from the root down."""
     masses = lax.stop_gradient(masses)
     size = next_power_of_two(len(masses))
-    columns = size if size <= _MOST_COLUMNS else 256
+    columns = size if size <= _MOST_COLUMNS[_precision.is_single()] else 256
     rows = jnp.pad(masses, (0, -len(masses) % columns)).reshape(-1, columns)
     above = cell_tables(rows.sum(axis=1)) if len(rows) > 1 else ()
     # Left to fuse it into the draws, XLA would build an entry again for each.

@@ -1,20 +1,24 @@
 """Exact draws of the terms given their sum: build a binary tree of partial sums, then share the total down it."""
 
+import functools
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jsiirv import _precision
-from jsiirv._chunks import map_batch_in_chunks
+from jsiirv._chunks import map_in_chunks
 from jsiirv.kernels import product_tree
-from jsiirv.kernels.numerics import as_float, next_power_of_two, safe_log
+from jsiirv.kernels.numerics import as_float, next_power_of_two, rank, running_max, running_total, safe_log, tally
 from jsiirv.kernels.plan import Plan
 from jsiirv.kernels.terms import Terms
 from jsiirv.kernels.tilting import Tilt, band, tilt_towards, tilted
-from jsiirv.kernels.uniform import fine_uniform
+from jsiirv.kernels.uniform import Stream
 
 # Up to this span, by whether there may be holes, the tree holds whole supports, convolved directly.
 _WIDEST_EXACT = {True: 2**15, False: 2**7}
+_MOST_TABLED = 2**22
 
 # Each node's log masses [nodes, width], and the value of its first cell. Node i has children i and i + nodes.
 Level = tuple[Array, Array]
@@ -24,10 +28,31 @@ def leaf_cells(plan: Plan) -> int:
     return next_power_of_two(plan.copies) * (plan.widest + 1)
 
 
-def _pick(key: Array, logs: Array) -> Array:
-    """An index along the last axis, by the race of exponential clocks; never one of log mass -inf."""
-    clocks = -jnp.log1p(-jnp.minimum(fine_uniform(key, logs.shape), 1 - _precision.epsilon()))
-    return jnp.argmax(logs - logs.max(axis=-1, keepdims=True) - jnp.log(clocks), axis=-1)
+def _running_weights(logs: Array) -> Array:
+    """Along the last axis, from which `_pick` draws. It is level over a log mass of -inf, so that is never drawn."""
+    weights = jnp.moveaxis(jnp.exp(logs - logs.max(axis=-1, keepdims=True)), -1, 0)
+    return jnp.moveaxis(running_max(jnp.where(weights > 0, running_total(weights), 0)), 0, -1)
+
+
+def _pick(stream: Stream, running: Array, row: Array) -> Array:
+    return rank(running, stream.filling(row.shape).uniform() * running[row, -1], inclusive=False, row=row)
+
+
+def _splitter(logs: Array, draws: int) -> Callable[[Stream, Array], Array]:
+    """From each pair of nodes' total, counted from their first cells, to a draw of the first node's cell."""
+    (first, second), (nodes, width) = jnp.split(logs, 2), (len(logs) // 2, logs.shape[1])
+    backwards = jnp.pad(second[:, ::-1], ((0, 0), (width - 1, width - 1)), constant_values=-jnp.inf)
+
+    def running_given(totals: Array) -> Array:
+        partners = jax.vmap(functools.partial(lax.dynamic_slice_in_dim, slice_size=width))
+        return _running_weights(first + partners(backwards, 2 * width - 2 - totals))
+
+    if 2 * width > draws or nodes * 2 * width**2 > _MOST_TABLED:
+        return lambda stream, totals: _pick(stream, running_given(totals), jnp.arange(nodes))
+    # With more draws than possible totals, each total's weights are worked out once.
+    every = jnp.broadcast_to(jnp.arange(2 * width - 1)[:, None], (2 * width - 1, nodes))
+    running = jax.vmap(running_given)(every).reshape(-1, width)
+    return lambda stream, totals: _pick(stream, running, jnp.clip(totals, 0, 2 * width - 2) * nodes + jnp.arange(nodes))
 
 
 def _exact_levels(logs: Array, widest: int) -> list[Level]:
@@ -46,8 +71,8 @@ def _exact_levels(logs: Array, widest: int) -> list[Level]:
     return [(logs, jnp.zeros(len(logs), _precision.int_type())) for logs in levels]
 
 
-def draw_given(keys: Array, terms: Terms, s: Array, at_least: bool) -> tuple[Array, Array]:
-    """For each key, every row's total given S = s, or S >= s; and whether such draws could be made."""
+def draw_given(key: Array, count: int, terms: Terms, s: Array, at_least: bool) -> tuple[Array, Array]:
+    """For `count` draws, every row's total given S = s, or S >= s; and whether such draws could be made."""
     terms, plan = lax.stop_gradient(terms), terms.layout.plan
     rows = terms.row_of_each_copy()
     # Leaves that pad the tree get a row past the last, which is surely 0.
@@ -75,16 +100,17 @@ def draw_given(keys: Array, terms: Terms, s: Array, at_least: bool) -> tuple[Arr
     beyond = start + jnp.arange(len(root)) - s
     root = jnp.where(beyond >= 0 if at_least else beyond == 0, root - tilt.theta * as_float(beyond), -jnp.inf)
 
-    def one_draw(key: Array) -> Array:
-        totals = start + _pick(key, root)[None]
-        for depth, (logs, starts) in enumerate(reversed(levels[:-1])):
-            (first, second), (first_start, second_start) = jnp.split(logs, 2), jnp.split(starts, 2)
-            partner = (totals - first_start - second_start)[:, None] - jnp.arange(logs.shape[1])
-            joint = first + jnp.take_along_axis(second, partner, axis=1, mode="clip")
-            joint = jnp.where((partner >= 0) & (partner < logs.shape[1]), joint, -jnp.inf)
-            share = first_start + _pick(jax.random.fold_in(key, depth), joint)
-            totals = jnp.concatenate([share, totals - share])
-        return jnp.zeros(terms.layout.rows, totals.dtype).at[rows].add(totals, mode="drop")
+    running = _running_weights(root[None])
+    splits = [(_splitter(logs, count), jnp.split(starts, 2)) for logs, starts in reversed(levels[:-1])]
 
-    draws = map_batch_in_chunks(one_draw, (keys,), keys.shape)
+    def one_draw(number: Array) -> Array:
+        own = stream.at(number)
+        totals = start + _pick(own.at(0), running, jnp.zeros(1, int))
+        for depth, (split, (first_start, second_start)) in enumerate(splits, 1):
+            share = first_start + split(own.at(depth), totals - first_start - second_start)
+            totals = jnp.concatenate([share, totals - share])
+        return totals if terms.layout.counts is None else tally(rows, totals, terms.layout.rows + 1)
+
+    stream = Stream.of(key)
+    draws = map_in_chunks(one_draw, count)[:, : terms.layout.rows]
     return draws, trusted & (root.max() > -jnp.inf) & (s >= low)

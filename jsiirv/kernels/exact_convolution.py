@@ -60,14 +60,16 @@ class Binary(NamedTuple):
 def _power_of_two(exponent: Array) -> Array:
     """Exact, from the float's bits; 0 below the least normal number."""
     kind = jnp.finfo(_precision.float_type())
-    biased = jnp.clip(exponent + (kind.maxexp - 1), 0, 2 * kind.maxexp - 2).astype(_precision.int_type())
+    biased = jnp.clip(exponent + (kind.maxexp - 1), 0, 2 * kind.maxexp - 2)
+    # By way of 32 bits, which more processors can convert as vectors.
+    biased = biased.astype(jnp.int32).astype(_precision.int_type())
     return lax.bitcast_convert_type(biased << kind.nmant, kind.dtype)
 
 
 def _normalised(mantissa: Array, exponent: Array, size: Array) -> Binary:
     kind = jnp.finfo(_precision.float_type())
     bits = lax.bitcast_convert_type(size, _precision.int_type())
-    own = as_float(jnp.where(size > 0, (bits >> kind.nmant) - (kind.maxexp - 1), 0))
+    own = as_float(jnp.where(size > 0, (bits >> kind.nmant).astype(jnp.int32) - (kind.maxexp - 1), 0))
     return Binary(mantissa * _power_of_two(-own), exponent + own, size * _power_of_two(-own))
 
 
@@ -79,9 +81,11 @@ def _mixed(laws: Binary, weights: Binary) -> Binary:
     exponents, sizes = laws.exponent + weights.exponent[:, None], laws.size * weights.size[:, None]
     # Parts that are 0 set the scale only where all are.
     counted = (mantissas != 0) | ~over_values(jnp.logical_or, mantissas != 0)
-    common = over_values(jnp.maximum, jnp.where(counted, exponents, -jnp.inf))
+    # Without the barriers, XLA would do all of this again for each of the three results.
+    common = lax.optimization_barrier(over_values(jnp.maximum, jnp.where(counted, exponents, -jnp.inf)))
     factors = _power_of_two(jnp.minimum(exponents - common, jnp.finfo(mantissas.dtype).maxexp // 2))
-    size = over_values(jnp.add, jnp.where(counted, sizes * factors, 0))
+    factors = lax.optimization_barrier(factors)
+    size = lax.optimization_barrier(over_values(jnp.add, jnp.where(counted, sizes * factors, 0)))
     return _normalised(over_values(jnp.add, mantissas * factors), common, size)
 
 

@@ -24,7 +24,7 @@ _MARGIN = 4
 # In a chunk, the largest remainder is about this many standard deviations.
 _LARGEST_REMAINDER = _MARGIN + 3
 # For each cell, the first round and a later one cost about as much as this many single draws.
-_FIRST_COST, _LATER_COST = 2, 5
+_FIRST_COST, _LATER_COST = 3, 5
 
 
 class Route(NamedTuple):

@@ -12,6 +12,9 @@ from jsiirv import _precision
 
 # Up to this many values of a term are written out one by one.
 MOST_UNROLLED_VALUES = 8
+_MANY_DIVISORS = 480
+# Beyond this, even the sum of what each addition rounds off would drift.
+_LONGEST_RUN_IN_SINGLE = 2**12
 # Options of `.at[...]` that spare an index every check.
 IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
@@ -91,7 +94,7 @@ def running_total(array: Array, *, reverse: bool = False) -> Array:
     zero = jnp.zeros(array.shape[1:], array.dtype)
     if jnp.issubdtype(array.dtype, jnp.integer):
         return _running(lambda total, entry: (total + entry,) * 2, zero, lax.cumsum, array, reverse)
-    if _precision.is_single():
+    if _precision.is_single() and len(array) > _LONGEST_RUN_IN_SINGLE:
         return lax.cumsum(array, reverse=reverse)
 
     def add(state: tuple[Array, Array], entry: Array) -> tuple[tuple[Array, Array], Array]:
@@ -166,10 +169,24 @@ def tally(cell: Array, weights: Array, cells: int) -> Array:
         return jnp.zeros(cells, weights.dtype).at[cell.astype(jnp.int32)].add(weights, **IN_BOUNDS)
 
     @totals.def_vmap
-    def side_by_side(members: int, _: Any, cell: Array, weights: Array) -> tuple[Array, bool]:
+    def side_by_side(members: int, batched: list[bool], cell: Array, weights: Array) -> tuple[Array, bool]:
+        if not batched[0]:
+            return jax.vmap(totals.fun, (None, 0))(cell, weights), True
         # XLA would write out a pair of indices for each entry, which takes longer than the additions.
         firsts = cells * jnp.arange(members, dtype=jnp.int32)[:, None]
         cell, weights = lax.optimization_barrier(jnp.broadcast_arrays(firsts + cell.astype(jnp.int32), weights))
         return tally(cell.reshape(-1), weights.reshape(-1), members * cells).reshape(members, cells), True
 
     return totals(cell, weights)
+
+
+def divisible(array: Array, *, edge: bool = True) -> Array:
+    """With a long last axis padded by its last entry, or by zeros, to a length that has many divisors.
+
+    XLA does not vectorise a loop that its threads cannot share evenly, which costs up to five times.
+    """
+    extra = -array.shape[-1] % _MANY_DIVISORS if array.shape[-1] > 16 * _MANY_DIVISORS else 0
+    if not extra:
+        return array
+    fill = array[..., -1:] if edge else jnp.zeros_like(array[..., -1:])
+    return lax.optimization_barrier(jnp.concatenate([array, jnp.repeat(fill, extra, axis=-1)], axis=-1))

@@ -96,14 +96,14 @@ def plain_layout(terms: int, k: int) -> Layout:
 def general_layout(listed: np.ndarray, counts: np.ndarray) -> Layout:
     """For terms on the values `listed[terms, k]`, with `counts[terms]` copies."""
     terms, k = listed.shape
-    # With the terms along the last axis, NumPy's reductions over the values are fast.
-    values = np.tile(listed.T, (2 if k == 1 else 1, 1)).copy()
+    # NumPy's reductions are fast only where the longer axis runs along memory.
+    values = np.tile(listed.T, (2 if k == 1 else 1, 1)).copy(order="C" if terms > k else "F")
     least = values.min(axis=0)
     values -= least
     step = max(int(np.gcd.reduce(values, axis=None)), 1)
     values //= step
     ranges = values.max(axis=0)
-    rows = max(bucket(terms + 1), _FEWEST_ROWS)
+    rows = max(bucket(terms + 1), _FEWEST_ROWS if k <= WIDE_TERM else 1)
     blocks, members = _blocks(ranges, counts)
     # Row `terms` is the first that is surely 0.
     order = [

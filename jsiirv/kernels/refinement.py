@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jsiirv import _precision
-from jsiirv.kernels.numerics import as_float, distance, lookup, rank
+from jsiirv.kernels.numerics import as_float, distance, lookup, rank, running_total, tally
 
 
 class Steps(NamedTuple):
@@ -54,7 +54,13 @@ def refine(a: Steps, b: Steps) -> tuple[Array, Array, Array]:
 
     The size depends on the pieces and the strides, not on how wide the laws are.
     """
-    edges = jnp.sort(jnp.concatenate([a.edges, b.edges]))
+    # Both are sorted, so the place of each of b's edges among all of them settles the merge.
+    size = len(a.edges) + len(b.edges)
+    places = rank(a.edges, b.edges, inclusive=True) + jnp.arange(len(b.edges))
+    is_b = tally(places, jnp.ones(len(places), jnp.int32), size)
+    b_piece = running_total(is_b) - 1
+    a_piece = jnp.arange(size, dtype=jnp.int32) - 1 - b_piece
+    edges = jnp.where(is_b > 0, b.edges[b_piece], a.edges[a_piece])
     # Any common multiple will do, and the product fills no more of the static size than is there.
     period = a.stride * b.stride
     residue = jnp.arange(len(a.residues) * len(b.residues))[:, None]
@@ -62,8 +68,7 @@ def refine(a: Steps, b: Steps) -> tuple[Array, Array, Array]:
     gained = (past[1:] > residue).astype(edges.dtype) - (past[:-1] > residue)
     points = jnp.where(residue < period, as_float(distance(turns[1:] + gained, turns[:-1])), 0)
 
-    def mass(law: Steps) -> Array:
-        piece = rank(law.edges, edges[:-1], inclusive=True) - 1
-        return lookup(law.heights, piece) * law.residues[residue % law.stride]
+    def mass(law: Steps, piece: Array) -> Array:
+        return lookup(law.heights, piece[:-1]) * law.residues[residue % law.stride]
 
-    return mass(a), mass(b), points
+    return mass(a, a_piece), mass(b, b_piece), points

@@ -3,6 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -15,6 +16,18 @@ _SMALL = 2.0**-20
 def bounded_exp(x: Array) -> Array:
     """exp, held below infinity, so that a mass of 0 times it is still 0."""
     return jnp.exp(jnp.minimum(x, math.floor(math.log(jnp.finfo(_precision.float_type()).max))))
+
+
+@jax.custom_jvp
+def _log(mantissa: Array) -> Array:
+    return jnp.log(mantissa)
+
+
+@_log.defjvp
+def _log_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    # The derivatives of a tiny mantissa's log would overflow on the way.
+    slope = jax.jvp(lambda mantissa: safe_log(Scaled.plain(mantissa).balanced().mantissa), primals, tangents)[1]
+    return _log(*primals), slope
 
 
 class Scaled(NamedTuple):
@@ -41,8 +54,7 @@ class Scaled(NamedTuple):
         return self.mantissa * bounded_exp(lax.stop_gradient(self.scale))
 
     def log(self) -> Array:
-        balanced = self.balanced()
-        return safe_log(balanced.mantissa) + lax.stop_gradient(balanced.scale)
+        return _log(self.mantissa) + lax.stop_gradient(self.scale)
 
     def balanced(self) -> "Scaled":
         """The same number with a mantissa that may be multiplied or inverted without underflow."""

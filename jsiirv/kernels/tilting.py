@@ -68,11 +68,12 @@ class Tilted(NamedTuple):
 
 
 def tilted(terms: Terms, theta: Array) -> Tilted:
-    logs = terms.logs()
+    # Fused with integer work, or with one another, the logs and exponentials would not be vectorised.
+    logs = lax.optimization_barrier(terms.logs())
     mode = terms.modes(logs + theta * as_float(terms.values()))
-    steps = as_float(terms.values() - mode)
+    steps = lax.optimization_barrier(as_float(terms.values() - mode))
     exponent = theta * steps
-    top = over_values(jnp.maximum, logs + exponent)
+    top = lax.optimization_barrier(over_values(jnp.maximum, logs + exponent))
     masses = terms.masses()
     factors = bounded_exp(lax.stop_gradient(masses.scale) + exponent - top)
     weights = masses.mantissa * factors
@@ -80,7 +81,7 @@ def tilted(terms: Terms, theta: Array) -> Tilted:
     # Many rows each add a tiny amount to K, so each is needed to relative accuracy.
     probs = lax.stop_gradient(terms.probs())
     gains = jnp.where(exponent < 1, probs * jnp.expm1(jnp.minimum(exponent, 1)), jnp.exp(logs + exponent) - probs)
-    gain = over_values(jnp.add, gains)
+    gain = over_values(jnp.add, lax.optimization_barrier(gains))
     rough = top + jnp.log(norm)
     log_factor = terms.total(with_value(jnp.where(gain > -0.5, jnp.log1p(gain), rough), rough))
     return Tilted(weights / norm, log_factor, terms.total(mode), factors, steps)

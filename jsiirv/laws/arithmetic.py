@@ -83,8 +83,11 @@ def add(a: Law, b: Law) -> Law:
     if any(part[1] is not None for part in parts):
         scales = _joined([np.zeros(part[0].shape) if part[1] is None else part[1] for part in parts], batch, k)
     values = np.concatenate([np.pad(part[2], ((0, 0), (0, k - part[2].shape[1])), mode="edge") for part in parts])
-    total = assembled(mantissas, scales, values, np.concatenate([part[3] for part in parts]))
-    return shift(shift(total, parts[0][4], 1), parts[1][4], 1)
+    total: Law = assembled(mantissas, scales, values, np.concatenate([part[3] for part in parts]))
+    for *_, moved in parts:
+        # A shift reads every term to check its range.
+        total = shift(total, moved, 1) if _input.is_traced(moved) or np.any(moved) else total
+    return total
 
 
 def _joined(arrays: list[Any], batch: Shape, k: int) -> Any:
@@ -121,7 +124,8 @@ def _as_one_term(law: Law) -> _Terms:
             logs = law.logpmf(first + values.reshape(-1, *[1] * len(law.batch_shape)))
             masses = Scaled(*_input.split_logs(np.moveaxis(np.asarray(logs), 0, -1)))
         mantissas, scales = masses.take((..., None, slice(None)))
-    return mantissas, scales, values[None], np.ones(1, np.int64), first
+    plain = isinstance(law, Table) and law.deep is None
+    return mantissas, None if plain else scales, values[None], np.ones(1, np.int64), first
 
 
 def _every_value(law: Law) -> tuple[Any, np.ndarray]:

@@ -16,7 +16,7 @@ from jsiirv._chunks import map_batch_in_chunks
 from jsiirv._input import ArrayLike
 from jsiirv._pytree import Shape, for_kernel, index_batch, map_batch, reshape_batch
 from jsiirv.kernels import alias
-from jsiirv.kernels.numerics import as_float, difference, entropy_terms, nan_unless
+from jsiirv.kernels.numerics import as_float, difference, divisible, entropy_terms, nan_unless
 from jsiirv.kernels.point_queries import MOST_WORK
 from jsiirv.kernels.refinement import Knots, Steps
 from jsiirv.kernels.scaled import Scaled
@@ -364,13 +364,15 @@ def _over_queries(
     def arranged(leaf: Array) -> Array:
         # With no queries, one stands in, so that the kernel still gives the result's type.
         leaf = jnp.broadcast_to(leaf, shape).transpose(order).reshape(members, each)
-        return jnp.pad(leaf, ((0, 0), (0, each == 0)))
+        return divisible(jnp.pad(leaf, ((0, 0), (0, each == 0))))
 
     def checked(member: Law, asked: Any) -> Array:
         return nan_unless(member._valid(), kernel(member, asked, *flags, **dict(options)))
 
-    both = reshape_batch(law, law.batch_shape, (members,)), jax.tree.map(arranged, query)
-    result = map_batch_in_chunks(checked, both, (members,))[:, :each]
+    first = arranged(query[0])
+    query = query._make([first, *(arranged(part) if part.ndim else jnp.full(first.shape, part) for part in query[1:])])
+    result = map_batch_in_chunks(checked, (reshape_batch(law, law.batch_shape, (members,)), query), (members,))
+    result = jax.lax.optimization_barrier(result)[:, :each]
     result = result.reshape(*(shape[axis] for axis in order), *result.shape[2:])
     return result.transpose(*np.argsort(order).tolist(), *range(len(shape), result.ndim))
 

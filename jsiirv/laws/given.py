@@ -139,7 +139,7 @@ def _draws(key: Array, given: GivenSum, shape: Shape, terms: int) -> Array:
     def of_sum(law: Sum, s: Points, key: Array) -> tuple[Scaled, Array]:
         layout = law.layout.content
         t, rest = law._inward(s.floor + (given.at_least & (s.fraction > 0)))
-        totals, good = draw_given(jax.random.split(key, count), law._terms(), t + (rest > 0), given.at_least)
+        totals, good = draw_given(key, count, law._terms(), t + (rest > 0), given.at_least)
         good &= ~jnp.isnan(s.fraction) if given.at_least else (rest == 0) & (s.fraction == 0)
         values = layout.step * totals + (0 if layout.least is None else law._terms().counts() * layout.least)
         evidence = (

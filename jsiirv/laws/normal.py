@@ -7,6 +7,7 @@ from jax.scipy.special import log_ndtr, ndtri
 from jax.scipy.stats import norm
 
 from jsiirv import _input, _precision
+from jsiirv._chunks import map_batch_in_chunks
 from jsiirv._input import ArrayLike
 from jsiirv._pytree import Shape, pytree
 from jsiirv.kernels.numerics import difference, entropy_terms
@@ -56,8 +57,12 @@ class DiscretizedNormal(Law):
         series = (u - h) / 24 + (u**2 - 6 * u * h + 3 * h**2) / 1920
         series += (u**3 - 15 * u**2 * h + 45 * u * h**2 - 15 * h**3) / 322560
         if not deep:
-            mass = jnp.where(
-                narrow, width * norm.pdf(z) * (1 + series), _upper_tail(z - width / 2) - _upper_tail(z + width / 2)
+            mass = width * norm.pdf(z) * (1 + series)
+            # The tails cost several times as much, and a wide law seldom needs them.
+            mass = lax.cond(
+                width * jnp.maximum(z.max(), 1) < 0.25,
+                lambda: mass,
+                lambda: jnp.where(narrow, mass, _upper_tail(z - width / 2) - _upper_tail(z + width / 2)),
             )
             return Scaled.plain(jnp.where(self.variance > 0, mass, x == self.centre))
         by_series = jnp.log(width) - (z**2 + jnp.log(2 * jnp.pi)) / 2 + jnp.log1p(series)
@@ -84,7 +89,8 @@ class DiscretizedNormal(Law):
             # The excess is a sum of tails: directly where they fall fast, else by Euler and Maclaurin.
             width, steps = 1 / self._spread(), difference(x, self.centre)
             z = jnp.where(upper, 1, -1) * (steps - self.shift) * width
-            direct = _upper_tail(z + (jnp.arange(20 * _SMOOTH)[:, None] + 0.5) * width).sum(axis=0)
+            beyond = (jnp.arange(20 * _SMOOTH) + 0.5) * width
+            direct = map_batch_in_chunks(lambda z: _upper_tail(z + beyond).sum(), (z,), z.shape)
             near = jnp.clip(z, -1, 40)
             series = -width / 24 + 7 * width**3 * (near**2 - 1) / 5760
             series -= 31 * width**5 * (near**4 - 6 * near**2 + 3) / 967680

@@ -5,6 +5,7 @@ import numpy as np
 from jax import Array, lax
 
 from jsiirv import _input, _precision
+from jsiirv._chunks import map_batch_in_chunks
 from jsiirv._input import ArrayLike
 from jsiirv._pytree import Shape, pytree
 from jsiirv.kernels.counts import poisson
@@ -64,10 +65,15 @@ class TranslatedPoisson(Law):
             upper, rate * jnp.minimum(1, 9.5 * lax.rsqrt(as_float(jnp.maximum(count, 1)))), 10 * jnp.sqrt(rate) + 50
         )
         reach = jnp.minimum(by_curvature, (_FALL + 5 * power) / jnp.maximum(slope, 1e-12))
-        step = (_NODES[:, None] + 1) / 2 * reach
-        change = jnp.where(upper, -1 / rate, 1 / rate) * step
-        ratios = jnp.exp(excess * change + as_float(count) * log1p_less_linear(change))
-        area = reach / 2 * jnp.sum(_WEIGHTS[:, None] * step**power * ratios, axis=0)
+
+        def integral(reach: Array, towards: Array, excess: Array, count: Array) -> Array:
+            """In units of the mass at the rate itself."""
+            step = reach * ((_NODES + 1) / 2)
+            ratios = jnp.exp(excess * towards * step + count * log1p_less_linear(towards * step))
+            return reach / 2 * jnp.sum(ratios * step**power * _WEIGHTS)
+
+        given = lax.optimization_barrier((reach, jnp.where(upper, -1 / rate, 1 / rate), excess, as_float(count)))
+        area = map_batch_in_chunks(integral, given, count.shape, _precision.working_cells() // len(_NODES))
         total = Scaled.from_log(poisson_log_mass(count, rate, excess)).times(Scaled.plain(area))
         return Scaled.where(self._rate() > 0, total, self._near_rate_zero(upper * (count + 1 + power), 0.5))
 

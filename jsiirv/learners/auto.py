@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jsiirv import _input
+from jsiirv._chunks import sum_in_blocks
 from jsiirv.histogram import Histogram
 from jsiirv.kernels.numerics import as_float
 from jsiirv.laws.cells import Atoms
@@ -125,7 +126,8 @@ def _histogram_weight(counts: Array, smooth: _Smooth) -> Array:
     weights = as_float(jnp.asarray(np.append(0, 1 / (1 + np.exp(-_LOG_ODDS)))))
     gap = jnp.where(counts > 0, by_histogram / jnp.maximum(by_curve, 1e-20) - 1, 0)
     prior = _PRIOR_OF_NONE + _PRIOR_PER_LOG_CELLS * jnp.log(jnp.sum(counts > 0))
-    chances = jax.nn.softmax(jnp.sum(counts * jnp.log1p(weights[:, None] * gap), axis=1).at[0].add(prior))
+    gains = sum_in_blocks(lambda counts, gap: jnp.sum(counts * jnp.log1p(weights[1:, None] * gap), axis=1), counts, gap)
+    chances = jax.nn.softmax(jnp.append(prior, gains))
     # Near either end the other part could gain next to nothing, so the result is one family alone.
     weight = jnp.sum(chances * weights)
     return jnp.select([chances[0] > 0.5, weight > 0.99], [0.0, 1.0], weight)

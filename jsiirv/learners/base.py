@@ -100,12 +100,14 @@ class Learner(abc.ABC):
         """For one histogram, which may be bad: `fit_one` reports that."""
 
     def __call__(self, key: Array, histogram: Any) -> Fit:
-        data = as_histogram("histogram", histogram)
+        return self._checked_fit(_input.as_key(key), as_histogram("histogram", histogram))
+
+    def _checked_fit(self, key: Array, data: Histogram) -> Fit:
         if not _input.is_traced(data) and self._domain() != (None, None):
             strays = np.asarray(data.values)[self._outside(jax.device_get(data))]
             if strays.size:
                 raise ValueError(f"the data hold {strays[0]}, which {self!r} rules out; widen its range, or drop that")
-        return _compiled_fit(self, _input.as_key(key), in_bucket(data))
+        return _compiled_fit(self, key, in_bucket(data))
 
     def _domain(self) -> tuple[int | None, int | None]:
         """The least and greatest value that the settings allow."""

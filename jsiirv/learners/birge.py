@@ -13,7 +13,7 @@ from jsiirv import _input
 from jsiirv.histogram import Histogram
 from jsiirv.laws.flat import Flat
 from jsiirv.learners.base import Learner
-from jsiirv.learners.monotone import flattened
+from jsiirv.learners.order_statistics import flattened
 
 _MOST_BUCKETS = 2**20
 

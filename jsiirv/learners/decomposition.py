@@ -11,7 +11,7 @@ from jsiirv.histogram import Histogram
 from jsiirv.kernels.numerics import as_float, running_max
 from jsiirv.laws.flat import Flat
 from jsiirv.learners.base import Learner
-from jsiirv.learners.order_statistics import OrderStatistics
+from jsiirv.learners.order_statistics import OrderStatistics, flat_between
 
 
 def flatten_quotients(data: Histogram, stride: Array | int, parts: int) -> Flat:
@@ -26,7 +26,7 @@ def flatten_quotients(data: Histogram, stride: Array | int, parts: int) -> Flat:
     position = mark * (last // parts) + jnp.floor(as_float(mark) * (as_float(last % parts) / parts)).astype(mark.dtype)
     isolated = ordered.value_at(jnp.minimum(position, last).at[-1].set(last)) // stride
     edges = running_max((isolated[:, None] + jnp.arange(2)).reshape(-1))
-    return Flat.of(edges, as_float(jnp.diff(ordered.count_below(stride * edges))) / as_float(ordered.total))
+    return flat_between(edges, ordered.count_below(stride * edges))
 
 
 def checked_parts(parts: float, settings: str) -> int:

@@ -8,7 +8,7 @@ from jax import Array
 
 from jsiirv import _input, _precision
 from jsiirv.histogram import Histogram
-from jsiirv.kernels.numerics import as_float
+from jsiirv.kernels.numerics import as_float, tally
 from jsiirv.laws.lattice import Lattice
 from jsiirv.learners.base import Learner
 from jsiirv.learners.decomposition import checked_parts, flatten_quotients
@@ -24,7 +24,7 @@ def fit_stride(data: Histogram, stride: Array, longest: int, parts: int) -> Latt
 
     Both factors use the same samples: the lemma adds their errors, which needs no independence.
     """
-    counts = jnp.zeros(longest, data.counts.dtype).at[data.values % stride].add(data.counts)
+    counts = tally(data.values % stride, data.counts, longest)
     return Lattice.of(flatten_quotients(data, stride, parts), as_float(counts) / as_float(counts.sum()), stride)
 
 

@@ -23,4 +23,4 @@ def learn(data: Any, learner: AnyLearner = Auto(), *, key: Array | None = None) 
     """
     learner, histogram = as_learner(learner), as_histogram("data", data)
     key = jax.random.key(0) if key is None else _input.as_key(key)
-    return learner(key, histogram) if isinstance(learner, Learner) else fit_batch(learner, key, histogram)
+    return learner._checked_fit(key, histogram) if isinstance(learner, Learner) else fit_batch(learner, key, histogram)

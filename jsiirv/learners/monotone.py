@@ -7,32 +7,24 @@ from jax import Array
 
 from jsiirv import _input
 from jsiirv.histogram import Histogram
-from jsiirv.kernels.numerics import as_float
-from jsiirv.kernels.pooling import majorant, neighbours
+from jsiirv.kernels.pooling import last_corners
 from jsiirv.laws.flat import Flat
 from jsiirv.learners.base import Learner
-from jsiirv.learners.order_statistics import OrderStatistics
+from jsiirv.learners.order_statistics import OrderStatistics, flat_between
 
 
 def mirrored(data: Histogram) -> Histogram:
     return Histogram(-data.values[::-1], data.counts[::-1])
 
 
-def falling_edges(data: Histogram, low: Array, first_end: Array) -> Array:
-    """The edges of the falling fit to the samples from `low` on, whose first piece reaches at least `first_end`."""
+def falling_edges(data: Histogram, low: Array, first_end: Array) -> tuple[Array, Array]:
+    """The edges of the falling fit from `low` on, whose first piece reaches `first_end`; and the samples below each."""
     ordered = OrderStatistics.of(data)
     ends = jnp.append(low, jnp.clip(data.values + 1, first_end, ordered.ends()[1] + 1))
-    below = jnp.maximum(
-        ordered.before, ordered.count_below(jnp.stack([low, first_end]))[jnp.minimum(jnp.arange(len(ends)), 1)]
-    )
-    corner = majorant(ends, below)
-    return ends[neighbours(corner)[0]]
-
-
-def flattened(data: Histogram, edges: Array) -> Flat:
-    """The empirical law, made flat between these edges."""
-    counts = as_float(jnp.diff(OrderStatistics.of(data).count_below(edges)))
-    return Flat.of(edges, counts / counts.sum())
+    first, second = ordered.count_below(jnp.stack([low, first_end]))
+    below = jnp.append(first, jnp.maximum(ordered.before[1:], second))
+    corner = last_corners(ends, below)
+    return ends[corner], below[corner]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,5 +57,7 @@ class Monotone(Learner):
     def _fit(self, key: Array, data: Histogram) -> Flat:
         falling, start = (mirrored(data), self.high and -self.high) if self.increasing else (data, self.low)
         low = OrderStatistics.of(falling).ends()[0] if start is None else jnp.asarray(start, data.values.dtype)
-        edges = falling_edges(falling, low, low + 1)
-        return flattened(data, 1 - edges[::-1] if self.increasing else edges)
+        edges, below = falling_edges(falling, low, low + 1)
+        if self.increasing:
+            edges, below = 1 - edges[::-1], below[-1] - below[::-1]
+        return flat_between(edges, below)

@@ -8,6 +8,7 @@ from jax import Array
 from jsiirv._input import ArrayLike
 from jsiirv.histogram import Histogram
 from jsiirv.kernels.numerics import as_float, rank, running_total
+from jsiirv.laws.flat import Flat
 
 
 class OrderStatistics(NamedTuple):
@@ -37,3 +38,13 @@ class OrderStatistics(NamedTuple):
 
     def count_below(self, x: Array) -> Array:
         return self.before[rank(self.values, x, inclusive=False)]
+
+
+def flat_between(edges: Array, below: Array) -> Flat:
+    """The empirical law, made flat between these edges, from the samples below each."""
+    counts = as_float(jnp.diff(below))
+    return Flat.of(edges, counts / counts.sum())
+
+
+def flattened(data: Histogram, edges: Array) -> Flat:
+    return flat_between(edges, OrderStatistics.of(data).count_below(edges))

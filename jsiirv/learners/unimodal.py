@@ -10,8 +10,8 @@ from jsiirv.histogram import Histogram
 from jsiirv.kernels.numerics import as_float, difference
 from jsiirv.laws.flat import Flat
 from jsiirv.learners.base import Learner
-from jsiirv.learners.monotone import falling_edges, flattened, mirrored
-from jsiirv.learners.order_statistics import OrderStatistics
+from jsiirv.learners.monotone import falling_edges, mirrored
+from jsiirv.learners.order_statistics import OrderStatistics, flattened
 
 
 def _plateau(data: Histogram) -> tuple[Array, Array]:
@@ -56,7 +56,7 @@ class Unimodal(Learner):
     def _fit(self, key: Array, data: Histogram) -> Flat:
         low, high = _plateau(data)
         sides = jax.tree.map(lambda *pair: jnp.stack(pair), mirrored(data), data)
-        left, right = jax.vmap(falling_edges)(sides, jnp.stack([-high, low]), jnp.stack([1 - low, high + 1]))
+        (left, right), _ = jax.vmap(falling_edges)(sides, jnp.stack([-high, low]), jnp.stack([1 - low, high + 1]))
         # Each side's first piece covers the plateau, and the two become one. It is no lower than the lower of
         # them, so at most one neighbour can stand above it.
         left, right = (jnp.maximum(side, side.min(where=side > side[0], initial=side[-1])) for side in (left, right))

@@ -14,8 +14,7 @@ from jsiirv.laws.flat import Flat
 from jsiirv.learners.base import Learner, halves
 from jsiirv.learners.birge import bucket_ends, samples_for_histogram
 from jsiirv.learners.decomposition import checked_parts
-from jsiirv.learners.monotone import flattened
-from jsiirv.learners.order_statistics import OrderStatistics
+from jsiirv.learners.order_statistics import OrderStatistics, flattened
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,13 +7,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jsiirv._chunks import map_batch_in_chunks, map_in_chunks
 from jsiirv._pytree import for_kernel, map_batch, map_leaves, pytree
-from jsiirv.distances import check_compared, sum_over_pair
+from jsiirv.distances import Total, check_compared, sum_over_pair
 from jsiirv.histogram import Histogram, as_histogram, in_bucket
-from jsiirv.kernels.numerics import nan_unless
+from jsiirv.kernels.numerics import as_float, nan_unless
 from jsiirv.laws.base import Law, as_law
 from jsiirv.laws.mixture import stacked
 
@@ -62,8 +62,14 @@ def as_groups(candidates: Any) -> Groups:
     return stacked(candidates, ())
 
 
-def _both_sets(a: Array, b: Array) -> Array:
-    return jnp.stack([(a > b) * a, (a > b) * b, (b > a) * b, (b > a) * a])
+def _both_sets(a: Array, b: Array, total: Total) -> Array:
+    larger, smaller = _sides(a, b)
+    return jnp.stack([total(larger * a), total(larger * b), total(smaller * b), total(smaller * a)])
+
+
+def _sides(a: Array, b: Array) -> tuple[Array, Array]:
+    """Where a is the larger, and where b is, as floats, whose products XLA adds up without storing them."""
+    return lax.optimization_barrier((as_float(a > b), as_float(b > a)))
 
 
 def score(groups: Groups, data: Histogram) -> ScheffeScores:
@@ -92,7 +98,7 @@ def _score_pairs(left: tuple[Law, Array, np.ndarray], right: tuple[Law, Array, n
             map_leaves(lambda leaf, members=members: leaf[jnp.asarray(members)[pair]], (group, at_data))
             for group, at_data, members in (left, right)
         )
-        data = jnp.stack([jnp.sum(shares * (of_a > of_b)), jnp.sum(shares * (of_b > of_a))])
+        data = jnp.stack([jnp.sum(shares * side) for side in _sides(of_a, of_b)])
         return jnp.column_stack([sum_over_pair(_both_sets, a, b).reshape(2, 2), data])
 
     return map_in_chunks(one_pair, len(left[2]))

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jsiirv._chunks import sum_in_blocks
 from jsiirv.kernels.numerics import as_float, difference, distance
 from jsiirv.laws.curve import Curve, edges_at
 from jsiirv.learners.smoothing.core import Core
@@ -40,9 +41,12 @@ def _chance_of_reaching(gains: Array) -> Array:
 
 def _coefficients(z: Array, core: Core, comb: Comb) -> tuple[Array, Array]:
     """`[degree, residue]`, and the degrees of freedom that they use."""
-    terms = jnp.stack(_polynomials(z))
-    member = core.counts[:, None] * (comb.residue[:, None] == jnp.arange(len(comb.counts)))
-    sums = jnp.matmul(jnp.concatenate([terms, terms**2, jnp.ones_like(z)[None]]), member, precision="highest")
+
+    def by_residue(z: Array, counts: Array, residue: Array) -> Array:
+        terms, member = jnp.stack(_polynomials(z)), counts * (residue == jnp.arange(len(comb.counts))[:, None])
+        return jnp.matmul(jnp.concatenate([terms, terms**2, jnp.ones_like(z)[None]]), member.T, precision="highest")
+
+    sums = sum_in_blocks(by_residue, z, core.counts, comb.residue)
     counts, total = sums[-1], core.total
     means = sums[:_DEGREE].sum(axis=1) / total
     # One far sample makes a high moment look significant, but inflates its variance as much.

@@ -1,13 +1,12 @@
 """A free-form curve: straight segments, averaged over every way to choose their ends."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jsiirv import _precision
 from jsiirv.histogram import Histogram
-from jsiirv.kernels.numerics import as_float, difference, distance, rank
+from jsiirv.kernels.numerics import as_float, difference, distance, rank, running_total
 from jsiirv.laws.curve import Curve
 from jsiirv.learners.order_statistics import OrderStatistics
 from jsiirv.learners.smoothing.stride import Comb
@@ -56,15 +55,20 @@ def _knots(ordered: OrderStatistics) -> Array:
 
 def _chances(scores: Array) -> Array:
     """The probability that a path from the first knot to the last, weighted by its scores, takes each step."""
-    knots = len(scores)
+    number = jnp.arange(len(scores))
 
-    def add_knot(number: int, onward: Array) -> Array:
-        return onward.at[knots - 2 - number].set(jax.nn.logsumexp(scores[knots - 2 - number] + onward))
+    def add_knot(onward: Array, given: tuple[Array, Array]) -> tuple[Array, Array]:
+        knot, row = given
+        top = jnp.max(row + onward)
+        weights = jnp.exp(row + onward - top)
+        # Transition probabilities add to 1 however much the scores of many samples were rounded.
+        return jnp.where(number == knot, top + jnp.log(weights.sum()), onward), weights * (1 / weights.sum())
 
-    onward = lax.fori_loop(0, knots - 1, add_knot, jnp.zeros(knots))
-    # Through transition probabilities, which add to 1 however much the scores of many samples were rounded.
-    steps = jnp.triu(jax.nn.softmax(scores + onward, axis=1), 1)
-    visits = lax.fori_loop(0, knots - 1, lambda knot, visits: visits + visits[knot] * steps[knot], jnp.eye(knots)[0])
+    steps = lax.scan(add_knot, jnp.zeros(len(number)), (number[:-1], scores[:-1]), reverse=True)[1]
+    steps = jnp.triu(jnp.pad(steps, ((0, 1), (0, 0))), 1)
+    visits = lax.fori_loop(
+        0, len(number) - 1, lambda knot, visits: visits + visits[knot] * steps[knot], as_float(number == 0)
+    )
     return visits[:, None] * steps
 
 
@@ -85,13 +89,13 @@ def fit_segments(data: Histogram, comb: Comb, shares: Array) -> tuple[Curve, Arr
     # Entry [a, b] is for the segment from knot a to knot b.
     count, width = lax.optimization_barrier((as_float(jnp.maximum(before - before[:, None], 0)), jnp.maximum(span, 1)))
     from_start = jnp.where(span[:, :-1] >= 0, as_float(jnp.diff(before)) * span[:, :-1] + within, 0)
-    lean = 2 * jnp.pad(lax.cumsum(from_start, axis=1), ((0, 0), (1, 0))) / width - count
+    lean = 2 * jnp.pad(running_total(from_start.T).T, ((0, 0), (1, 0))) / width - count
     information = count * (1 - 1 / width**2) / 3
     # The slope has a prior variance of 1/3, and no line may go below 0.
     tilt = jnp.clip(lean / (information + 3), -1, 1)
     level = count * jnp.log(jnp.maximum(count, 1) / (width * as_float(ordered.total)) * span[0, -1])
     cost = _SEGMENT_COST + _COST_OF_FEW * jnp.log(as_float(ordered.total) / jnp.maximum(count, 1)) * (width > 1)
-    scores = _TEMPER * (level + tilt * lean - tilt**2 * (information + 3) / 2) - cost
+    scores = lax.optimization_barrier(_TEMPER * (level + tilt * lean - tilt**2 * (information + 3) / 2) - cost)
     # A path enters a run of equal knots at the first, and walks along it for nothing.
     is_first = jnp.pad(length > 0, (1, 0))
     is_last = jnp.pad(length > 0, (0, 1))
@@ -102,8 +106,8 @@ def fit_segments(data: Histogram, comb: Comb, shares: Array) -> tuple[Curve, Arr
 
     # A line is two non-negative ramps, so the averages of its heights at each piece's ends subtract nothing.
     weight, tilt = lax.optimization_barrier((chances * count / width**2, tilt))
-    falling = lax.cumsum(weight * (1 - tilt), axis=0)[:-1] * forward[:-1]
-    rising = lax.cumsum(weight * (1 + tilt), axis=1, reverse=True).T[1:] * forward.T[1:]
+    falling = running_total(weight * (1 - tilt))[:-1] * forward[:-1]
+    rising = running_total((weight * (1 + tilt)).T, reverse=True)[1:] * forward.T[1:]
     left, right = (jnp.sum((falling - rising) * ends, axis=1) for ends in (span[:-1], span[1:]))
     masses = (left + right) * length
     tilts = jnp.clip((right - left) / jnp.where(masses > 0, left + right, 1), -1, 1)

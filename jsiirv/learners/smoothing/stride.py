@@ -1,14 +1,14 @@
 """Finding the lattice that samples lie on, whatever their shape."""
 
+import math
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jsiirv.histogram import Histogram
-from jsiirv.kernels.numerics import as_float
+from jsiirv.kernels.numerics import as_float, tally
 
 # The evidence, in nats, that a stride must show, and what each further residue adds to that.
 _ENTRY, _PER_RESIDUE = 4.5, 2.7
@@ -31,23 +31,25 @@ def residues_from(origin: Array, values: Array, stride: Array) -> Array:
 
 
 def find_comb(data: Histogram, median: Array, longest: int) -> Comb:
-    stride = _best_stride(data, median, longest) if longest > 1 else jnp.ones_like(median)
+    stride = _best_stride(data, longest) if longest > 1 else jnp.ones_like(median)
     origin = median - stride // 2
     residue = residues_from(origin, data.values, stride)
-    return Comb(stride, origin, residue, as_float(jnp.zeros(longest, data.counts.dtype).at[residue].add(data.counts)))
+    return Comb(stride, origin, residue, as_float(tally(residue, data.counts, longest)))
 
 
-def _best_stride(data: Histogram, median: Array, longest: int) -> Array:
+def _best_stride(data: Histogram, longest: int) -> Array:
     """A stride c shows as peaks of the characteristic function at multiples of 1 / c.
 
     Narrow or jagged data have power there too, but as much halfway between, so only the rise above that counts.
     """
     strides, slots = np.arange(2, longest + 1), np.arange(2 * longest)
 
-    def by_residue(period: Array) -> Array:
-        return jnp.zeros(len(slots), data.counts.dtype).at[residues_from(median, data.values, period)].add(data.counts)
-
-    counts = as_float(jax.vmap(by_residue)(jnp.asarray(2 * strides, median.dtype)))
+    values, counts, common = data.values, data.counts, math.lcm(*(2 * strides).tolist())
+    if len(values) > common:
+        values, counts = jnp.arange(common), tally(values % common, counts, common)
+    slot = values % (2 * strides[:, None]).astype(values.dtype) + len(slots) * jnp.arange(len(strides))[:, None]
+    counts = as_float(tally(slot.reshape(-1), jnp.tile(counts, len(strides)), len(strides) * len(slots)))
+    counts = counts.reshape(len(strides), -1)
     angles = np.pi * slots[:, None] * slots / strides[:, None, None]
     waves = jnp.einsum("sr,wsfr->wsf", counts, np.stack([np.cos(angles), np.sin(angles)]), precision="highest")
     size = jnp.sqrt((waves[0] ** 2 + waves[1] ** 2) / counts[0].sum())
@@ -55,4 +57,4 @@ def _best_stride(data: Histogram, median: Array, longest: int) -> Array:
     rise = jnp.where(slots[1:longest] < strides[:, None], jnp.maximum(size[:, 2::2] - beside, 0), 0)
     # A multiple of the stride has the same peaks, so rounding alone must not be able to favour it.
     evidence = jnp.sum(rise**2, axis=1) / 2 * (1 - 8 * jnp.finfo(size.dtype).eps * strides)
-    return 1 + jnp.argmax(jnp.pad(evidence - _ENTRY - _PER_RESIDUE * (strides - 1), (1, 0))).astype(median.dtype)
+    return 1 + jnp.argmax(jnp.pad(evidence - _ENTRY - _PER_RESIDUE * (strides - 1), (1, 0))).astype(data.values.dtype)
