@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+from scipy import stats
 
 RNG = np.random.default_rng(1)
 
@@ -29,3 +30,9 @@ def same_mean(ours, theirs):
     ours, theirs = np.asarray(ours, float), np.asarray(theirs, float)
     noise = np.sqrt(ours.var(axis=0) / len(ours) + theirs.var(axis=0) / len(theirs))
     assert np.all(abs(ours.mean(axis=0) - theirs.mean(axis=0)) <= 5 * noise + 1e-3), (ours.mean(), theirs.mean())
+
+
+def bell(cells):
+    """The middle of a binomial law, four standard deviations each way."""
+    probs = stats.binom.pmf(np.arange(cells) + cells**2 // 32 - cells // 2, cells**2 // 16, 0.5)
+    return probs / probs.sum()

@@ -35,8 +35,38 @@ def batch_of_tails(wrap):
 
 
 def moments():
-    p = RNG.random(MILLION)
-    return Case(lambda: js.poisson_binomial(p).var(), lambda: p @ (1 - p), "NumPy", close)
+    p = RNG.random((5000, 1000))
+    return Case(lambda: js.poisson_binomial(p).var(), lambda: np.einsum("ij,ij->i", p, 1 - p), "NumPy", close)
+
+
+def drawn(law, peer):
+    ours = partial(law.sample, jax.random.key(0), MILLION)
+    both_halves = partial(peers.in_threads, lambda seed: peer(np.random.default_rng(seed), MILLION // 2), range(2))
+    return Case(ours, both_halves, "NumPy, 2 threads", same_mean)
+
+
+def shortfall(law):
+    edge = np.searchsorted(law.cdf, 0.99)
+    return edge + law.pmf[edge:] @ X[: len(X) - edge] / 0.01
+
+
+def structure():
+    probs = np.vstack(
+        [np.tile([0.5, 0, 0.5], (20_000, 1)) + RNG.random((20_000, 1)) * [0.4, 0, -0.4], [2 / 3, 1 / 3, 0]]
+    )
+
+    def peer():
+        masses = peers.fft_tree(probs)[:40_002]
+        x = np.arange(len(masses))
+        mean, std = masses @ x, np.sqrt(masses @ x**2 - (masses @ x) ** 2)
+        for stride in (1, 2):
+            residues = np.bincount(x % stride, masses)
+            edges = (stride * (np.arange(len(x) // stride + 1) - 0.5) + residues @ x[:stride] - mean) / std
+            if (gap := abs(masses - np.outer(np.diff(special.ndtr(edges)), residues).ravel()).sum() / 2) < 0.01:
+                break
+        return gap
+
+    return Case(lambda: js.theory.structure(js.siirv(probs), 0.01).tv, peer, "`scipy.fft` tree", close)
 
 
 def at_many_points(law, method, points, peer, name):
@@ -128,6 +158,8 @@ CASES = {
     "`stop_loss`, 10,000 terms": partial(
         on_a_sum, lambda law: law.stop_loss(5050), lambda law: law.pmf[5050:] @ X[:4951]
     ),
+    "`tail_mean`, 10,000 terms": partial(on_a_sum, lambda law: law.tail_mean(0.99), shortfall),
+    "`shift_distance`, 10,000 terms": partial(on_a_sum, js.shift_distance, lambda law: abs(np.diff(law.pmf)).sum() / 2),
     "`entropy`, 10,000 terms": partial(
         on_a_sum, lambda law: law.entropy(), lambda law: special.entr(np.maximum(law.pmf, 0)).sum()
     ),
@@ -140,9 +172,15 @@ CASES = {
     ),
     "`cdf`, 2,000 sums of 100": partial(batch_of_tails, lambda call: call),
     "`cdf`, 2,000 sums of 100, `jit` of `vmap`": partial(batch_of_tails, lambda call: jax.jit(jax.vmap(call))),
-    "`var`, 1e6 terms": moments,
+    "`var`, 5,000 sums of 1,000": moments,
     "Normal `pmf`, 1e6 points": normal_masses,
     "Poisson `cdf`, 1e5 points": poisson_tails,
+    "Normal `sample`, 1e6 draws": lambda: drawn(
+        js.discretized_normal(0, 9e4), lambda rng, count: rng.normal(0, 300, count).round()
+    ),
+    "Poisson `sample`, 1e6 draws": lambda: drawn(
+        js.translated_poisson(1000, 1000), lambda rng, count: rng.poisson(1000, count)
+    ),
     "Flat `cdf`, 1e6 points": partial(flat_law, "cdf"),
     "Lattice `pmf`, 1e6 points": partial(flat_law, "pmf"),
     "Table `ppf`, 1e6 levels": table_quantiles,
@@ -162,4 +200,5 @@ CASES = {
     "`hellinger`, 1e6 cells": partial(two_tables, js.hellinger, lambda a, b: np.sqrt(1 - np.sqrt(a * b).sum())),
     "`kl`, 1e6 cells": partial(two_tables, js.kl, lambda a, b: a @ np.log(a / b)),
     "Gradient of `tv`, 64 sums of 1,000": distance_gradient,
+    "`theory.structure`, 20,000 terms": structure,
 }

@@ -5,7 +5,7 @@ They work on dense cells and skip what rare data need, such as `Auto`'s refits w
 
 import numpy as np
 from peers import minimum_distance
-from scipy import special
+from scipy import optimize, special
 
 
 def shares(rng, counts):
@@ -33,22 +33,93 @@ def by_turn(counts, stride):
     return np.pad(counts, ((0, 0), (0, -counts.shape[1] % stride))).reshape(len(counts), -1, stride)
 
 
+def flat_on(below, edges):
+    """The empirical law, made flat between each row's edges, from the counts below each cell."""
+    cells, is_edge = np.arange(below.shape[1]), np.zeros(below.shape, bool)
+    np.put_along_axis(is_edge, edges, True, axis=1)
+    left = np.maximum.accumulate(is_edge * cells, axis=1)[:, :-1]
+    right = np.minimum.accumulate(np.where(is_edge, cells, cells[-1])[:, ::-1], axis=1)[:, -2::-1]
+    return (pick(below, right) - pick(below, left)) / ((right - left) * below[:, -1:])
+
+
+def counts_below(counts):
+    return np.pad(counts.cumsum(axis=1), ((0, 0), (1, 0)))
+
+
+def parts_for(eps):
+    return int(np.ceil(2 * (1 + np.log(2 / eps)) / eps))
+
+
 def heavy(counts, stride, parts):
     grid = by_turn(counts, stride)
-    below, total = np.pad(grid.sum(axis=2).cumsum(axis=1), ((0, 0), (1, 0))), counts.sum(axis=1, keepdims=True)
+    below, total = counts_below(grid.sum(axis=2)), counts.sum(axis=1, keepdims=True)
     marks = ranks(below, np.arange(parts + 1) * (total - 1) // parts) - 1
-    turns, is_edge = np.arange(below.shape[1]), np.zeros(below.shape, bool)
-    np.put_along_axis(is_edge, np.hstack([marks, marks + 1]), True, axis=1)
-    left = np.maximum.accumulate(is_edge * turns, axis=1)[:, :-1]
-    right = np.minimum.accumulate(np.where(is_edge, turns, turns[-1])[:, ::-1], axis=1)[:, -2::-1]
-    coarse = (pick(below, right) - pick(below, left)) / ((right - left) * total**2)
+    coarse = flat_on(below, np.hstack([marks, marks + 1])) / total
     return (coarse[:, :, None] * grid.sum(axis=1)[:, None]).reshape(len(counts), -1)[:, : counts.shape[1]]
+
+
+def unimodal_buckets(ends, pilots, rng, counts):
+    first = rng.binomial(counts, 0.5)
+    below = counts_below(first)
+    marks = ranks(below, np.round(np.linspace(0, 1, pilots) * (below[:, -1:] - 1)))[:, :, None] - 1
+    edges = np.clip(np.hstack([marks - ends, marks + 1 + ends]), 0, counts.shape[1])
+    return flat_on(counts_below(counts - first), edges.reshape(len(counts), -1))
+
+
+def monotone(rng, counts):
+    return np.array([optimize.isotonic_regression(row, increasing=False).x for row in shares(rng, counts)])
+
+
+def unimodal(rng, counts):
+    below, cells, total = counts_below(counts), counts.shape[1], counts[0].sum()
+    lengths, doubt = 2 ** np.arange(cells.bit_length())[:, None], np.log(cells) + 1
+    ends = np.minimum(np.arange(cells) + lengths, cells)
+    inside = np.maximum(below[:, ends] - below[:, None, :-1] - 1, 1e-3)
+    bounds = np.log(inside / (ends - np.arange(cells))) - np.sqrt(2 * doubt / inside) - doubt / inside
+    result = counts / total
+    for row, best in zip(result, bounds.reshape(len(counts), -1).argmax(axis=1), strict=True):
+        low, high = best % cells, ends.flat[best]
+        row[low:high] = row[low:high].mean()
+        row[:high] = optimize.isotonic_regression(row[:high]).x
+        row[low:] = optimize.isotonic_regression(row[low:], increasing=False).x
+    return result
+
+
+def moments(counts):
+    x, total = np.arange(counts.shape[1]), counts.sum(axis=1, keepdims=True)
+    mean = (counts @ x)[:, None] / total
+    return mean, (counts @ x**2)[:, None] / total - mean**2
+
+
+def fourier(k, rng, counts):
+    size, total, (mean, variance) = 256 * (k - 1), counts[0].sum(), moments(counts)
+    size = max(size, counts.shape[1])
+    spectrum = np.fft.rfft(counts, size)
+    multiples = np.arange(size // 2 + 1)[:, None] / size * np.arange(1, k)
+    near = 8 * variance * np.min(abs(multiples - multiples.round()) / np.arange(1, k), axis=1) ** 2 <= np.log(total) / 2
+    power = spectrum.real**2 + spectrum.imag**2
+    smooth = np.fft.irfft(spectrum * (near & (power >= 2.3**2 * (total - power / total))), size)[:, : counts.shape[1]]
+    smooth = np.maximum(smooth, 0) * ((np.arange(counts.shape[1]) - mean) ** 2 <= 2 * variance * np.log(total))
+    return smooth / smooth.sum(axis=1, keepdims=True)
+
+
+def poisson_binomial(rng, counts):
+    def poisson(counts):
+        mean, variance = moments(counts)
+        least = np.floor(mean - variance).astype(int)
+        events, rate = np.arange(counts.shape[1]) - least, mean - least
+        return np.exp(events * np.log(rate) - rate - special.gammaln(np.arange(events.max() + 1) + 1)[events])
+
+    half = rng.binomial(counts, 0.5)
+    training, held_out = (part / part.sum(axis=1, keepdims=True) for part in (half, counts - half))
+    choice = minimum_distance(np.stack([training, poisson(half)], axis=1), held_out)
+    return np.where(choice[:, None], poisson(counts), shares(rng, counts))
 
 
 def sparse_or_heavy(k, eps, rng, counts):
     half = rng.binomial(counts, 0.5)
     below, total = half.cumsum(axis=1), half.sum(axis=1, keepdims=True)
-    cut, parts = np.floor(eps / 8 * total), int(np.ceil(2 * (1 + np.log(2 / eps)) / eps))
+    cut, parts = np.floor(eps / 8 * total), parts_for(eps)
     inside = (below > cut) & (below - half < total - cut)
     sparse = half * inside / np.sum(half * inside, axis=1, keepdims=True)
     candidates = [heavy(half, stride, parts) for stride in range(1, k)]

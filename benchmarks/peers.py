@@ -59,11 +59,11 @@ def halved(function, x):
     return in_threads(function, np.array_split(x, THREADS))
 
 
-def trials(learner, probs, samples, count, at_once=TRIALS_PER_CHUNK):
+def trials(learner, probs, samples, count, at_once=TRIALS_PER_CHUNK, seeds=()):
     """The total variation error in each trial. `learner(rng, counts[trials, cells])` gives masses on those cells."""
 
     def chunk(seed):
-        rng = np.random.default_rng(seed)
+        rng = np.random.default_rng([seed, *seeds])
         masses = learner(rng, rng.multinomial(samples, probs, at_once))
         return np.maximum(probs - masses, 0).sum(axis=1)
 

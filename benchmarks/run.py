@@ -15,8 +15,9 @@ import jax
 import law_cases
 import learning_cases
 import table_cases
+import trial_cases
 
-CASES = table_cases.CASES | law_cases.CASES | learning_cases.CASES
+CASES = table_cases.CASES | law_cases.CASES | learning_cases.CASES | trial_cases.CASES
 SECONDS_PER_SIDE = 0.6
 LEAST_ROUNDS = 3
 

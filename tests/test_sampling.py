@@ -18,7 +18,9 @@ LEVEL = 1e-4
 
 def test_poisson_draws_at_every_rate():
     rates = np.array([1e-3, 0.7, 19.99, 191.99, 192, 3200.5, 1e4, 3e6, 1e9], np.float32)
-    draws = np.asarray(counts.poisson(Stream.of(KEY), jnp.tile(rates.astype(float), (100_000, 1))))
+    draws = np.asarray(
+        counts.poisson(Stream.of(KEY), rates.astype(int), rates.astype(float) % 1, (100_000, len(rates)))
+    )
     for rate, column in zip(rates.astype(float), draws.T, strict=True):
         assert fit_pvalue(column, stats.poisson(rate)) > LEVEL, rate
     assert chi_square_pvalue(np.bincount(draws[:, -1] % 1024), np.full(1024, 1 / 1024)) > LEVEL

@@ -83,7 +83,7 @@ def test_one_close_pair_is_no_mode():
 @pytest.mark.only("float32")
 def test_check_fit_keeps_its_level_for_a_shape():
     rng = np.random.default_rng(2)
-    samples = np.vstack([rng.integers(0, 1000, (200, 60)), rng.binomial(999, 0.5, 60)])
+    samples = np.vstack([rng.integers(0, 1000, (2000, 60)), rng.binomial(999, 0.5, 60)])
     pvalues = js.check_fit(KEY, Monotone(0), samples, draws=39).pvalue
-    assert np.mean(pvalues[:-1] <= 0.101) < 0.15
+    assert np.mean(pvalues[:-1] <= 0.101) < 0.115
     assert pvalues[-1] < 0.06

@@ -10,7 +10,7 @@ from oracles import KEY, pick
 from scipy import stats
 
 import jsiirv as js
-from jsiirv.trials.workers import Workers
+from jsiirv.trials.workers import _waits_in_pool
 
 EMPIRICAL = js.learners.Empirical()
 PROBS = np.random.default_rng(0).dirichlet(np.ones(40))
@@ -103,5 +103,5 @@ def test_an_empty_batch_of_targets():
 
 @pytest.mark.only("float32")
 def test_programs_that_wait_inside_the_thread_pool_run_one_at_a_time():
-    for function in (jnp.fft.rfft, jnp.linalg.inv):
-        assert Workers(8, None)._threads(jax.jit(function).lower(jnp.eye(4))) <= 1 + (jax.default_backend() != "cpu")
+    for function, waits in ((jnp.fft.rfft, True), (jnp.linalg.inv, True), (jnp.linalg.eigh, True), (jnp.sort, False)):
+        assert _waits_in_pool(jax.make_jaxpr(jax.jit(function))(jnp.eye(4)).jaxpr) == waits

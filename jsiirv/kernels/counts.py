@@ -83,13 +83,12 @@ def _rare_events(uniform: Array, rate: Array) -> Array:
     return lax.optimization_barrier(sum((level < tail).astype(_precision.int_type()) for tail in tails))
 
 
-@jax.jit
-def poisson(stream: Stream, rate: Array) -> Array:
-    """One draw for each finite rate."""
-    cell, whole = jnp.arange(rate.size).reshape(rate.shape), jnp.floor(rate)
-    rare = _rare_events(stream.at(0).at(cell).uniform(), rate - whole)
-    mean = whole.astype(_precision.int_type())
-    return mean + _from_mean(_of_poisson, stream.at(1), cell, mean) + rare
+@functools.partial(jax.jit, static_argnums=3)
+def poisson(stream: Stream, whole: Array, fraction: Array, shape: tuple[int, ...]) -> Array:
+    """Draws at the rates `whole + fraction`, which broadcast to `shape`. The fractions lie in 0..1."""
+    cell = jnp.arange(math.prod(shape)).reshape(shape)
+    rare = _rare_events(stream.at(0).at(cell).uniform(), fraction)
+    return whole + _from_mean(_of_poisson, stream.at(1), cell, whole) + rare
 
 
 @jax.jit

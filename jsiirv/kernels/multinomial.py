@@ -70,11 +70,16 @@ def prepare(probs: Array, samples: Array, route: Route) -> Multinomial:
 def draw(key: Array, law: Multinomial) -> Array:
     """Counts that add to `law.samples`."""
     stream, cells = Stream.of(key), len(law.probs)
+    # A route also serves smaller samples than it was made for, and may have more rounds than they need.
+    few = 2 * _MARGIN**2 + cells
 
     def poisson_rounds(state: _State, rounds: int, aim: Callable[[Array], Array]) -> _State:
         def attempt(state: _State) -> _State:
             wanted = as_float(aim(state.missing))
-            more = poisson(stream.at(state.attempts + 1), (wanted - _MARGIN * jnp.sqrt(wanted)) * law.probs)
+            # Fused into each use, a rate could be rounded differently for its two parts.
+            rates = lax.optimization_barrier((wanted - _MARGIN * jnp.sqrt(wanted)) * law.probs)
+            whole = jnp.floor(rates)
+            more = poisson(stream.at(state.attempts + 1), whole.astype(state.counts.dtype), rates - whole, (cells,))
             # Unsigned, because an overshoot may pass the largest integer.
             total = more.astype(_precision.word_type()).sum()
             kept = total <= state.missing.astype(total.dtype)
@@ -84,7 +89,7 @@ def draw(key: Array, law: Multinomial) -> Array:
             )
             return _State(state.attempts + 1, state.rounds + kept, counts, missing)
 
-        return lax.while_loop(lambda state: (state.rounds < rounds) & (state.missing > 2 * _MARGIN**2), attempt, state)
+        return lax.while_loop(lambda state: (state.rounds < rounds) & (state.missing > few), attempt, state)
 
     def single_draws(state: tuple[Array, Array]) -> tuple[Array, Array]:
         counts, missing = state

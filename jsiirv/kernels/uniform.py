@@ -23,7 +23,11 @@ def _times(x: _Wide, factor: int) -> _Wide:
     if len(x) == 1:
         return (x[0] * np.uint64(factor),)
     high, low = map(np.uint32, divmod(factor, 2**32))
-    return lax.mulhi(x[1], low) + x[1] * high + x[0] * low, x[1] * low
+    # The upper word of x[1] * low, from halves, whose products fit a word.
+    (a, b), (c, d) = ((word >> 16, word & 0xFFFF) for word in (x[1], low))
+    middle = a * d + (b * d >> 16)
+    carried = a * c + (middle >> 16) + (b * c + (middle & 0xFFFF) >> 16)
+    return carried + x[1] * high + x[0] * low, x[1] * low
 
 
 def _plus(x: _Wide, y: _Wide) -> _Wide:

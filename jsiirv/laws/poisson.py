@@ -17,7 +17,7 @@ from jsiirv.kernels.uniform import Stream
 from jsiirv.laws.base import Law, Moments, Tails
 from jsiirv.laws.normal import centred_moments, is_steep
 
-_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(28)
+_NODES, _WEIGHTS = map(tuple, np.polynomial.legendre.leggauss(28))
 # An integral stops where its integrand has fallen by a factor of exp(_FALL).
 _FALL = 40
 
@@ -68,9 +68,9 @@ class TranslatedPoisson(Law):
 
         def integral(reach: Array, towards: Array, excess: Array, count: Array) -> Array:
             """In units of the mass at the rate itself."""
-            step = reach * ((_NODES + 1) / 2)
+            step = reach * ((np.array(_NODES) + 1) / 2)
             ratios = jnp.exp(excess * towards * step + count * log1p_less_linear(towards * step))
-            return reach / 2 * jnp.sum(ratios * step**power * _WEIGHTS)
+            return reach / 2 * jnp.sum(ratios * step**power * np.array(_WEIGHTS))
 
         given = lax.optimization_barrier((reach, jnp.where(upper, -1 / rate, 1 / rate), excess, as_float(count)))
         area = map_batch_in_chunks(integral, given, count.shape, _precision.working_cells() // len(_NODES))
@@ -102,12 +102,7 @@ class TranslatedPoisson(Law):
         return Moments(self.least + self.whole, self.fraction, self._rate())
 
     def _sample(self, key: Array, shape: Shape) -> Array:
-        # What the float rate lacks is drawn apart, so that the mean is exact at any size.
-        rough = jnp.nextafter(lax.stop_gradient(as_float(self.whole)), 0).astype(self.whole.dtype)
-        rates = jnp.nan_to_num(jnp.stack([as_float(rough), as_float(self.whole - rough) + self.fraction]))
-        return self.least + poisson(Stream.of(key), jnp.broadcast_to(lax.stop_gradient(rates), (*shape, 2))).sum(
-            axis=-1
-        )
+        return self.least + poisson(Stream.of(key), self.whole, lax.stop_gradient(self.fraction), shape)
 
     def _describe(self) -> str:
         if self.batch_shape or _input.is_traced(self):

@@ -137,9 +137,13 @@ def as_learner(learner: Any) -> AnyLearner:
     return learner
 
 
+class Afresh(functools.partial[Any]):
+    """A function for which no program has been compiled yet."""
+
+
 def cacheable(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Programs are kept by function. An object may change between runs, so it is wrapped anew each time."""
-    return function if isinstance(function, Learner | types.FunctionType) else functools.partial(function)
+    """Programs are kept by function. An object may change between runs, so each run wraps it anew."""
+    return function if isinstance(function, Learner | types.FunctionType | Afresh) else Afresh(function)
 
 
 def halves(key: Array, data: Histogram) -> tuple[Histogram, Histogram]:

@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jsiirv import _input
+from jsiirv import _input, _precision
 from jsiirv._chunks import map_batch_in_chunks, map_in_chunks
 from jsiirv._pytree import for_kernel, pytree
 from jsiirv.distances import kolmogorov, tv
 from jsiirv.histogram import Histogram, as_histogram
-from jsiirv.kernels.numerics import as_float, nan_unless
+from jsiirv.kernels.numerics import as_float, distance, nan_unless
 from jsiirv.laws.base import Law
 from jsiirv.laws.flat import Flat
 from jsiirv.learners.base import AnyLearner, Fit, Learner, as_learner, cacheable, fit_one
@@ -56,8 +56,8 @@ def check_fit(key: Array, learner: AnyLearner, data: Any, *, draws: int = 999, c
 
     Farther means in the Kolmogorov distance or in total variation, whichever is the more unusual: the first sees a
     wrong shape, the second a wrong lattice. The p-value is at least `1 / (draws + 1)`. It is calibrated for a
-    learner that fits a few parameters. For `Monotone` and `Unimodal` the draws are from the flat law on the fit's
-    range, the least favourable one, so it is conservative. A learner that can follow any data is seldom rejected.
+    learner that fits a few parameters. For `Monotone` and `Unimodal` the draws are from the flat law on about the
+    fit's range, the least favourable one, so it is conservative. A learner that can follow any data is seldom rejected.
 
     >>> import jax, jsiirv as js
     >>> humps = js.histogram(range(5), [300, 100, 50, 100, 300])
@@ -70,27 +70,49 @@ def check_fit(key: Array, learner: AnyLearner, data: Any, *, draws: int = 999, c
     fit, batch = learn(histogram, learner, key=fit_key), histogram.batch_shape
     raw_samples = None if isinstance(data, Histogram) else _input.as_numbers("data", data).shape[-1]
 
-    def check_one(key: Array, fit: Fit, histogram: Histogram) -> FitCheck:
-        law, samples = fit.law, raw_samples or histogram.total
-        if isinstance(learner, Learner) and learner._fits_a_shape:
-            low, high = law.support()
-            law = Flat.of(jnp.stack([low, high + 1]), nan_unless(law._valid(), jnp.ones(1)))
-        if not _input.is_traced(samples):
-            samples = max(int(samples), 1)
-        if _input.is_traced(law) and _input.is_traced(samples) and count_points(law) is None:
-            law = law.table(_ROOM * (histogram.counts.shape[-1] + 16))
-        source = trimmed(law, samples)
-        sampling = plan_sampling(source, samples)
-        distances, pvalue = _pvalue(key, for_kernel(fit.law), histogram, for_kernel(source), sampling, learner, draws)
-        bound, tv_bound = _bounds(distances, histogram, 1 - confidence)
-        return FitCheck(fit, pvalue, bound, tv_bound, jnp.full_like(bound, confidence))
+    check = _check_batch if batch else _check_one
+    return check(learner, draws, confidence, raw_samples, draw_key, fit, histogram)
 
-    keys = jax.random.split(draw_key, batch) if batch else draw_key
-    return map_batch_in_chunks(check_one, (keys, fit, histogram), batch, 1)
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
+def _check_batch(
+    learner: AnyLearner, draws: int, confidence: float, raw_samples: int | None, key: Array, fit: Fit, data: Histogram
+) -> FitCheck:
+    one = functools.partial(_check_one, learner, draws, confidence, raw_samples)
+    return map_batch_in_chunks(one, (jax.random.split(key, data.batch_shape), fit, data), data.batch_shape, 1)
+
+
+def _check_one(
+    learner: AnyLearner, draws: int, confidence: float, raw_samples: int | None, key: Array, fit: Fit, data: Histogram
+) -> FitCheck:
+    law, samples = fit.law, raw_samples or data.total
+    if isinstance(learner, Learner) and learner._fits_a_shape:
+        law = _flat_law(law, data.total, learner._domain())
+    if not _input.is_traced(samples):
+        samples = max(int(samples), 1)
+    if _input.is_traced(law) and _input.is_traced(samples) and count_points(law) is None:
+        law = law.table(_ROOM * (data.counts.shape[-1] + 16))
+    source = trimmed(law, samples)
+    sampling = plan_sampling(source, samples)
+    distances, pvalue = _pvalue(key, for_kernel(fit.law), data, for_kernel(source), sampling, learner, draws)
+    bound, tv_bound = _bounds(distances, data, 1 - confidence)
+    return FitCheck(fit, pvalue, bound, tv_bound, jnp.full_like(bound, confidence))
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _flat_law(fit: Law, samples: Array, domain: tuple[int | None, int | None]) -> Flat:
+    """It reaches one mean gap beyond the fit. Else its draws would span less than the data do, and be nearer."""
+    (low, high), largest = fit._support(), _precision.largest_value()
+    least, most = (
+        jnp.asarray(end if end is not None else limit) for end, limit in zip(domain, (-largest, largest), strict=True)
+    )
+    gap = distance(high, low) // jnp.maximum(samples - 1, 1).astype(_precision.word_type())
+    below, above = (jnp.minimum(gap, room).astype(low.dtype) for room in (distance(low, least), distance(most, high)))
+    return Flat.of(jnp.stack([low - below, high + above + 1]), nan_unless(fit._valid(), jnp.ones(1)))
 
 
 def _distances(law: Law, data: Histogram) -> Array:
-    return jnp.stack([distance(law._tabulated(), data._law()) for distance in (kolmogorov, tv)])
+    return jnp.stack([metric(law._tabulated(), data._law()) for metric in (kolmogorov, tv)])
 
 
 @functools.partial(jax.jit, static_argnums=(5, 6))

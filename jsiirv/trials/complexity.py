@@ -89,7 +89,7 @@ def sample_complexity(
         )
     if _input.is_traced(jax.random.fold_in(key, 0)):
         raise TypeError("sample_complexity runs on the host; call it outside jit, vmap and grad")
-    design_for = functools.cache(lambda most: as_design(target, learner, most, metric)._replace(learner=learner))
+    design_for = functools.cache(lambda most: as_design(target, learner, most, metric))
 
     with progress_bar(None) as bar:
 

@@ -1,6 +1,5 @@
 """Trials over a grid of targets, learners and sample sizes."""
 
-import functools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -13,7 +12,7 @@ from jax.experimental import multihost_utils
 from jsiirv import _input, _precision
 from jsiirv.distances import tv
 from jsiirv.laws.base import Law
-from jsiirv.learners.base import AnyLearner, Learner, as_learner, cacheable
+from jsiirv.learners.base import Afresh, AnyLearner, Learner, as_learner
 from jsiirv.trials.checkpoint import Checkpoint
 from jsiirv.trials.experiment import Design, Metric, as_design, as_single_target
 from jsiirv.trials.grid import Sweep
@@ -53,11 +52,11 @@ def sweep(
     check_results(len(laws) * len(methods) * len(sizes) * trials)
     if _input.is_traced(jax.random.fold_in(key, 0)):
         raise TypeError("sweep runs on the host; under jit, vmap or grad use js.run_trials")
-    metric = cacheable(metric) if metric is tv or not callable(metric) else _read_afresh(metric)
+    metric = metric if metric is tv or not callable(metric) else _read_afresh(metric)
     designs = {
         (target, label): design._replace(learner=learner)
         for target, law in laws.items()
-        for design in [as_design(law, next(iter(methods.values())), max(sizes), metric)._replace(metric=metric)]
+        for design in [as_design(law, next(iter(methods.values())), max(sizes), metric)]
         for label, learner in methods.items()
     }
     settings = {"targets": list(laws), "learners": list(methods), "samples": sizes, "trials": trials}
@@ -114,4 +113,4 @@ def _as_sizes(samples: Any) -> list[int]:
 
 def _read_afresh(function: Any) -> Any:
     """So that a kept program cannot disagree with what a checkpoint says of it."""
-    return function if isinstance(function, Learner) else functools.partial(function)
+    return function if isinstance(function, Learner) else Afresh(function)
