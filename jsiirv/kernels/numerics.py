@@ -180,13 +180,17 @@ def tally(cell: Array, weights: Array, cells: int) -> Array:
     return totals(cell, weights)
 
 
-def divisible(array: Array, *, edge: bool = True) -> Array:
-    """With a long last axis padded by its last entry, or by zeros, to a length that has many divisors.
+def to_divisible(size: int) -> int:
+    """What a long axis lacks of a length that has many divisors.
 
     XLA does not vectorise a loop that its threads cannot share evenly, which costs up to five times.
     """
-    extra = -array.shape[-1] % _MANY_DIVISORS if array.shape[-1] > 16 * _MANY_DIVISORS else 0
-    if not extra:
+    return -size % _MANY_DIVISORS if size > 16 * _MANY_DIVISORS else 0
+
+
+def divisible(array: Array, *, edge: bool = True) -> Array:
+    """With its last axis padded to such a length, by its last entry or by zeros."""
+    if not (extra := to_divisible(array.shape[-1])):
         return array
     fill = array[..., -1:] if edge else jnp.zeros_like(array[..., -1:])
     return lax.optimization_barrier(jnp.concatenate([array, jnp.repeat(fill, extra, axis=-1)], axis=-1))

@@ -20,7 +20,6 @@ from jsiirv.kernels.powers import repeated_terms
 # By whether the precision is single, where a transform costs more and a product less.
 _WIDEST_DIRECT = {False: 56, True: 80}
 _GROUP = 8
-_LAST_GROUP = 16
 # The plain transforms whose noise float32 can bear, all told.
 _MOST_PLAIN_NODES = 256
 
@@ -133,7 +132,10 @@ def _merged(pool: _Nodes, tree: _Tree, room: int | None) -> _Nodes:
     direct = pool.extent.width <= _WIDEST_DIRECT[_precision.is_single()]
     # In float32 a cut at the noise floor is safe only for a few nodes, each with one hump.
     split = _precision.is_single() and (tree.holes or count * tree.chunks > _MOST_PLAIN_NODES)
-    group = 2 if direct or split else count if count <= _LAST_GROUP else _GROUP
+    # A large group pays only once its window is much narrower than its range.
+    windowed = pool.extent.times(_GROUP, tree.extent).width < _GROUP // 2 * pool.extent.width
+    most = _GROUP if windowed else _GROUP // 2
+    group = 2 if direct or split else count if count <= 2 * most else most
     while room is not None and group > 2 and pool.extent.times(group, tree.extent).width > room + 1:
         group -= 1
     missing = -count % group

@@ -16,7 +16,7 @@ from jsiirv._chunks import map_batch_in_chunks
 from jsiirv._input import ArrayLike
 from jsiirv._pytree import Shape, for_kernel, index_batch, map_batch, reshape_batch
 from jsiirv.kernels import alias
-from jsiirv.kernels.numerics import as_float, difference, divisible, entropy_terms, nan_unless
+from jsiirv.kernels.numerics import as_float, difference, divisible, entropy_terms, nan_unless, to_divisible
 from jsiirv.kernels.point_queries import MOST_WORK
 from jsiirv.kernels.refinement import Knots, Steps
 from jsiirv.kernels.scaled import Scaled
@@ -348,7 +348,7 @@ def _over_members(law: Law, primitive: str, bulk: bool) -> Any:
     def checked(member: Law) -> Any:
         return jax.tree.map(functools.partial(nan_unless, member._valid()), getattr(member, primitive)())
 
-    return map_batch(checked, (law._tabulated() if bulk else law, law.batch_shape))
+    return map_batch_in_chunks(checked, (law._tabulated() if bulk else law,), law.batch_shape)
 
 
 @functools.partial(jax.jit, static_argnums=(3, 4))
@@ -380,9 +380,10 @@ def _over_queries(
 @functools.partial(jax.jit, static_argnums=2)
 def _samples(key: Array, law: Law, shape: Shape) -> Array:
     def checked(member: Law, key: Array) -> Array:
-        return nan_unless(member._valid(), member._sample(key, (math.prod(shape),)))
+        draws = jax.lax.optimization_barrier(member._sample(key, (count + to_divisible(count),)))
+        return nan_unless(member._valid(), draws[:count])
 
-    batch = law.batch_shape
+    batch, count = law.batch_shape, math.prod(shape)
     draws = map_batch(checked, (law._tabulated(), batch), (jax.random.split(key, batch), batch))
     return jnp.moveaxis(draws, -1, 0).reshape(shape + batch)
 

@@ -1,6 +1,5 @@
 """The normal law rounded to the nearest integer."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import log_ndtr, ndtri
@@ -10,10 +9,10 @@ from jsiirv import _input, _precision
 from jsiirv._chunks import map_batch_in_chunks
 from jsiirv._input import ArrayLike
 from jsiirv._pytree import Shape, pytree
-from jsiirv.kernels.numerics import difference, entropy_terms
+from jsiirv.kernels.numerics import as_float, difference, entropy_terms
 from jsiirv.kernels.scaled import Scaled
 from jsiirv.kernels.sides import both_excesses, both_tails
-from jsiirv.kernels.uniform import fine_uniform, uniform_below
+from jsiirv.kernels.uniform import Stream, word_bits
 from jsiirv.laws.base import Law, Moments, Tails
 
 # Beyond this many standard deviations the mass is negligible.
@@ -124,16 +123,20 @@ class DiscretizedNormal(Law):
         return jnp.where(self.variance >= _SMOOTH**2, smooth, entropy_terms(self._near_centre()[1]).sum())
 
     def _sample(self, key: Array, shape: Shape) -> Array:
-        size_key, sign_key, blur_key = jax.random.split(key, 3)
-        normal = ndtri(fine_uniform(size_key, shape) / 2) * jax.random.rademacher(sign_key, shape)
-        # Floats skip integers once the spread is large. A uniform integer fills the gaps, and with its
+        stream = Stream.of(key)
+        spare, size = (
+            stream.at(0).filling(shape).words().astype(self.centre.dtype),
+            stream.at(1).filling(shape).uniform(),
+        )
+        normal = lax.optimization_barrier(ndtri(lax.optimization_barrier(size / 2)))
+        # Floats skip integers once the spread is large. A uniform integer on 0..blur fills the gaps, and with its
         # variance taken from the normal part it changes the law by less than a rounding.
-        blur = jnp.floor(self._spread() * _precision.epsilon() ** 0.25)
-        spread = jnp.sqrt(self.variance - blur * (blur + 1) / 3)
-        filler = uniform_below(blur_key, jnp.full(shape, 2 * blur + 1).astype(_precision.word_type()))
-        step = jnp.where(self.variance > 0, jnp.floor(self.shift + spread * normal + 0.5), 0)
-        kind = self.centre.dtype
-        return self.centre + step.astype(kind) + filler.astype(kind) - blur.astype(kind)
+        gaps = jnp.maximum(2 * self._spread() * _precision.epsilon() ** 0.25, 1).astype(self.centre.dtype)
+        blur = (1 << word_bits() - 1 - lax.clz(gaps)) - 1
+        spread = jnp.sqrt(self.variance - as_float(blur) * (as_float(blur) + 2) / 12)
+        middle = self.shift + jnp.where(blur > 0, 0.0, 0.5)
+        step = jnp.where(self.variance > 0, jnp.floor(middle + spread * jnp.where(spare < 0, normal, -normal)), 0)
+        return self.centre + step.astype(blur.dtype) + (spare & blur) - (blur >> 1)
 
     def _describe(self) -> str:
         if self.batch_shape or _input.is_traced(self):

@@ -1,6 +1,7 @@
 """Building a sum from users' terms."""
 
 import functools
+import math
 from collections.abc import Sized
 from typing import Any
 
@@ -215,6 +216,15 @@ def _checked(layout: Layout, offset: int) -> Layout:
     return layout
 
 
+def _aligned_zeros(shape: tuple[int, ...]) -> np.ndarray:
+    """On a boundary of 64 bytes, where XLA reads an argument without copying it."""
+    size, kind = math.prod(shape), _precision.float_type()
+    if size < _precision.CACHE_CELLS:
+        return np.zeros(shape, kind)
+    spare = np.zeros(size + 16, kind)
+    return spare[-spare.ctypes.data % 64 // kind.itemsize :][:size].reshape(shape)
+
+
 def assembled(mantissas: Numbers, scales: Numbers | None, values: np.ndarray | None, counts: np.ndarray | None) -> Sum:
     """From checked probabilities `[..., n, k]`, values `[n, k]` and counts `[n]`."""
     *batch, terms, k = mantissas.shape
@@ -224,7 +234,7 @@ def assembled(mantissas: Numbers, scales: Numbers | None, values: np.ndarray | N
     def padded(array: Numbers, first: float) -> Numbers:
         """The rows that pad the sum to its bucket are surely 0."""
         traced = _input.is_traced(array)
-        result = np.zeros((*(() if traced else batch), max(k, 2), layout.rows), _precision.float_type())
+        result = _aligned_zeros((*(() if traced else batch), max(k, 2), layout.rows))
         result[..., 0, terms:] = first
         if traced:
             return (

@@ -1,6 +1,7 @@
 """The default learner."""
 
 import dataclasses
+import functools
 from typing import NamedTuple
 
 import jax
@@ -76,6 +77,8 @@ class Auto(Learner):
         return Fit(law, jnp.asarray(Status.OK), smooth.curve.stride, family, _FAMILIES)
 
 
+# Jitted, so that finding its shapes and running it share one trace.
+@functools.partial(jax.jit, static_argnums=1)
 def _best_curve(data: Histogram, longest: int) -> _Smooth:
     core = core_of(data, longest)
     comb = find_comb(data, core.median, longest)
