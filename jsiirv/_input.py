@@ -319,7 +319,8 @@ def as_points(name: str, given: Any) -> Points:
         floor = xp.where(inside, floor, xp.where(array > 0, edge, -edge))
         fraction = array - floor
         # However small it is, a fraction must not be narrowed to 0.
-        fraction = xp.where((fraction > 0) & (fraction < 1e-30), 1e-30, fraction)
+        tiny = float(np.finfo(_precision.float_type()).tiny)
+        fraction = xp.where((fraction > 0) & (fraction < tiny), tiny, fraction)
         with np.errstate(over="ignore"):
             return Points(narrowed(floor), narrowed(fraction))
     if not is_traced(array) and array.size and -edge <= int(array.min()) and int(array.max()) <= edge:
@@ -343,11 +344,10 @@ class Levels(NamedTuple):
 def as_levels(name: str, given: Any) -> Levels:
     array = as_floats(name, given)
     array, xp = poisoned(array, check_probabilities(name, array)), namespace(array)
-    smaller = xp.minimum(array, 1 - array) if xp is np else xp.where(array > 0.5, 1 - array, array)
+    smaller = abs((array > 0.5) - array)
+    # A traced 0 is kept from the log, whose slope there would make every gradient NaN.
     with np.errstate(divide="ignore"):
-        log = (
-            np.log(smaller) if xp is np else xp.where(smaller == 0, -np.inf, xp.log(xp.where(smaller == 0, 1, smaller)))
-        )
+        log = xp.log(xp.where(smaller == 0, jax.lax.stop_gradient(smaller), smaller) if xp is jnp else smaller)
     return Levels(narrowed(log), array > 0.5, narrowed(array) == array)
 
 

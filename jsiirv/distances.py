@@ -9,9 +9,11 @@ from jax import Array, lax
 
 from jsiirv import _input, _precision
 from jsiirv._pytree import for_kernel, map_batch
-from jsiirv.kernels.numerics import at_most, divisible, nan_unless, running_total, with_value
+from jsiirv.kernels.numerics import at_most, nan_unless, with_value
 from jsiirv.kernels.refinement import Knots, Steps, refine, refine_lines
+from jsiirv.kernels.running import running_total
 from jsiirv.kernels.scaled import Scaled
+from jsiirv.kernels.sizes import divisible
 from jsiirv.kernels.streaming import MOST_POINTS, argmax_over, sum_over
 from jsiirv.laws.base import Law, as_law, has_nan
 from jsiirv.laws.stretched import Affine

@@ -11,8 +11,9 @@ from jsiirv import _input, _precision
 from jsiirv._input import ArrayLike
 from jsiirv._pytree import Shape, index_batch, map_batch, pytree
 from jsiirv._words import counted
-from jsiirv.kernels.numerics import as_float, bucket, nan_unless
+from jsiirv.kernels.numerics import as_float, nan_unless
 from jsiirv.kernels.runs import count_runs
+from jsiirv.kernels.sizes import bucket
 from jsiirv.laws.cells import Atoms
 
 

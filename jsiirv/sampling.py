@@ -14,8 +14,9 @@ from jsiirv._input import ArrayLike
 from jsiirv._pytree import Shape, for_kernel, map_batch, pytree, static
 from jsiirv.histogram import Histogram
 from jsiirv.kernels import multinomial
-from jsiirv.kernels.numerics import bucket, nan_unless
+from jsiirv.kernels.numerics import nan_unless
 from jsiirv.kernels.runs import count_runs
+from jsiirv.kernels.sizes import bucket
 from jsiirv.laws.base import Law, as_law, tabulated
 from jsiirv.laws.sums import Sum
 from jsiirv.laws.table import Table

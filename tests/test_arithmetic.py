@@ -78,3 +78,10 @@ def test_the_valleys_of_a_sum_of_two_wide_tables():
     masses /= masses.sum()
     x = np.array([0, 2500, 5000, 7500, 10_000])
     np.testing.assert_allclose((js.table(masses) + js.table(masses)).pmf(x), np.convolve(masses, masses)[x], rtol=1e-3)
+
+
+def test_a_concrete_table_is_added_under_jit():
+    for offset in (0, 3):
+        other = js.table([0.25, 0.75], offset)
+        mean = jax.jit(lambda probs, other=other: (js.table(probs) + other).mean())(np.array([0.5, 0.5]))
+        assert mean == pytest.approx(1.25 + offset)

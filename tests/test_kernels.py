@@ -11,7 +11,8 @@ from scipy import optimize
 
 from jsiirv._chunks import sum_in_blocks
 from jsiirv.kernels import pooling
-from jsiirv.kernels.numerics import rank, running_max, running_total, tally
+from jsiirv.kernels.indexing import rank, tally
+from jsiirv.kernels.running import running_max, running_total
 from jsiirv.kernels.sliding import convolve
 
 RNG = np.random.default_rng(0)

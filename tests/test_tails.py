@@ -167,3 +167,14 @@ def test_ragged_rows():
     np.testing.assert_allclose(law.pmf([-3, -1, 8, 0]), [0.125, 0.25, 0.125, 0])
     slope = jax.grad(lambda t: js.siirv(logits=[[0.0, t], [0.0, 0.0, 0.0]]).mean())(jnp.zeros(()))
     assert slope == pytest.approx(0.25)
+
+
+def test_a_poisson_law_of_a_tiny_rate():
+    rate = pick(1e-35, 1e-250)
+    law = js.translated_poisson(rate, rate)
+    np.testing.assert_allclose([law.logpmf(1), law.logsf(0)], np.log(rate), rtol=1e-6)
+    assert (law.ppf(0.5), law.cdf(10**9)) == (0, 1)
+    assert jax.hessian(lambda rate: js.translated_poisson(rate, rate).cdf(0))(1e-15) == pytest.approx(1, rel=1e-3)
+    if pick(True, False):
+        with pytest.raises(ValueError, match="x64"):
+            js.translated_poisson(1e-60, 1e-60)

@@ -5,7 +5,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jsiirv import _precision
-from jsiirv.kernels.numerics import IN_BOUNDS, next_power_of_two, rank, running_total
+from jsiirv.kernels.indexing import IN_BOUNDS, rank
+from jsiirv.kernels.running import running_total
+from jsiirv.kernels.sizes import next_power_of_two
 from jsiirv.kernels.uniform import Stream, word_bits
 
 # By whether the precision is single. A column rounds its mass to a word, so long rows are split to keep the total

@@ -10,8 +10,11 @@ from jax import Array, lax
 from jsiirv import _precision
 from jsiirv._chunks import map_in_chunks
 from jsiirv.kernels import product_tree
-from jsiirv.kernels.numerics import as_float, next_power_of_two, rank, running_max, running_total, safe_log, tally
+from jsiirv.kernels.indexing import rank, tally
+from jsiirv.kernels.numerics import as_float, safe_log
 from jsiirv.kernels.plan import Plan
+from jsiirv.kernels.running import running_max, running_total
+from jsiirv.kernels.sizes import next_power_of_two
 from jsiirv.kernels.terms import Terms
 from jsiirv.kernels.tilting import Tilt, band, tilt_towards, tilted
 from jsiirv.kernels.uniform import Stream

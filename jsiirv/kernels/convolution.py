@@ -12,7 +12,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jsiirv import _precision
-from jsiirv.kernels.numerics import next_power_of_two, with_value
+from jsiirv.kernels.numerics import with_value
+from jsiirv.kernels.sizes import next_power_of_two
 from jsiirv.kernels.sliding import convolve
 
 # In roundings of the largest cell.

@@ -19,7 +19,8 @@ from jax import Array, lax
 from jsiirv import _input, _precision
 from jsiirv.kernels import alias
 from jsiirv.kernels.log_masses import binomial_log_mass, poisson_log_mass
-from jsiirv.kernels.numerics import as_float, running_total
+from jsiirv.kernels.numerics import as_float
+from jsiirv.kernels.running import running_total
 from jsiirv.kernels.uniform import Stream
 
 _BASE_BITS, _LEAST_LOW_DIGIT, _DIGITS = 6, 128, 192

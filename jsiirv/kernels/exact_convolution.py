@@ -13,8 +13,9 @@ from jax import Array, lax
 
 from jsiirv import _precision
 from jsiirv.kernels.convolution import direct_pairs
-from jsiirv.kernels.numerics import MOST_UNROLLED_VALUES, as_float, over_values, running_total
+from jsiirv.kernels.numerics import MOST_UNROLLED_VALUES, as_float, over_values
 from jsiirv.kernels.plan import WIDE_TERM
+from jsiirv.kernels.running import running_total
 from jsiirv.kernels.scaled import Scaled
 
 _NOTHING = -1e30

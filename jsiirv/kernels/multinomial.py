@@ -16,7 +16,9 @@ from jsiirv import _precision
 from jsiirv._pytree import pytree, static
 from jsiirv.kernels import alias
 from jsiirv.kernels.counts import poisson
-from jsiirv.kernels.numerics import as_float, bucket, tally
+from jsiirv.kernels.indexing import tally
+from jsiirv.kernels.numerics import as_float
+from jsiirv.kernels.sizes import bucket
 from jsiirv.kernels.uniform import Stream
 
 # A round aims this many standard deviations short, since one overshoot makes a whole chunk of trials repeat it.

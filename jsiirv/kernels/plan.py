@@ -11,7 +11,7 @@ import numpy as np
 
 from jsiirv import _precision
 from jsiirv._pytree import pytree, static
-from jsiirv.kernels.numerics import bucket, next_power_of_two
+from jsiirv.kernels.sizes import bucket, next_power_of_two
 
 _FEWEST_ROWS = 16
 _CHEAP_PADDING = 2**14

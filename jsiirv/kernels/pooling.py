@@ -5,7 +5,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jsiirv import _precision
-from jsiirv.kernels.numerics import as_float, difference, distance, running_max
+from jsiirv.kernels.numerics import as_float, difference, distance
+from jsiirv.kernels.running import running_max
 
 
 def last_corners(x: Array, y: Array) -> Array:

@@ -5,7 +5,8 @@ from jax import Array, lax
 
 from jsiirv import _precision
 from jsiirv.kernels.convolution import NOISE_FLOOR, cut_below
-from jsiirv.kernels.numerics import as_float, next_power_of_two
+from jsiirv.kernels.numerics import as_float
+from jsiirv.kernels.sizes import next_power_of_two
 
 
 def repeated_terms(probs: Array, values: Array, counts: Array, width: int) -> Array:

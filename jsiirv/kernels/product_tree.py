@@ -13,9 +13,11 @@ from jax import Array, lax
 
 from jsiirv import _precision
 from jsiirv.kernels import convolution
-from jsiirv.kernels.numerics import as_float, lookup, next_power_of_two, with_value
+from jsiirv.kernels.indexing import lookup
+from jsiirv.kernels.numerics import as_float, with_value
 from jsiirv.kernels.plan import Block, Extent, Layout, Plan
 from jsiirv.kernels.powers import repeated_terms
+from jsiirv.kernels.sizes import next_power_of_two
 
 # By whether the precision is single, where a transform costs more and a product less.
 _WIDEST_DIRECT = {False: 56, True: 80}

@@ -7,7 +7,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jsiirv import _precision
-from jsiirv.kernels.numerics import as_float, distance, lookup, rank, running_total, tally
+from jsiirv.kernels.indexing import lookup, rank, tally
+from jsiirv.kernels.numerics import as_float, distance
+from jsiirv.kernels.running import running_total
 
 
 class Steps(NamedTuple):

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jsiirv.kernels.numerics import next_power_of_two
+from jsiirv.kernels.sizes import next_power_of_two
 
 
 def _cyclic(a: Array, b: Array) -> Array:

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jsiirv.kernels.numerics import running_total
+from jsiirv.kernels.running import running_total
 
 
 def count_runs(values: Array, weights: Array | None = None) -> tuple[Array, Array]:

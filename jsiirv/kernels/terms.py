@@ -5,7 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jsiirv.kernels.numerics import as_float, over_values, rank, safe_log
+from jsiirv.kernels.indexing import rank
+from jsiirv.kernels.numerics import as_float, over_values, safe_log
 from jsiirv.kernels.plan import Layout
 from jsiirv.kernels.scaled import Scaled
 

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jsiirv import _precision
-from jsiirv.kernels.numerics import as_float, lookup, over_values, with_value
+from jsiirv.kernels.indexing import lookup
+from jsiirv.kernels.numerics import as_float, over_values, with_value
 from jsiirv.kernels.product_tree import sum_table
 from jsiirv.kernels.scaled import Scaled, bounded_exp
 from jsiirv.kernels.terms import Terms

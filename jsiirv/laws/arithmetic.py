@@ -86,7 +86,7 @@ def add(a: Law, b: Law) -> Law:
     total: Law = assembled(mantissas, scales, values, np.concatenate([part[3] for part in parts]))
     for *_, moved in parts:
         # A shift reads every term to check its range.
-        total = shift(total, moved, 1) if _input.is_traced(moved) or np.any(moved) else total
+        total = shift(total, moved, 1) if _input.is_traced(moved) or np.asarray(moved).any() else total
     return total
 
 

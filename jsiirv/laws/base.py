@@ -16,10 +16,11 @@ from jsiirv._chunks import map_batch_in_chunks
 from jsiirv._input import ArrayLike
 from jsiirv._pytree import Shape, for_kernel, index_batch, map_batch, reshape_batch
 from jsiirv.kernels import alias
-from jsiirv.kernels.numerics import as_float, difference, divisible, entropy_terms, nan_unless, to_divisible
+from jsiirv.kernels.numerics import as_float, difference, entropy_terms, nan_unless
 from jsiirv.kernels.point_queries import MOST_WORK
 from jsiirv.kernels.refinement import Knots, Steps
 from jsiirv.kernels.scaled import Scaled
+from jsiirv.kernels.sizes import divisible, to_divisible
 from jsiirv.kernels.streaming import MOST_POINTS, sum_over
 from jsiirv.laws import queries
 

@@ -9,17 +9,9 @@ from jax import Array
 from jsiirv import _input, _precision
 from jsiirv._pytree import Shape, pytree
 from jsiirv._words import counted
-from jsiirv.kernels.numerics import (
-    as_float,
-    bulk_cells,
-    difference,
-    distance,
-    first_and_last,
-    lookup,
-    rank,
-    running_total,
-    tail_sums,
-)
+from jsiirv.kernels.indexing import lookup, rank
+from jsiirv.kernels.numerics import as_float, difference, distance, first_and_last
+from jsiirv.kernels.running import bulk_cells, running_total, tail_sums
 from jsiirv.kernels.scaled import Scaled
 from jsiirv.laws.base import Law, Moments, Tails, weighted_moments
 

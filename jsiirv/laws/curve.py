@@ -9,8 +9,10 @@ from jax import Array, lax
 from jsiirv import _precision
 from jsiirv._pytree import Shape, pytree
 from jsiirv.kernels import alias
-from jsiirv.kernels.numerics import as_float, difference, distance, first_and_last, rank, tail_sums
+from jsiirv.kernels.indexing import rank
+from jsiirv.kernels.numerics import as_float, difference, distance, first_and_last
 from jsiirv.kernels.refinement import Knots
+from jsiirv.kernels.running import tail_sums
 from jsiirv.kernels.scaled import Scaled
 from jsiirv.kernels.uniform import fine_uniform, uniform_below
 from jsiirv.laws.base import Law, Moments, Tails, weighted_moments

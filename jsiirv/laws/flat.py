@@ -9,7 +9,8 @@ from jsiirv import _input, _precision
 from jsiirv._input import ArrayLike
 from jsiirv._pytree import Shape, pytree
 from jsiirv._words import counted
-from jsiirv.kernels.numerics import as_float, at_most, difference, distance, entropy_terms, lookup, rank
+from jsiirv.kernels.indexing import lookup, rank
+from jsiirv.kernels.numerics import as_float, at_most, difference, distance, entropy_terms
 from jsiirv.kernels.refinement import Steps
 from jsiirv.kernels.scaled import Scaled
 from jsiirv.kernels.uniform import uniform_below

@@ -10,8 +10,9 @@ from jax import Array
 from jsiirv import _input, _precision
 from jsiirv._input import ArrayLike
 from jsiirv._pytree import Shape, broadcast_batch, pytree
-from jsiirv.kernels.numerics import as_float, running_max
+from jsiirv.kernels.numerics import as_float
 from jsiirv.kernels.refinement import Steps
+from jsiirv.kernels.running import running_max
 from jsiirv.kernels.scaled import Scaled
 from jsiirv.laws.base import Law, Moments, Tails, as_law
 from jsiirv.laws.ranges import within_range

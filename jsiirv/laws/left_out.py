@@ -9,8 +9,9 @@ from jsiirv import _input, _precision
 from jsiirv._pytree import for_kernel, map_batch
 from jsiirv.kernels.exact_convolution import Binary
 from jsiirv.kernels.leave_one_out import each_left_out
-from jsiirv.kernels.numerics import as_float, nan_unless, next_power_of_two
+from jsiirv.kernels.numerics import as_float, nan_unless
 from jsiirv.kernels.scaled import Scaled
+from jsiirv.kernels.sizes import next_power_of_two
 from jsiirv.laws.base import Law
 from jsiirv.laws.stretched import Affine
 from jsiirv.laws.sums import Sum

@@ -1,5 +1,7 @@
 """The translated Poisson law, which matches a mean exactly and a variance to within 1."""
 
+import functools
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -60,21 +62,23 @@ class TranslatedPoisson(Law):
         the integrand is smooth and falls, so one Gauss-Legendre rule is accurate at every rate and depth.
         """
         rate = jnp.where(self._rate() > 0, self._rate(), 1)
-        slope = jnp.where(upper, excess, -excess) / rate
+        # Distances are shares of the rate, which keeps them in range however small it is.
         by_curvature = jnp.where(
-            upper, rate * jnp.minimum(1, 9.5 * lax.rsqrt(as_float(jnp.maximum(count, 1)))), 10 * jnp.sqrt(rate) + 50
+            upper, jnp.minimum(1, 9.5 * lax.rsqrt(as_float(jnp.maximum(count, 1)))), 10 * lax.rsqrt(rate) + 50 / rate
         )
-        reach = jnp.minimum(by_curvature, (_FALL + 5 * power) / jnp.maximum(slope, 1e-12))
+        by_slope = (_FALL + 5 * power) / jnp.maximum(jnp.where(upper, excess, -excess), 1e-12)
+        reach = lax.stop_gradient(jnp.where(upper, -1, 1) * jnp.minimum(by_curvature, by_slope))
 
-        def integral(reach: Array, towards: Array, excess: Array, count: Array) -> Array:
+        def integral(reach: Array, excess: Array, count: Array) -> Array:
             """In units of the mass at the rate itself."""
-            step = reach * ((np.array(_NODES) + 1) / 2)
-            ratios = jnp.exp(excess * towards * step + count * log1p_less_linear(towards * step))
-            return reach / 2 * jnp.sum(ratios * step**power * np.array(_WEIGHTS))
+            change = reach * ((np.array(_NODES) + 1) / 2)
+            ratios = jnp.exp(excess * change + count * log1p_less_linear(change))
+            return abs(reach) / 2 * jnp.sum(ratios * abs(change) ** power * np.array(_WEIGHTS))
 
-        given = lax.optimization_barrier((reach, jnp.where(upper, -1 / rate, 1 / rate), excess, as_float(count)))
+        given = lax.optimization_barrier((reach, excess, as_float(count)))
         area = map_batch_in_chunks(integral, given, count.shape, _precision.working_cells() // len(_NODES))
-        total = Scaled.from_log(poisson_log_mass(count, rate, excess)).times(Scaled.plain(area))
+        factors = map(Scaled.plain, [area, *[rate] * (1 + power)])
+        total = functools.reduce(Scaled.times, factors, Scaled.from_log(poisson_log_mass(count, rate, excess)))
         return Scaled.where(self._rate() > 0, total, self._near_rate_zero(upper * (count + 1 + power), 0.5))
 
     def _tails(self, deep: bool) -> Tails:
@@ -129,5 +133,9 @@ def translated_poisson(mean: ArrayLike, variance: ArrayLike) -> TranslatedPoisso
     # Compared as received, since the two fractions may differ by less than a rounding.
     borrows = _input.as_floats("mean", mean) % 1 < _input.as_floats("variance", variance) % 1
     whole = xp.where(good, size.floor + borrows, 0)
+    if not _input.is_traced(point, size):
+        rest = _input.as_floats("mean", mean) % 1
+        held = (whole > 0) | (rest == 0) | (rest >= np.finfo(_precision.float_type()).tiny)
+        _input.check(held, "mean", rest, f"that rate would underflow: make it 0{_precision.x64_remedy()}")
     fraction = _input.poisoned(point.fraction + 0 * shift if _input.is_traced(shift) else point.fraction, good)
     return TranslatedPoisson(*(_input.on_device(part, centre.shape) for part in (point.floor - whole, whole, fraction)))

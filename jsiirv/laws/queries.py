@@ -12,7 +12,9 @@ from jax import Array, lax
 
 from jsiirv import _precision
 from jsiirv._input import Levels, Points
-from jsiirv.kernels.numerics import as_float, at_most, nan_unless, rank, running_max, with_value
+from jsiirv.kernels.indexing import rank
+from jsiirv.kernels.numerics import as_float, at_most, nan_unless, with_value
+from jsiirv.kernels.running import running_max
 from jsiirv.kernels.scaled import Scaled
 from jsiirv.kernels.search import Hint, rising_search
 from jsiirv.kernels.sides import both_excesses

@@ -12,7 +12,8 @@ from jsiirv import _input, _precision
 from jsiirv._input import ArrayLike
 from jsiirv._pytree import Shape, for_kernel, map_batch, pytree
 from jsiirv.kernels.exact_convolution import Binary, running_sums
-from jsiirv.kernels.numerics import difference, lookup, nan_unless
+from jsiirv.kernels.indexing import lookup
+from jsiirv.kernels.numerics import difference, nan_unless
 from jsiirv.kernels.scaled import Scaled
 from jsiirv.laws.base import Law
 from jsiirv.laws.cells import Cells

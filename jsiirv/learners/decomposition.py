@@ -8,7 +8,8 @@ from jax import Array
 
 from jsiirv import _input, _precision
 from jsiirv.histogram import Histogram
-from jsiirv.kernels.numerics import as_float, running_max
+from jsiirv.kernels.numerics import as_float
+from jsiirv.kernels.running import running_max
 from jsiirv.laws.flat import Flat
 from jsiirv.learners.base import Learner
 from jsiirv.learners.order_statistics import OrderStatistics, flat_between

@@ -8,7 +8,8 @@ from jax import Array
 
 from jsiirv import _input
 from jsiirv.histogram import Histogram
-from jsiirv.kernels.numerics import as_float, difference, lookup, rank
+from jsiirv.kernels.indexing import lookup, rank
+from jsiirv.kernels.numerics import as_float, difference
 from jsiirv.laws.curve import Curve, edges_at
 from jsiirv.learners.base import LARGEST_K, Fit, Learner
 from jsiirv.learners.smoothing.core import core_of

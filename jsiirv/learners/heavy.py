@@ -8,7 +8,8 @@ from jax import Array
 
 from jsiirv import _input, _precision
 from jsiirv.histogram import Histogram
-from jsiirv.kernels.numerics import as_float, tally
+from jsiirv.kernels.indexing import tally
+from jsiirv.kernels.numerics import as_float
 from jsiirv.laws.lattice import Lattice
 from jsiirv.learners.base import Learner
 from jsiirv.learners.decomposition import checked_parts, flatten_quotients

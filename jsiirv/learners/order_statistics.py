@@ -7,7 +7,9 @@ from jax import Array
 
 from jsiirv._input import ArrayLike
 from jsiirv.histogram import Histogram
-from jsiirv.kernels.numerics import as_float, rank, running_total
+from jsiirv.kernels.indexing import rank
+from jsiirv.kernels.numerics import as_float
+from jsiirv.kernels.running import running_total
 from jsiirv.laws.flat import Flat
 
 

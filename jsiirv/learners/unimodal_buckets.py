@@ -9,7 +9,8 @@ from jax import Array
 
 from jsiirv import _input, _precision
 from jsiirv.histogram import Histogram
-from jsiirv.kernels.numerics import distance, running_max
+from jsiirv.kernels.numerics import distance
+from jsiirv.kernels.running import running_max
 from jsiirv.laws.flat import Flat
 from jsiirv.learners.base import Learner, halves
 from jsiirv.learners.birge import bucket_ends, samples_for_histogram

@@ -11,7 +11,8 @@ from jax import Array
 
 from jsiirv import _input, _precision
 from jsiirv.distances import tv
-from jsiirv.kernels.numerics import as_float, bucket
+from jsiirv.kernels.numerics import as_float
+from jsiirv.kernels.sizes import bucket
 from jsiirv.laws.base import Law, as_law
 from jsiirv.laws.lattice import Lattice
 from jsiirv.laws.normal import DiscretizedNormal

@@ -11,7 +11,8 @@ from jsiirv import _input, _precision
 from jsiirv._chunks import map_in_chunks
 from jsiirv.distances import tv
 from jsiirv.histogram import Histogram
-from jsiirv.kernels.numerics import as_float, rank
+from jsiirv.kernels.indexing import rank
+from jsiirv.kernels.numerics import as_float
 from jsiirv.kernels.uniform import uniform_below
 from jsiirv.laws.base import Law
 from jsiirv.learners.base import AnyLearner

@@ -18,7 +18,7 @@ from tqdm.auto import tqdm
 
 from jsiirv import _input, _precision
 from jsiirv._chunks import PROGRAMS_KEPT, chunk_for, steps_of
-from jsiirv.kernels.numerics import bucket
+from jsiirv.kernels.sizes import bucket
 from jsiirv.trials.experiment import Experiment, trial
 from jsiirv.trials.results import Trials
 

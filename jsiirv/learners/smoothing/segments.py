@@ -6,7 +6,9 @@ from jax import Array, lax
 
 from jsiirv import _precision
 from jsiirv.histogram import Histogram
-from jsiirv.kernels.numerics import as_float, difference, distance, rank, running_total
+from jsiirv.kernels.indexing import rank
+from jsiirv.kernels.numerics import as_float, difference, distance
+from jsiirv.kernels.running import running_total
 from jsiirv.laws.curve import Curve
 from jsiirv.learners.order_statistics import OrderStatistics
 from jsiirv.learners.smoothing.stride import Comb

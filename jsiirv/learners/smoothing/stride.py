@@ -8,7 +8,8 @@ import numpy as np
 from jax import Array
 
 from jsiirv.histogram import Histogram
-from jsiirv.kernels.numerics import as_float, tally
+from jsiirv.kernels.indexing import tally
+from jsiirv.kernels.numerics import as_float
 
 # The evidence, in nats, that a stride must show, and what each further residue adds to that.
 _ENTRY, _PER_RESIDUE = 4.5, 2.7
