@@ -79,7 +79,8 @@ class Sum(Stretched):
 
     def _tabulated(self) -> Cells:
         layout = self.layout.content
-        together = max(1, _precision.working_cells() // layout.plan.cells)
+        # A batch of small trees makes few large arrays, so twice the usual chunk fits.
+        together = max(1, 2 * _precision.working_cells() // layout.plan.cells)
         masses, start = map_batch_in_chunks(
             lambda probs: sum_table(probs, layout), (self._terms().probs(),), self.batch_shape, together
         )
