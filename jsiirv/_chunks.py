@@ -1,6 +1,5 @@
 """Vectorising over many members in bounded memory."""
 
-import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -15,7 +14,6 @@ from jsiirv._pytree import Shape, map_leaves, reshape_batch
 
 T = TypeVar("T")
 
-PROGRAMS_KEPT = 32
 _BLOCK = 2**14
 
 
@@ -26,7 +24,6 @@ def steps_of(program: Jaxpr) -> Iterator[JaxprEqn]:
         yield from steps_of(inner)
 
 
-@functools.lru_cache(maxsize=PROGRAMS_KEPT)
 def _weight(program: Jaxpr) -> int:
     """The size of its largest array; or, since a long program holds many at once, a share of all of theirs."""
     # A table that every call shares may be reshaped, which makes no new array.

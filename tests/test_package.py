@@ -122,3 +122,10 @@ def test_pickles_of_the_first_release_still_open():
 def test_the_reference_is_current():
     written = runpy.run_path(str(ROOT / "docs" / "write_reference.py"))["page"]()
     assert (ROOT / "docs" / "reference.md").read_text() == written, "run docs/write_reference.py"
+
+
+@pytest.mark.only("float32")
+def test_batched_queries_keep_no_tracer():
+    with jax.checking_leaks():
+        cdf, mean = jax.jit(lambda probs: (js.table(probs).cdf(0), js.table(probs).mean()))(jnp.full((3, 2), 0.5))
+    assert cdf.tolist() == mean.tolist() == [0.5] * 3

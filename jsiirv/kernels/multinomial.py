@@ -85,10 +85,8 @@ def draw(key: Array, law: Multinomial) -> Array:
             # Unsigned, because an overshoot may pass the largest integer.
             total = more.astype(_precision.word_type()).sum()
             kept = total <= state.missing.astype(total.dtype)
-            counts, missing = (
-                jnp.where(kept, state.counts + more, state.counts),
-                state.missing - kept * total.astype(more.dtype),
-            )
+            counts = jnp.where(kept, state.counts + more, state.counts)
+            missing = state.missing - kept * total.astype(more.dtype)
             return _State(state.attempts + 1, state.rounds + kept, counts, missing)
 
         return lax.while_loop(lambda state: (state.rounds < rounds) & (state.missing > few), attempt, state)

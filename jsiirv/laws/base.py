@@ -370,6 +370,7 @@ def _over_queries(
     def checked(member: Law, asked: Any) -> Array:
         return nan_unless(member._valid(), kernel(member, asked, *flags, **dict(options)))
 
+    # A single number needs no padding, which would write it out for every query.
     first = arranged(query[0])
     query = query._make([first, *(arranged(part) if part.ndim else jnp.full(first.shape, part) for part in query[1:])])
     result = map_batch_in_chunks(checked, (reshape_batch(law, law.batch_shape, (members,)), query), (members,))

@@ -17,7 +17,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from tqdm.auto import tqdm
 
 from jsiirv import _input, _precision
-from jsiirv._chunks import PROGRAMS_KEPT, chunk_for, steps_of
+from jsiirv._chunks import chunk_for, steps_of
 from jsiirv.kernels.sizes import bucket
 from jsiirv.trials.experiment import Experiment, trial
 from jsiirv.trials.results import Trials
@@ -27,6 +27,9 @@ MOST_RESULTS = 2**28
 # Each holds a chunk in memory.
 _MOST_THREADS = 16
 _WAITING = {value.name for value in vars(jax.lax.linalg).values() if isinstance(value, Primitive)} | {"fft", "ffi_call"}
+_PROGRAMS_KEPT = 32
+# JAX gives the same program for every run of a trial, and reading one takes milliseconds.
+_chunk_for_trial = functools.lru_cache(maxsize=_PROGRAMS_KEPT)(chunk_for)
 
 
 class Workers(NamedTuple):
@@ -43,7 +46,7 @@ class Workers(NamedTuple):
 
     def sized_for(self, experiment: Experiment, trials: int) -> "Workers":
         """With a chunk that shares `trials` evenly, rounded so that few programs are compiled."""
-        most = self.chunk or chunk_for(trial.trace(experiment, np.int32(0)).jaxpr.jaxpr)
+        most = self.chunk or _chunk_for_trial(trial.trace(experiment, np.int32(0)).jaxpr.jaxpr)
         each = -(-trials // self.devices)
         even = bucket(-(-each // -(-each // most)), coarse_below=8)
         return self._replace(chunk=even if even <= most and each < 4 * most else most)
@@ -98,7 +101,7 @@ class Workers(NamedTuple):
         return min(os.cpu_count() or 1, _MOST_THREADS) if jax.default_backend() == "cpu" else 2
 
 
-@functools.lru_cache(maxsize=PROGRAMS_KEPT)
+@functools.lru_cache(maxsize=_PROGRAMS_KEPT)
 def _waits_in_pool(program: Jaxpr) -> bool:
     """On a CPU, transforms and LAPACK wait for XLA's thread pool from inside it, so several at once can deadlock."""
     return any(step.primitive.name in _WAITING or "callback" in step.primitive.name for step in steps_of(program))
