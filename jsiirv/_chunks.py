@@ -6,15 +6,18 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.extend.core import Jaxpr, JaxprEqn, subjaxprs
 
 from jsiirv import _precision
-from jsiirv._pytree import Shape, map_leaves, reshape_batch
+from jsiirv._pytree import Shape, map_batch, map_leaves, reshape_batch
 
 T = TypeVar("T")
 
 _BLOCK = 2**14
+# Up to this many entries, work is done in one piece. It is well above a cache, since a piece may repeat shared work.
+MOST_SCRATCH = 2**22
 
 
 def steps_of(program: Jaxpr) -> Iterator[JaxprEqn]:
@@ -22,6 +25,10 @@ def steps_of(program: Jaxpr) -> Iterator[JaxprEqn]:
     yield from program.eqns
     for inner in subjaxprs(program):
         yield from steps_of(inner)
+    for step in program.eqns:
+        # The library's own primitives hold jitted functions of their operands.
+        if isinstance(called := step.params.get("term", step.params.get("forward")), jax.stages.Wrapped):
+            yield from steps_of(jax.make_jaxpr(called)(*(operand.aval for operand in step.invars)).jaxpr)
 
 
 def _weight(program: Jaxpr) -> int:
@@ -71,9 +78,43 @@ def map_batch_in_chunks(
     return reshape_batch(results, (members,), batch)
 
 
+def map_broadcast(function: Callable[..., T], *arguments: tuple[Any, Shape]) -> T:
+    """`map_batch` in bounded memory."""
+    shape = np.broadcast_shapes(*(own for _, own in arguments))
+    if math.prod(shape) <= 1:
+        return map_batch(function, *arguments)
+    # Jitted, so that measuring it and running it share one trace.
+    function = jax.jit(function)
+
+    def of_member(member: Array) -> T:
+        place = jnp.unravel_index(member, shape)
+        # An axis of length 1 clips the index, and so broadcasts.
+        members = (
+            map_leaves(
+                lambda leaf, own=own: jnp.asarray(leaf).at[place[len(shape) - len(own) :]].get(mode="clip"), tree
+            )
+            for tree, own in arguments
+        )
+        return function(*members)
+
+    program = jax.make_jaxpr(of_member)(0).jaxpr
+    if math.prod(shape) * _weight(program) <= 4 * MOST_SCRATCH:
+        return map_batch(function, *arguments)
+    return reshape_batch(map_in_chunks(of_member, math.prod(shape), chunk_for(program)), (math.prod(shape),), shape)
+
+
 def sum_in_blocks(function: Callable[..., Array], *arrays: Array) -> Array:
     """`function(*arrays)` in bounded memory, where it is a sum over their entries to which zeros add nothing."""
     if len(arrays[0]) <= _BLOCK:
         return function(*arrays)
     blocks = [jnp.pad(array, (0, -len(array) % _BLOCK)).reshape(-1, _BLOCK) for array in arrays]
     return map_batch_in_chunks(function, tuple(blocks), (len(blocks[0]),)).sum(axis=0)
+
+
+def map_in_blocks(function: Callable[[Array], T], x: Array, breadth: int) -> T:
+    """`function(x)` in bounded memory, where it needs `breadth` entries for each of x and has x's axis last."""
+    blocks = -(-len(x) // max(MOST_SCRATCH // breadth, 1))
+    if blocks <= 1:
+        return function(x)
+    results = jax.lax.map(jax.checkpoint(function), jnp.pad(x, (0, -len(x) % blocks), mode="edge").reshape(blocks, -1))
+    return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -2).reshape(*leaf.shape[1:-1], -1)[..., : len(x)], results)

@@ -8,11 +8,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jsiirv import _input, _precision
-from jsiirv._pytree import for_kernel, map_batch
+from jsiirv._chunks import map_broadcast
+from jsiirv._programs import kernel
+from jsiirv._pytree import for_kernel
+from jsiirv.kernels.derivatives import slope_only
 from jsiirv.kernels.numerics import at_most, nan_unless, with_value
 from jsiirv.kernels.refinement import Knots, Steps, refine, refine_lines
 from jsiirv.kernels.running import running_total
-from jsiirv.kernels.scaled import Scaled
+from jsiirv.kernels.scaled import Depth, Scaled
 from jsiirv.kernels.sizes import divisible
 from jsiirv.kernels.streaming import MOST_POINTS, argmax_over, sum_over
 from jsiirv.laws.base import Law, as_law, has_nan
@@ -114,7 +117,10 @@ def _half_square_gap(a: Array, b: Array) -> Array:
 
 
 def _tv(a: Law, b: Law) -> Array:
-    return at_most(1, sum_over_pair(lambda a, b, total: total(_half_gap(a, b)), a, b))
+    found = sum_over_pair(lambda a, b, total: total(_half_gap(a, b)), a, b)
+    # Between equal laws every mass is at a tie, so the slope so far counts only what moves to values that had no
+    # mass. Just as much leaves the others.
+    return at_most(1, found * (1 + (found == 0)))
 
 
 def _hellinger(a: Law, b: Law) -> Array:
@@ -122,8 +128,17 @@ def _hellinger(a: Law, b: Law) -> Array:
 
 
 def _kolmogorov(a: Law, b: Law) -> Array:
+    found = _largest_gap(a, b)
+    # Between equal laws the gap is 0 everywhere. From there it grows as fast as mass moves past an end of the support.
+    low, high = lax.stop_gradient(a)._support()
+    beyond = [law._tails(Depth.FLOAT)(jnp.stack([low - 1, high])) for law in (a, b)]
+    escaped = sum(below.value()[0] + above.value()[1] for below, above in beyond)
+    return jnp.where(found == 0, slope_only(escaped), found)
+
+
+def _largest_gap(a: Law, b: Law) -> Array:
     def gap(a: Law, b: Law, x: Array) -> Array:
-        return 2 * _half_gap(*(law._tails(False)(x)[0].value() for law in (a, b)))
+        return 2 * _half_gap(*(law._tails(Depth.FLOAT)(x)[0].value() for law in (a, b)))
 
     if isinstance(a, Table) and isinstance(b, Table):
         return _kolmogorov_of_tables(*sorted((a, b), key=lambda law: len(law.probs)))
@@ -178,7 +193,7 @@ def _divergence_terms(a: Scaled, b: Scaled) -> Array:
 def _kl(a: Law, b: Law) -> Array:
     def sums(laws: tuple[Law, Law], x: Array, weight: Array) -> Array:
         asked = jnp.where(weight > 0, x, -_precision.largest_value() - 1)
-        of_a, of_b = (law._mass(asked, True).only(weight > 0) for law in laws)
+        of_a, of_b = (law._mass(asked, Depth.LOG).only(weight > 0) for law in laws)
         return totals(of_a, of_b)
 
     def totals(of_a: Scaled, of_b: Scaled) -> Array:
@@ -195,7 +210,7 @@ def _kl(a: Law, b: Law) -> Array:
 
     if isinstance(a, Table):
         a = jax.tree.map(lambda leaf: divisible(leaf, edge=False) if leaf.ndim else leaf, a)
-        return finished(totals(a._masses(), b._mass(a._values(), True)))
+        return finished(totals(a._masses(), b._mass(a._values(), Depth.LOG)))
     bulk = lax.stop_gradient(a)._tabulated()
     points = bulk._points()
     if isinstance(a, Sum) and (span := a.layout.content.plan.extent.span) <= _WIDEST_WHOLE_SUM:
@@ -213,12 +228,12 @@ def _kl(a: Law, b: Law) -> Array:
     return jnp.where((a_low < b_low) | (a_high > b_high), jnp.inf, finished(found))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 3))
+@kernel(0, 3)
 def _over_batch(distance: Callable[[Law, Law], Array], a: Law, b: Law, bulk: bool) -> Array:
     def one(a: Law, b: Law) -> Array:
         return nan_unless(a._valid() & b._valid(), distance(a, b))
 
-    return map_batch(one, *((law._tabulated() if bulk else law, law.batch_shape) for law in (a, b)))
+    return map_broadcast(one, *((law._tabulated() if bulk else law, law.batch_shape) for law in (a, b)))
 
 
 def _between(distance: Callable[[Law, Law], Array], a: Law, b: Law, *, bulk: bool = True) -> Array:

@@ -2,13 +2,13 @@
 
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jsiirv import _input, _precision
 from jsiirv._input import ArrayLike
+from jsiirv._programs import kernel
 from jsiirv._pytree import Shape, index_batch, map_batch, pytree
 from jsiirv._words import counted
 from jsiirv.kernels.numerics import as_float, nan_unless
@@ -104,7 +104,7 @@ def _check_total(counts: _input.Numbers) -> _input.Numbers:
     return some & _input.check(fits, "counts", rough, rule, verb="adds to")
 
 
-@jax.jit
+@kernel()
 def _count_traced(values: Array, weights: Array | None, good: Array) -> Histogram:
     batch = values.shape[:-1]
     distinct, counts = map_batch(count_runs, (values, batch), (weights, batch))

@@ -1,5 +1,6 @@
 """Drawing a histogram from a law without drawing the samples."""
 
+import dataclasses
 import functools
 import math
 
@@ -11,13 +12,14 @@ from jax import Array
 from jsiirv import _input, _precision
 from jsiirv._chunks import map_batch_in_chunks, map_in_chunks
 from jsiirv._input import ArrayLike
+from jsiirv._programs import first_rows, kernel
 from jsiirv._pytree import Shape, for_kernel, map_batch, pytree, static
 from jsiirv.histogram import Histogram
 from jsiirv.kernels import multinomial
 from jsiirv.kernels.numerics import nan_unless
 from jsiirv.kernels.runs import count_runs
-from jsiirv.kernels.sizes import bucket
-from jsiirv.laws.base import Law, as_law, tabulated
+from jsiirv.kernels.sizes import bucket, bucket_length
+from jsiirv.laws.base import Law, as_law, padded_draws, tabulated
 from jsiirv.laws.sums import Sum
 from jsiirv.laws.table import Table
 
@@ -83,7 +85,7 @@ def count_points(law: Law) -> int | None:
     return None if points is None else points[0].shape[-1]
 
 
-@jax.jit
+@kernel()
 def _points(law: Law) -> tuple[Array, Array] | None:
     return map_batch(lambda member: member._points(), (law._tabulated(), law.batch_shape))
 
@@ -125,10 +127,18 @@ def draw_histogram(key: Array, law: Law, samples: ArrayLike, shape: int | Shape 
     law = tabled_if_narrow(as_law("law", law), samples)
     sampling = plan_sampling(law, samples)
     _input.check_entries("the histogram", *shape, *law.batch_shape, sampling.cells)
-    return _draw(key, for_kernel(law), sampling, shape)
+    cells, members = sampling.cells, math.prod(law.batch_shape)
+    if sampling.route is None:
+        padded = bucket_length(cells, members * math.prod(shape), traced=_input.is_traced(key, law))
+        sampling = dataclasses.replace(sampling, cells=padded)
+    drawn = padded_draws(
+        functools.partial(_draw, key, for_kernel(law), sampling), shape, members * cells, (key, law, sampling)
+    )
+    # The cells that only pad a histogram of single draws come last.
+    return drawn if sampling.cells == cells else first_rows(drawn, None, lambda leaf: leaf[..., :cells])
 
 
-@functools.partial(jax.jit, static_argnums=3)
+@kernel(3)
 def _draw(key: Array, law: Law, sampling: Sampling, shape: Shape) -> Histogram:
     batch = law.batch_shape
 

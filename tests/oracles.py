@@ -1,5 +1,7 @@
 """Slow, plain ways to the same answers, which share no code with the library."""
 
+import contextlib
+
 import jax
 import numpy as np
 from scipy import stats
@@ -93,3 +95,18 @@ def fit_pvalue(draws, scipy_law):
     ends = np.unique(scipy_law.ppf(np.linspace(0, 1, 101)[1:-1]))
     observed = np.bincount(np.searchsorted(ends, np.asarray(draws, float).ravel()), minlength=len(ends) + 1)
     return chi_square_pvalue(observed, np.diff(scipy_law.cdf(ends), prepend=0, append=1))
+
+
+@contextlib.contextmanager
+def compilations():
+    """A list that gains an entry for each program that XLA compiles."""
+    found = []
+
+    def listener(name, *_, **__):
+        found.extend([name] * ("backend_compile" in name))
+
+    jax.monitoring.register_event_duration_secs_listener(listener)
+    try:
+        yield found
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listener)

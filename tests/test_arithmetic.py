@@ -85,3 +85,65 @@ def test_a_concrete_table_is_added_under_jit():
         other = js.table([0.25, 0.75], offset)
         mean = jax.jit(lambda probs, other=other: (js.table(probs) + other).mean())(np.array([0.5, 0.5]))
         assert mean == pytest.approx(1.25 + offset)
+
+
+def normal_logs(x, std):
+    outer, inner = stats.norm.logsf([abs(x) + 0.5, abs(x) - 0.5], 0, std)
+    return inner + np.log1p(-np.exp(outer - inner))
+
+
+def test_a_wide_normal_plus_a_coin_far_in_its_tail():
+    def log_tail(variance):
+        return (js.discretized_normal(0.0, variance) + js.poisson_binomial([0.5])).logsf(np.array([50_000, 10**7]))
+
+    expected = np.logaddexp(*stats.norm.logsf(np.add.outer([0.5, -0.5], [50_000, 10**7]), 0, 1000)) - np.log(2)
+    assert expected[0] == pytest.approx(-1254.83, abs=0.01)
+    for found in (log_tail(1e6), jax.jit(log_tail)(1e6)):
+        assert_logs_close(found, expected)
+
+
+def test_normals_beyond_their_listed_values():
+    total, y = js.discretized_normal(0, 4) + js.discretized_normal(0, 4), np.arange(-100, 30_100)
+    expected = [np.logaddexp.reduce(normal_logs(y, 2) + normal_logs(x - y, 2)) for x in (0, 30_000, 30_000)]
+    assert_logs_close(total.logpmf([0, 30_000, 30_000]), expected)
+    assert (2 * js.discretized_normal(0, 4) + 2 * js.discretized_normal(0, 9)).logpmf(1) == -np.inf
+
+
+def test_a_long_chain_of_unbounded_laws_refuses_what_it_has_cut():
+    total = sum([js.translated_poisson(1, 1)] * 5)
+    assert_logs_close([total.logpmf(300)], [stats.poisson.logpmf(300, 5)])
+    with pytest.raises(ValueError, match="so far out"):
+        total.logpmf(10**6)
+
+
+def test_a_difference_of_poisson_laws_of_traced_rates():
+    def log_mass(rate, x):
+        return (js.translated_poisson(rate, rate) - js.translated_poisson(2, 2)).logpmf(x)
+
+    rates, x = np.array([3, 3, 0.0]), np.array([70, 1, 0])
+    logs, slopes = jax.jit(jax.vmap(jax.value_and_grad(log_mass)))(rates, x)
+    assert_logs_close(logs, [*stats.skellam.logpmf(x[:2], 3, 2), -2])
+    ratios = stats.skellam.pmf(x[:2] - 1, 3, 2) / stats.skellam.pmf(x[:2], 3, 2)
+    np.testing.assert_allclose(slopes, [*ratios - 1, 1], rtol=pick(1e-4, 1e-10))
+    assert (logs[0], slopes[1]) == pytest.approx((-158.4517, -0.08360386), rel=1e-5)
+
+
+def test_the_slope_in_a_distant_value_of_mass_zero():
+    def tail(t):
+        far = js.flat([0, 1, 5000, 5001], [1 - t, 0, t])
+        return (far + js.discretized_normal(0, 4 + 0 * t)).sf(np.array([3, 4999]))
+
+    np.testing.assert_allclose(jax.jit(jax.jacfwd(tail))(0.0), stats.norm.cdf([1.75, 0.25]), rtol=1e-5)
+
+
+def test_the_table_of_a_sum_of_traced_widths():
+    table = jax.jit(lambda rate: (js.translated_poisson(rate, rate) + js.translated_poisson(2, 2)).table(128))(3.0)
+    close(table.pmf(np.arange(40)), stats.poisson.pmf(np.arange(40), 5))
+
+
+def test_a_law_is_not_compared_with_a_number():
+    law = js.table([0.5, 0.5])
+    for compare in (lambda: law == 3, lambda: law != 3.0, lambda: np.arange(2) == law):
+        with pytest.raises(TypeError, match=r"law\.pmf"):
+            compare()
+    assert law in [None, law] and {law: 1}[law]

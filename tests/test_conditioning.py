@@ -99,13 +99,53 @@ def test_leave_one_out_where_division_would_fail():
         assert_logs_close(found[:, row], log_convolved(log_of(bernoulli_rows(np.delete(p, row))))[1])
 
 
-def test_leave_one_out_of_a_sum_too_wide_for_whole_supports():
+def test_leave_one_out_of_a_sum_with_a_large_count():
     p, counts = np.linspace(0.1, 0.9, 1025), np.r_[30_000, np.ones(1024, int)]
     laws = js.poisson_binomial(p, counts=counts).leave_one_out()
-    assert laws.probs.shape[-1] < 2000
-    truth = np.convolve(stats.binom.pmf(np.arange(4000), 30_000, 0.1), convolved(bernoulli_rows(p[1:-1]))[1])
-    x = np.arange(3000, 4000)
-    assert np.abs(laws[-1].pmf(x) - masses_at(x, 0, truth)).sum() < pick(1e-4, 1e-10)
+    for row, copies, singles in ((0, 29_999, p[1:]), (-1, 30_000, p[1:-1])):
+        truth = np.convolve(stats.binom.pmf(np.arange(4000), copies, 0.1), convolved(bernoulli_rows(singles))[1])
+        x = np.arange(3000, 4000)
+        assert np.abs(laws[row].table().pmf(x) - masses_at(x, 0, truth)).sum() < pick(1e-4, 1e-10)
+
+
+def test_leave_one_out_keeps_the_tails_of_large_sums():
+    found = js.poisson_binomial([0.5] * 4097).leave_one_out().logpmf(2400)
+    assert_logs_close(found, np.full(4097, stats.binom.logpmf(2400, 4096, 0.5)))
+    rng = np.random.default_rng(2)
+    p, weights = rng.uniform(0.1, 0.5, 300), rng.integers(1, 501, 300)
+    laws, x = js.poisson_binomial(p, weights=weights).leave_one_out(terms=[299, 7]), 60_000
+    rests = [(np.delete(p, row), np.delete(weights, row)) for row in (299, 7)]
+    truth = [convolved(bernoulli_rows(p), weights[:, None] * [0, 1])[1][x] for p, weights in rests]
+    assert_logs_close(laws.logpmf(x), np.log(truth))
+    assert max(truth) < 1e-80
+
+
+def test_leave_one_out_past_its_limit_names_the_remedy():
+    law = js.poisson_binomial(np.full(20_000, 0.5))
+    with pytest.raises(ValueError, match="terms="):
+        law.leave_one_out()
+    assert law.leave_one_out([5]).mean().tolist() == [9999.5]
+    with pytest.raises(ValueError, match=r"terms\[0\] is 20000"):
+        law.leave_one_out([20_000])
+
+
+def test_the_slopes_of_marginals_at_zero_and_one():
+    def marginals(p):
+        return js.poisson_binomial(p).given_sum(1).marginals()[:, 1]
+
+    # Each term's share is its odds over the sum of all the odds.
+    slopes = jax.jit(jax.jacrev(marginals))
+    np.testing.assert_allclose(slopes(np.array([0, 0.5, 0.5]))[:, 0], [0.5, -0.25, -0.25], atol=1e-6)
+    np.testing.assert_allclose(slopes(np.array([1, 0.5, 0.5]))[:, 0], [2, -1, -1], atol=1e-6)
+
+
+def test_draws_from_many_components_given_the_sum():
+    p = np.random.default_rng(3).uniform(0.05, 0.95, (40, 3))
+    outcomes = np.eye(3)
+    chances = np.where(outcomes[:, None], p, 1 - p).prod(axis=-1).sum(axis=1)
+    draws = js.mixture(np.full(40, 1 / 40), js.poisson_binomial(p)).given_sum(1).sample(KEY, 30_000)
+    assert (draws.sum(axis=1) == 1).all()
+    assert chi_square_pvalue(draws.sum(axis=0), chances / chances.sum()) > 1e-4
 
 
 def test_the_gradient_of_leave_one_out_at_a_probability_of_zero():

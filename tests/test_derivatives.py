@@ -117,3 +117,36 @@ def test_the_table_of_a_traced_mixture_of_sums():
     np.testing.assert_allclose(
         jax.grad(top)(jnp.array([[0.5, 0.25], [1, 0.5]])), [[0.125, 0.25], [0.25, 0.5]], atol=1e-6
     )
+
+
+def test_a_heavy_term_at_zero_beside_a_far_tail():
+    weights, p = np.r_[150, 1, 10, np.ones(200, int)], np.r_[0, 0, 0, np.full(200, 0.05)]
+
+    def logs(p):
+        law = js.poisson_binomial(p, weights=weights)
+        return jnp.stack([law.logpmf(150), law.logsf(149)])
+
+    rest, moves = stats.binom(200, 0.05), weights[:3]
+    expected = np.array([rest.pmf(150 - moves) / rest.pmf(150), rest.sf(149 - moves) / rest.sf(149)]) - 1
+    assert expected[0, 0] == pytest.approx(1.4e144, rel=0.03)
+    expected[expected > pick(3e38, np.inf)] = np.inf
+    for jacobian in (jax.jacrev, jax.jacfwd):
+        slopes = jax.jit(jacobian(logs))(p)
+        np.testing.assert_allclose(slopes[:, :3], expected, rtol=pick(1e-4, 1e-10))
+        assert slopes[0, 3] == pytest.approx(150 / 200 / 0.05 - 50 / 200 / 0.95, rel=pick(1e-4, 1e-10))
+
+
+@pytest.mark.parametrize("end", [0.0, 1.0])
+def test_distances_from_an_atom_that_is_about_to_spread(end):
+    def distances(p):
+        law, atom = js.poisson_binomial(jnp.full(10, p)), js.table([1.0], 10 * end)
+        return jnp.stack([js.tv(law, atom), js.tv(atom, law), js.kolmogorov(law, atom), js.kl(atom, law)])
+
+    np.testing.assert_allclose(jax.jit(jax.jacrev(distances))(end), 10 - 20 * end, rtol=1e-5)
+
+
+def test_tv_between_equal_laws_of_which_one_is_about_to_spread():
+    def distance(p):
+        return js.tv(js.poisson_binomial(p), js.table([0.5, 0.5]))
+
+    np.testing.assert_allclose(jax.grad(distance)(jnp.array([0, 0.5])), [0.5, 0], atol=1e-6)

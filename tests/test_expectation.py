@@ -81,3 +81,30 @@ def test_a_plain_gradient_in_a_learner_matches_differences():
         return js.expected_error(KEY, js.table([0.7, 0.3]), learner, samples=10, trials=500, metric=squared, chunk=64)
 
     assert jax.grad(error)(0.5) == pytest.approx(float(error(0.51) - error(0.49)) / 0.02, rel=2e-3)
+
+
+def test_the_gradient_at_ten_coins_that_never_fall():
+    def error(p):
+        return js.expected_error(KEY, js.poisson_binomial(jnp.full(10, p)), EMPIRICAL, samples=100, trials=50)
+
+    assert jax.grad(error)(0.0) == pytest.approx(20, rel=1e-5)
+
+
+def test_the_gradient_at_a_mass_of_zero_where_samples_are_drawn_singly():
+    def error(key, t):
+        target = js.flat([0, 1, 1000, 3000], [1 - t, 0, t])
+        return js.expected_error(key, target, EMPIRICAL, samples=4, trials=2000, metric=lambda law, _: law.mean())
+
+    assert_unbiased(slopes(error, 0.0), 1999.5, noise=0.1)
+
+
+def test_derivatives_that_would_be_biased_are_refused():
+    def run(driver, p):
+        return driver(KEY, js.table([1 - p, p]), EMPIRICAL, samples=10, trials=4)
+
+    for transform in (jax.grad, lambda function: jax.jacfwd(jax.jit(function))):
+        with pytest.raises(TypeError, match="expected_error"):
+            transform(lambda p: run(js.run_trials, p).errors.mean())(0.1)
+    with pytest.raises(TypeError, match="only in its first"):
+        jax.hessian(lambda p: run(js.expected_error, p))(0.1)
+    assert jax.grad(lambda p: p * run(js.run_trials, jax.lax.stop_gradient(p)).errors.size)(0.1) == 4

@@ -28,6 +28,8 @@ LAYERS = [
     "_input",
     "_pytree",
     "_chunks",
+    "_programs",
+    "_staging",
     "kernels",
     "laws",
     "histogram",
@@ -113,8 +115,9 @@ def test_laws_and_fits_can_be_pickled():
 @pytest.mark.only("float32")
 def test_pickles_of_the_first_release_still_open():
     stored = pickle.loads((ROOT / "tests" / "laws-0.1.0.pickle").read_bytes())
-    for name, case in CASES.items():
-        np.testing.assert_allclose(stored[name].pmf(GRID), case.masses(0.3), atol=1e-6)
+    for name in stored.keys() - {"fit"}:
+        np.testing.assert_allclose(stored[name].pmf(GRID), CASES[name].masses(0.3), atol=1e-6)
+    assert len(stored) == 12
     assert (stored["fit"].stride, stored["fit"].law.mean()) == (2, pytest.approx(148 / 3, abs=0.1))
 
 

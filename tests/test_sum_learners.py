@@ -1,5 +1,6 @@
 """The accuracy of `Auto`, `Fourier` and `PoissonBinomial`, against estimates written in NumPy."""
 
+import jax
 import numpy as np
 import pytest
 from oracles import KEY, convolved, pick
@@ -157,3 +158,27 @@ def test_a_fit_stays_within_the_integers():
     largest = pick(2**31, 2**63) - 2**16 - 1
     law = js.learn(js.histogram([-largest, 0, largest], [300, 1, 300])).law
     assert [int(end) for end in law.support()] == [-largest, largest]
+
+
+def normal_fit(key, data):
+    shares = data.counts / data.total
+    mean = (shares * (data.values - data.values[0])).sum()
+    return js.discretized_normal(mean, (shares * (data.values - data.values[0] - mean) ** 2).sum()) + data.values[0]
+
+
+def test_check_fit_on_histograms_that_are_sparse_beside_their_fit():
+    def check(data):
+        return js.check_fit(KEY, normal_fit, data, draws=99)
+
+    x = np.random.default_rng(8).binomial(10**5, 0.5, (2, 50))
+    x[1, ::2] += 3000
+    for found in (check(js.histogram(x)), jax.jit(check)(js.histogram(x))):
+        assert (found.fit.status == js.Status.OK).all()
+        assert found.pvalue[0] > 0.05
+        assert found.pvalue[1] < 0.02
+    # Many samples of a wide fit, when neither their number nor its width is known beforehand.
+    beyond = js.histogram([[0, 10**6], [0, 1]], [10**5, 10**5])
+    assert (check(beyond).pvalue[0] < 0.02) & (check(beyond).fit.status == js.Status.OK).all()
+    found = jax.jit(check)(beyond)
+    assert found.fit.status.tolist() == [js.Status.NOT_A_NUMBER, js.Status.OK]
+    assert np.isnan(found.pvalue).tolist() == [True, False]

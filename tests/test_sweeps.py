@@ -84,6 +84,7 @@ def test_a_checkpoint_of_other_settings_is_refused_and_left_alone(tmp_path):
         "samples was": {"samples": [3000, 5]},
         "target =é": {"probs": PROBS[::-1]},
         "learner 7": {"learner": smoother(jnp.full(4, 2.0))},
+        "paired was False": {"paired": True},
         "metric": {"metric": js.hellinger},
     }
     for cause, change in changes.items():
@@ -150,3 +151,14 @@ def test_a_change_that_a_programs_text_hides_is_seen(tmp_path, make):
     )
     with pytest.raises(ValueError, match="learner 7"):
         small_sweep(tmp_path / "run", learner=make(50))
+
+
+@pytest.mark.only("float32")
+def test_cells_draw_independently_unless_paired():
+    def correlations(**options):
+        targets = dict.fromkeys("ab", js.table(PROBS))
+        errors = js.sweep(KEY, targets, {"e": EMPIRICAL}, samples=[50, 51], trials=2000, **options).errors
+        return np.corrcoef(errors.reshape(4, -1))[np.triu_indices(4, 1)]
+
+    assert abs(correlations()).max() < 0.1
+    assert correlations(paired=True).min() > 0.8

@@ -1,12 +1,13 @@
 """Batched trials and their intervals."""
 
 import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracles import KEY, pick
+from oracles import KEY, compilations, pick
 from scipy import stats
 
 import jsiirv as js
@@ -71,7 +72,7 @@ def test_the_interval_is_clopper_and_pearsons(trials):
     rate = result.success_rate(successes, confidence=0.99)
     expected = np.array([stats.binomtest(int(count), trials).proportion_ci(0.99) for count in successes])
     np.testing.assert_allclose(rate.estimate, successes / trials, rtol=1e-6)
-    np.testing.assert_allclose(np.stack([rate.low, rate.high], axis=1), expected, rtol=pick(1e-5, 1e-9), atol=1e-11)
+    np.testing.assert_allclose(np.stack([rate.low, rate.high], axis=1), expected, rtol=pick(1e-5, 1e-9))
 
 
 def test_a_learner_object_is_read_afresh():
@@ -105,3 +106,68 @@ def test_an_empty_batch_of_targets():
 def test_programs_that_wait_inside_the_thread_pool_run_one_at_a_time():
     for function, waits in ((jnp.fft.rfft, True), (jnp.linalg.inv, True), (jnp.linalg.eigh, True), (jnp.sort, False)):
         assert _waits_in_pool(jax.make_jaxpr(jax.jit(function))(jnp.eye(4)).jaxpr) == waits
+
+
+def test_a_function_is_read_afresh_and_compiled_once():
+    def learner(key, data):
+        return js.table(jnp.stack([1 - heads, heads]) + 0 * data.counts)
+
+    def errors():
+        def metric(law, target):
+            return factors[0] * jax.nn.relu(js.tv(law, target))
+
+        coin = js.table([0.5, 0.5])
+        grid = js.sweep(KEY, {"t": coin}, {"l": learner}, samples=[10], trials=2, metric=metric)
+        result = js.run_trials(KEY, coin, learner, samples=10, trials=2, metric=metric)
+        return np.append(result.errors, grid.errors).tolist()
+
+    heads, factors = 0.5, np.ones(2)
+    assert errors() == [0] * 4
+    with compilations() as compiled:
+        for heads in (0.75, 1.0):
+            factors[0] += 1
+            assert errors() == [factors[0] * (heads - 0.5)] * 4
+    assert not compiled
+
+
+def test_a_number_inside_a_loop_or_a_derivative_rule_is_read_afresh():
+    def error(weight):
+        @jax.custom_jvp
+        def sloped(x):
+            return x
+
+        sloped.defjvp(lambda primals, tangents: (primals[0], slope * tangents[0]))
+
+        def metric(law, target):
+            return jax.lax.fori_loop(0, 2, lambda _, total: total + step, sloped(weight))
+
+        return js.run_trials(KEY, js.table([1.0]), EMPIRICAL, samples=1, trials=1, metric=metric).errors[0]
+
+    for step, slope in ((1.0, 3.0), (1.0, 4.0), (2.0, 4.0)):
+        assert (error(0.0), jax.grad(error)(0.0)) == (2 * step, slope)
+
+
+@pytest.mark.only("float32")
+def test_check_fit_and_a_batch_of_fits_read_a_function_afresh():
+    def learner(key, data):
+        return js.table(jnp.stack([1 - heads, heads]) + 0 * data.total)
+
+    data = js.histogram([0, 1], [[50, 50], [90, 10]])
+    for heads, likely in ((0.5, [True, False]), (0.1, [False, True])):
+        check = js.check_fit(KEY, learner, data, draws=99)
+        assert (check.pvalue > 0.05).tolist() == likely
+        np.testing.assert_allclose(check.fit.law.mean(), heads, rtol=1e-6)
+
+
+@pytest.mark.only("float32")
+@pytest.mark.parametrize("wrap", [lambda call: call, jax.jit], ids=["plain", "jit"])
+def test_the_members_of_a_target_draw_independently_unless_paired(wrap):
+    def run(probs, paired=False):
+        return js.run_trials(KEY, js.table(probs), EMPIRICAL, samples=200, trials=100, paired=paired).errors
+
+    members = np.tile(PROBS, (60, 1))
+    errors = np.asarray(wrap(run)(members), float)
+    # If the members are independent, their mean in each trial varies 60 times less than one of them does.
+    assert 0.6 < 60 * errors.mean(axis=0).var() / errors.var() < 1.5
+    paired = wrap(functools.partial(run, paired=True))(members)
+    np.testing.assert_array_equal(paired, np.broadcast_to(errors[0], paired.shape))

@@ -106,6 +106,12 @@ CASES = {
         lambda t: js.mixture([t, 1 - t], [build_flat(t), js.poisson_binomial([t, 0.5], weights=[30, 2])]),
         lambda t: t * flat_masses(t) + (1 - t) * on_grid(*convolved(bernoulli_rows([t, 0.5]), [[0, 30], [0, 2]])),
     ),
+    # Concrete, it is listed as a sum with its tails cut. Traced, it answers from its two operands.
+    "pair": Case(
+        lambda t: js.discretized_normal(10 * t - 1.25, 20 * t) + build_flat(t),
+        lambda t: on_grid(2 * GRID[0], np.convolve(normal_masses(10 * t - 1.25, 20 * t), flat_masses(t))),
+        bounded=False,
+    ),
     "affine": Case(
         lambda t: 5 - 2 * build_flat(t), lambda t: masses_at((5 - GRID) // 2, GRID[0], flat_masses(t)) * (GRID % 2)
     ),

@@ -5,7 +5,8 @@ Exponents are whole powers of two, so rescaling rounds nothing.
 """
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +18,8 @@ from jsiirv.kernels.numerics import MOST_UNROLLED_VALUES, as_float, over_values
 from jsiirv.kernels.plan import WIDE_TERM
 from jsiirv.kernels.running import running_total
 from jsiirv.kernels.scaled import Scaled
+
+T = TypeVar("T")
 
 _NOTHING = -1e30
 # A probability of 0 has derivatives. They are scaled as if it were this small.
@@ -49,6 +52,26 @@ class Binary(NamedTuple):
             return Binary(as_float(first) * _HEADROOM)
         return Binary(as_float(first), as_float(jnp.where(first, 0, _NOTHING)), as_float(first))
 
+    @staticmethod
+    def signed(mantissa: Array, exponent: Array) -> "Binary":
+        """For derivatives, which may be negative."""
+        return _normalised(mantissa, exponent, jnp.where(mantissa == 0, 1, abs(lax.stop_gradient(mantissa))))
+
+    def take(self, index: Any) -> "Binary":
+        return jax.tree.map(lambda leaf: leaf[index], self)
+
+    def plus(self, other: "Binary") -> "Binary":
+        return mixed(
+            jax.tree.map(lambda *pair: jnp.stack(pair), self, other), Binary(jnp.ones(2), jnp.zeros(2), jnp.ones(2))
+        )
+
+    def over(self, exponent: Array) -> Array:
+        """The numbers divided by `2**exponent`, as floats. They are scaled in two steps, so that they can overflow."""
+        half = jnp.floor((self.exponent - exponent) / 2)
+        return lax.optimization_barrier(self.mantissa * _power_of_two(half)) * _power_of_two(
+            self.exponent - exponent - half
+        )
+
     def scaled(self) -> Scaled:
         if self.exponent is None:
             return Scaled.plain(self.mantissa / _HEADROOM)
@@ -74,7 +97,7 @@ def _normalised(mantissa: Array, exponent: Array, size: Array) -> Binary:
     return Binary(mantissa * _power_of_two(-own), exponent + own, size * _power_of_two(-own))
 
 
-def _mixed(laws: Binary, weights: Binary) -> Binary:
+def mixed(laws: Binary, weights: Binary) -> Binary:
     """The sum of `laws[k, cells]` with `weights[k]`."""
     mantissas = laws.mantissa * weights.mantissa[:, None]
     if laws.exponent is None:
@@ -90,13 +113,13 @@ def _mixed(laws: Binary, weights: Binary) -> Binary:
     return _normalised(over_values(jnp.add, mantissas * factors), common, size)
 
 
-def _shifted(law: Binary, shifts: Array, *, cyclic: bool) -> Binary:
+def shifted(law: Binary, shifts: Array) -> Binary:
     """A copy of `law` moved up by each of `shifts`."""
     cells = len(law.mantissa)
-    firsts = cells - (shifts % cells if cyclic else jnp.minimum(shifts, cells))
+    firsts = cells - jnp.minimum(shifts, cells)
 
     def copies(array: Array, fill: float) -> Array:
-        padded = jnp.concatenate([array if cyclic else jnp.full_like(array, fill), array])
+        padded = jnp.concatenate([jnp.full_like(array, fill), array])
         if len(shifts) <= MOST_UNROLLED_VALUES:
             return jnp.stack([lax.dynamic_slice_in_dim(padded, first, cells) for first in firsts])
         return jax.vmap(lambda first: lax.dynamic_slice_in_dim(padded, first, cells))(firsts)
@@ -106,41 +129,45 @@ def _shifted(law: Binary, shifts: Array, *, cyclic: bool) -> Binary:
     return Binary(copies(law.mantissa, 0), copies(law.exponent, _NOTHING), copies(law.size, 0))
 
 
-def _with_term(law: Binary, masses: Binary, values: Array | None, cyclic: bool) -> Binary:
+def with_term(law: Binary, masses: Binary, values: Array | None) -> Binary:
     """A wide term is taken a few values at a time, so that the memory does not grow with their number."""
     values = jnp.arange(len(masses.mantissa)) if values is None else values
 
     def part(masses: Binary, values: Array) -> Binary:
-        return _mixed(_shifted(law, values, cyclic=cyclic), masses)
+        return mixed(shifted(law, values), masses)
 
     if len(values) <= WIDE_TERM:
         return part(masses, values)
     head = len(values) % WIDE_TERM or WIDE_TERM
-    ones = Binary(jnp.ones(2), jnp.zeros(2), jnp.ones(2))
 
     @jax.checkpoint
     def add_part(total: Binary, more: tuple[Binary, Array]) -> tuple[Binary, None]:
-        return _mixed(jax.tree.map(lambda *pair: jnp.stack(pair), total, part(*more)), ones), None
+        return total.plus(part(*more)), None
 
     first = part(*jax.tree.map(lambda leaf: leaf[:head], (masses, values)))
     return lax.scan(add_part, first, jax.tree.map(lambda leaf: leaf[head:].reshape(-1, WIDE_TERM), (masses, values)))[0]
 
 
-def add_terms(law: Binary, masses: Binary, values: Array | None, *, cyclic: bool = False) -> Binary:
-    """Add the terms `masses[n, k]` on `values[n, k]` to `law[cells]`. What passes the last cell is lost, or wraps.
+def as_runs(terms: T) -> T:
+    """Arrays `[n, k]` as runs of about sqrt(n) rows, so that a gradient keeps that many states and not all n."""
+    rows = len(jax.tree.leaves(terms)[0])
+    run = math.gcd(rows, 1 << (rows.bit_length() // 2))
+    return jax.tree.map(lambda leaf: leaf.reshape(-1, run, leaf.shape[-1]), terms)
+
+
+def in_runs(step: Callable[[T, Any], tuple[T, None]], state: T, terms: Any) -> T:
+    """The last state of `lax.scan`, in little memory under reverse mode."""
+    return lax.scan(
+        jax.checkpoint(lambda state, run: lax.scan(jax.checkpoint(step), state, run)), state, as_runs(terms)
+    )[0]
+
+
+def add_terms(law: Binary, masses: Binary, values: Array | None) -> Binary:
+    """Add the terms `masses[n, k]` on `values[n, k]` to `law[cells]`. What passes the last cell is lost.
 
     None stands for the values 0..k-1, whose shifts the compiler then knows.
     """
-
-    @jax.checkpoint
-    def add_one(law: Binary, term: tuple[Binary, Array | None]) -> tuple[Binary, None]:
-        return _with_term(law, *term, cyclic), None
-
-    # In runs of about sqrt(n), so that a gradient keeps that many states and not all n.
-    terms = len(masses.mantissa)
-    run = math.gcd(terms, 1 << (terms.bit_length() // 2))
-    runs = jax.tree.map(lambda leaf: leaf.reshape(-1, run, leaf.shape[-1]), (masses, values))
-    return lax.scan(jax.checkpoint(lambda law, terms: lax.scan(add_one, law, terms)), law, runs)[0]
+    return in_runs(lambda law, term: (with_term(law, *term), None), law, (masses, values))
 
 
 def short_sum(probs: Array) -> Binary:
@@ -158,3 +185,11 @@ def running_sums(law: Binary) -> Binary:
     reaches = 2 ** jnp.arange(max(len(law.mantissa) - 1, 1).bit_length())
     ones = jnp.ones((len(reaches), 2), law.mantissa.dtype)
     return add_terms(law, Binary(ones, 0 * ones, ones), reaches[:, None] * jnp.arange(2))
+
+
+def both_sides(law: Binary, order: int) -> Binary:
+    """`[2, cells]`: the law from its first cell and from its last, with running sums taken `order` times."""
+    sides = jax.tree.map(lambda leaf: jnp.stack([leaf, leaf[::-1]]), law)
+    for _ in range(order):
+        sides = jax.vmap(running_sums)(sides)
+    return sides

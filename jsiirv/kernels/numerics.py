@@ -60,3 +60,9 @@ def entropy_terms(mass: Array) -> Array:
 
 def first_and_last(mask: Array) -> tuple[Array, Array]:
     return jnp.argmax(mask), mask.shape[0] - 1 - jnp.argmax(mask[::-1])
+
+
+def filled(masses: Array, allowed: Array | bool = True) -> Array:
+    """Probabilities of which the `allowed` ones that were 0 now have half of the mass."""
+    empty = (masses == 0) & allowed
+    return (masses + empty / jnp.maximum(empty.sum(), 1)) / (1 + empty.any())

@@ -6,7 +6,6 @@ clear of the noise. What no tilt can answer goes to exact convolution, which run
 
 import functools
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -14,11 +13,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jsiirv import _precision
+from jsiirv.kernels.derivatives import is_differentiated
 from jsiirv.kernels.dynamic_sum import dynamic_sum
-from jsiirv.kernels.exact_convolution import Binary, add_terms, running_sums, short_sum
+from jsiirv.kernels.exact_convolution import Binary, add_terms, both_sides, short_sum
+from jsiirv.kernels.exact_derivative import convolved
 from jsiirv.kernels.numerics import as_float, difference, nan_unless, with_value
 from jsiirv.kernels.plan import WIDE_TERM
-from jsiirv.kernels.scaled import Scaled
+from jsiirv.kernels.scaled import Depth, Scaled
 from jsiirv.kernels.sides import both_excesses, both_tails
 from jsiirv.kernels.terms import Terms
 from jsiirv.kernels.tilting import Band, Tilt, band, tilt_towards
@@ -38,19 +39,19 @@ class _Queries(NamedTuple):
     mean: Array
 
 
-def masses(terms: Terms, x: Array, *, deep: bool) -> Scaled:
-    """P(S = x). Unless `deep`, what would underflow a float may be given as 0."""
-    return _answer(terms, x, 0, deep)[0]
+def masses(terms: Terms, x: Array, *, depth: Depth) -> Scaled:
+    """P(S = x)."""
+    return _answer(terms, x, 0, depth)[0]
 
 
-def tails(terms: Terms, x: Array, *, deep: bool) -> tuple[Scaled, Scaled]:
+def tails(terms: Terms, x: Array, *, depth: Depth) -> tuple[Scaled, Scaled]:
     """P(S <= x) and P(S > x)."""
-    return _answer(terms, x, 1, deep)
+    return _answer(terms, x, 1, depth)
 
 
 def excesses(terms: Terms, x: Array) -> tuple[Array, Array]:
     """E max(x - S, 0) and E max(S - x, 0)."""
-    below, above = (side.value() for side in _answer(terms, x, 2, False))
+    below, above = (side.value() for side in _answer(terms, x, 2, Depth.FLOAT))
     return both_excesses(terms.moments(), x, lambda upper: jnp.where(upper, above, below))
 
 
@@ -59,66 +60,62 @@ def _work(terms: Terms, cells: int) -> float:
     return terms.layout.plan.copies * k * cells if min(k, WIDE_TERM) * cells <= 2 * _precision.max_cells() else math.inf
 
 
-def _answer(terms: Terms, x: Array, order: int, deep: bool) -> tuple[Scaled, Scaled]:
+def _answer(terms: Terms, x: Array, order: int, depth: Depth) -> tuple[Scaled, Scaled]:
     """The lower and upper side. For order 2, only the side away from the mean need be right."""
     plan = terms.layout.plan
     cells = plan.extent.span + 1
     x = jnp.clip(x, -2, terms.layout.span + 2)
     if _work(terms, cells) <= _LITTLE_WORK[plan.holes]:
-        return _unpacked(_by_convolution(terms, x, order, deep))
+        return _unpacked(_by_convolution(terms, x, order, depth))
     queries = _queries(lax.stop_gradient(terms), x, order)
-    own, answered, differentiable = _by_tilting(terms, queries, order, deep)
+    own, answered, differentiable = _by_tilting(terms, queries, order, depth)
     packed = jnp.array(both_tails(queries.upper, own) if order == 1 else [own, own])
     if not plan.holes:
         return _unpacked(packed)
-    left = ~answered | (~differentiable & (_differentiated(terms.mantissas) > 0))
+    left = ~answered | (~differentiable & (is_differentiated(terms.mantissas) > 0))
     near = max(_NEAR_END_CELLS, 8 * plan.widest)
     if order == 0 and 16 * near < cells and _work(terms, near) <= MOST_WORK:
         # Most holes lie near an end, and are reached without convolving the rest.
         low, high = left & (x < near), left & (terms.layout.span - x < near)
         ends = jnp.where(high.any(), 2, low.any())
-        found = dynamic_sum(functools.partial(_near_an_end, near, deep), ends, (terms, x))
+        found = dynamic_sum(functools.partial(_near_an_end, near, depth), ends, (terms, x))
         packed, left = jnp.where(low | high, found, packed), left & ~low & ~high
     if _work(terms, cells) > MOST_WORK:
         return _unpacked(nan_unless(~left, packed))
-    found = dynamic_sum(lambda _, given: _by_convolution(given[0], given[1], order, deep), left.any(), (terms, x))
+    found = dynamic_sum(lambda _, given: _by_convolution(given[0], given[1], order, depth), left.any(), (terms, x))
     return _unpacked(jnp.where(left, found, packed))
-
-
-@jax.custom_jvp
-def _differentiated(mantissas: Array) -> Array:
-    """1 if a derivative in `mantissas` is being taken, else 0, so that only derivatives pay for their accuracy."""
-    return jnp.zeros(())
-
-
-@_differentiated.defjvp
-def _differentiated_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    return jnp.ones(()), jnp.zeros(())
 
 
 def _unpacked(packed: Array) -> tuple[Scaled, Scaled]:
     return Scaled(*packed[0]), Scaled(*packed[1])
 
 
-def _exactly(terms: Terms, values: Array | None, cells: int, deep: bool, read: Callable[[Binary], Array]) -> Array:
-    """What `read` makes of the terms' convolution, on these values and up to this many cells."""
+def _exactly(terms: Terms, values: Array | None, cells: int, places: Array, order: int, depth: Depth) -> Array:
+    """Convolve the terms on these values, up to this many cells, and read `places[2, queries]` of `both_sides`."""
     rows = terms.row_of_each_copy()
 
-    def answers(masses: Binary, start: Binary) -> Array:
-        return read(add_terms(start, *jax.tree.map(lambda leaf: leaf.T[rows], (masses, values))))
+    def each_copy(masses: Binary) -> tuple[Binary, Array | None]:
+        return jax.tree.map(lambda leaf: leaf.T[rows], (masses, values))
+
+    def read(sides: Binary) -> Array:
+        if order == 0:
+            return jnp.array([_read(sides.take(0), places[0])] * 2)
+        return jnp.stack(jax.vmap(_read)(sides, places), axis=1)
 
     def by_floats() -> Array:
         if values is None and terms.layout.counts is None and cells <= _WIDEST_SHORT_SUM:
-            return read(short_sum(terms.probs()))
-        return answers(Binary(terms.probs()), Binary.surely_zero(cells, plain=True))
+            return read(both_sides(short_sum(terms.probs()), order))
+        return read(
+            both_sides(add_terms(Binary.surely_zero(cells, plain=True), *each_copy(Binary(terms.probs()))), order)
+        )
 
-    if not deep:
+    if not depth:
         return by_floats()
-    scaled = answers(Binary.of(terms.masses()), Binary.surely_zero(cells))
+    scaled = read(convolved(*each_copy(Binary.of(terms.masses())), cells, order))
     if not terms.layout.plan.holes:
         return scaled
-    # The derivative in a heavy term of probability 0 can dwarf the cells that it passes through, and overflow
-    # their scale. Plain floats have no such trouble, so they serve wherever they do not underflow.
+    # Only first derivatives have exponents of their own. A second one in a heavy term of probability 0 can overflow
+    # the scale of the cells that it passes through. Plain floats cannot, so they serve wherever they do not underflow.
     plain = by_floats()
     return jnp.where((plain[:, :1] > 1e6 * jnp.finfo(plain.dtype).tiny) | (scaled[:, :1] == 0), plain, scaled)
 
@@ -128,26 +125,16 @@ def _read(law: Binary, cell: Array) -> Scaled:
     return law.scaled().take(jnp.clip(cell, 0, last)).only((cell >= 0) & (cell <= last))
 
 
-def _by_convolution(terms: Terms, x: Array, order: int, deep: bool) -> Array:
+def _by_convolution(terms: Terms, x: Array, order: int, depth: Depth) -> Array:
     last = terms.layout.plan.extent.span
-
-    def read(law: Binary) -> Array:
-        if order == 0:
-            return jnp.array([_read(law, x)] * 2)
-        sides = jax.tree.map(lambda leaf: jnp.stack([leaf, leaf[::-1]]), law)
-        for _ in range(order):
-            sides = jax.vmap(running_sums)(sides)
-        cells = jnp.minimum(jnp.stack([x - (order - 1), last - (x + 1)]), last)
-        return jnp.stack(jax.vmap(_read)(sides, cells), axis=1)
-
-    return _exactly(terms, None if terms.layout.values is None else terms.values(), last + 1, deep, read)
+    places = jnp.minimum(jnp.stack([x - (order - 1), last - (x + 1)]), last) if order else x[None]
+    return _exactly(terms, None if terms.layout.values is None else terms.values(), last + 1, places, order, depth)
 
 
-def _near_an_end(cells: int, deep: bool, from_top: Array, given: tuple[Terms, Array]) -> Array:
+def _near_an_end(cells: int, depth: Depth, from_top: Array, given: tuple[Terms, Array]) -> Array:
     terms, x = given
     values, cell = terms.values(), jnp.where(from_top, terms.layout.span - x, x)
-    values = jnp.where(from_top, values.max(axis=0) - values, values)
-    return _exactly(terms, values, cells, deep, lambda law: jnp.array([_read(law, cell)] * 2))
+    return _exactly(terms, jnp.where(from_top, values.max(axis=0) - values, values), cells, cell[None], 0, depth)
 
 
 def _queries(terms: Terms, x: Array, order: int) -> _Queries:
@@ -174,16 +161,16 @@ def _band(terms: Terms, queries: _Queries, tilt: Tilt, upper: Array, order: int)
     return found._replace(answers=Scaled(with_value(jnp.where(queries.impossible, 0, mantissa), mantissa), scale))
 
 
-def _by_tilting(terms: Terms, queries: _Queries, order: int, deep: bool) -> Band:
+def _by_tilting(terms: Terms, queries: _Queries, order: int, depth: Depth) -> Band:
     if len(queries.y) > 1:
-        mantissa, (scale, differentiable, numbers, *_) = _in_bands(order, deep, terms, queries)
+        mantissa, (scale, differentiable, numbers, *_) = _in_bands(order, depth, terms, queries)
         return Band(Scaled(mantissa, lax.stop_gradient(scale)), numbers != _UNANSWERED, differentiable > 0)
     found = _band(terms, queries, _tilt_for(terms, queries, 0, order), queries.upper[0], order)
     return found._replace(accurate=found.accurate | queries.impossible)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _in_bands(order: int, deep: bool, terms: Terms, queries: _Queries) -> tuple[Array, tuple[Array, ...]]:
+def _in_bands(order: int, depth: Depth, terms: Terms, queries: _Queries) -> tuple[Array, tuple[Array, ...]]:
     """The mantissas; then as floats their scales, `differentiable` and band numbers, and each band's theta and side."""
     y, (low, high) = queries.y, terms.support()
     underflow = math.log(jnp.finfo(_precision.float_type()).tiny) - 2 * math.log(terms.layout.plan.extent.span + 1)
@@ -200,7 +187,7 @@ def _in_bands(order: int, deep: bool, terms: Terms, queries: _Queries) -> tuple[
         # Without holes the law is log-concave, so a table is always accurate at its own mean.
         accurate |= (queries.impossible & central) | (is_pivot & (not terms.layout.plan.holes))
         # The scale is Chernoff's bound.
-        taken = served & (accurate | ((found.scale < underflow) & (not deep)))
+        taken = served & (accurate | ((found.scale < underflow) & (not depth)))
         # If this tilt cannot answer its own pivot, no other will answer the pivot's neighbours.
         abandoned = served & ~taken & ~taken[pivot] & central | is_pivot & ~taken
         numbers = jnp.select([taken, abandoned], [as_float(number), _UNANSWERED], numbers)
@@ -216,10 +203,10 @@ def _in_bands(order: int, deep: bool, terms: Terms, queries: _Queries) -> tuple[
 
 
 @_in_bands.defjvp
-def _in_bands_jvp(order: int, deep: bool, primals: Any, tangents: Any) -> Any:
+def _in_bands_jvp(order: int, depth: Depth, primals: Any, tangents: Any) -> Any:
     # The search for bands has no derivative. Once they are known, the answers are a sum over them.
     terms, queries = primals
-    mantissa, found = _in_bands(order, deep, terms, queries)
+    mantissa, found = _in_bands(order, depth, terms, queries)
     numbers, thetas, sides = lax.stop_gradient(found[2:])
 
     def one_band(number: Array, given: tuple[Any, ...]) -> Array:

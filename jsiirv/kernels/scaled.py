@@ -1,5 +1,6 @@
 """Probabilities too small for a float, held so that even a probability of 0 keeps its derivatives."""
 
+import enum
 import math
 from typing import Any, NamedTuple
 
@@ -11,6 +12,18 @@ from jsiirv import _precision
 from jsiirv.kernels.numerics import safe_log
 
 _SMALL = 2.0**-20
+
+
+class Depth(enum.IntEnum):
+    """How small an answer must still be accurate. Below that it may be given as 0."""
+
+    FLOAT = 0  # Until the float type underflows.
+    LEVEL = 1  # As small as the level of a quantile can be: until a float64 underflows.
+    LOG = 2  # However small.
+
+    def floor(self) -> float:
+        """As a log."""
+        return (math.log(jnp.finfo(_precision.float_type()).tiny), -760.0, -math.inf)[self]
 
 
 def bounded_exp(x: Array) -> Array:
@@ -77,7 +90,11 @@ class Scaled(NamedTuple):
         """Mantissas on one scale along the first axis, and that scale."""
         present, scales = self.mantissa != 0, lax.stop_gradient(self.scale)
         common = scales.max(axis=0, where=present | ~present.any(axis=0), initial=-jnp.inf)
-        return self.mantissa * bounded_exp(scales - common), common
+        return self.on_scale(common), common
+
+    def on_scale(self, scale: Array) -> Array:
+        """The mantissa that this number has on that scale."""
+        return self.mantissa * bounded_exp(lax.stop_gradient(self.scale - scale))
 
     def take(self, index: Any) -> "Scaled":
         return Scaled(self.mantissa[index], self.scale[index])

@@ -6,6 +6,8 @@ from jax import Array, lax
 from jsiirv import _precision
 
 _MANY_DIVISORS = 480
+# A call on so few entries takes no longer than one on a single entry, and one on this many well under a millisecond.
+LEAST_LENGTH, _CHEAP_LENGTH = 256, 2**16
 
 
 def next_power_of_two(size: int) -> int:
@@ -18,6 +20,19 @@ def bucket(size: int, *, coarse_below: int = 4096) -> int:
         return next_power_of_two(size)
     unit = max(next_power_of_two(size) // 8, 1)
     return -(-size // unit) * unit
+
+
+def bucket_length(length: int, each: int, *, traced: bool = False) -> int:
+    """The padded number of queries or draws, where each costs as much as this many entries.
+
+    A traced call has a program of its own anyway, so it is padded only to a length that has many divisors.
+    """
+    if length > _CHEAP_LENGTH:
+        unit = _MANY_DIVISORS * next_power_of_two(length) // 2**13
+        return min(-(-length // unit) * unit, _precision.MOST_ENTRIES)
+    if traced or length <= 1:
+        return bucket(length) if to_divisible(length) else length
+    return bucket(max(length, LEAST_LENGTH // max(each, 1)), coarse_below=_CHEAP_LENGTH // max(each, 1))
 
 
 def to_divisible(size: int) -> int:

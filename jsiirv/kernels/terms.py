@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jsiirv import _precision
 from jsiirv.kernels.indexing import rank
 from jsiirv.kernels.numerics import as_float, over_values, safe_log
 from jsiirv.kernels.plan import Layout
@@ -41,6 +42,16 @@ class Terms(NamedTuple):
     def total(self, of_rows: Array) -> Array:
         """The sum over all copies of all rows. Rows that pad the sum must give 0."""
         return jnp.sum(of_rows if self.layout.counts is None else of_rows * self.layout.counts)
+
+    def could_rise(self) -> Array:
+        """Which probabilities are 0 and have a derivative. That of a logit of -inf has none."""
+        return (self.mantissas == 0) & (self.masses().scale > _precision.SCALE_OF_ZERO / 2) & (self.counts() > 0)
+
+    def opened(self) -> Array:
+        """Mantissas with those probabilities raised so far that about one of them comes up in a draw of the sum."""
+        empty = self.could_rise()
+        added = as_float(empty) / jnp.maximum(as_float(self.total(empty.sum(axis=0))), 1)
+        return (self.mantissas + added) / (1 + added.sum(axis=0))
 
     def row_of_each_copy(self) -> Array:
         """Rows that can vary, each as often as it occurs; then the last row, which is surely 0 if it is needed."""

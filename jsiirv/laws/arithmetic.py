@@ -1,7 +1,10 @@
 """Shifts, multiples and sums of independent laws."""
 
+import contextlib
 import dataclasses
-from typing import Any
+import functools
+import math
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,24 +12,33 @@ from jax import Array
 
 from jsiirv import _input, _precision
 from jsiirv._pytree import Shape, broadcast_batch
-from jsiirv.kernels.scaled import Scaled
+from jsiirv.kernels.scaled import Depth, Scaled
 from jsiirv.laws.base import Law, check_width
 from jsiirv.laws.cells import Atoms
 from jsiirv.laws.mixture import Mixture
+from jsiirv.laws.pair import Pair
 from jsiirv.laws.ranges import within_range
 from jsiirv.laws.stretched import Affine
 from jsiirv.laws.sums import Sum
 from jsiirv.laws.table import Table, table
 from jsiirv.laws.terms import assembled
 
-# A law of vast support becomes one term on the values this many standard deviations from its mean, where a
-# normal's mass is exp(-1e6); or, if they would be too many, on those where a float64 has not underflowed.
+# A law of vast support is listed on the values this many standard deviations from its mean, where a normal's mass is
+# exp(-1e6); or, if they would be too many, on those where a float64 has not underflowed.
 _DEEP_REACH, _SHALLOW_REACH = 1415, 40
 _CELLS_FOR_DEEP_REACH = 2**16
 _MOST_LISTED = 2**22
 
-# As from `Sum._as_given`: mantissas, scales, values, counts and a shift.
-_Terms = tuple[Any, Any, np.ndarray, np.ndarray, Any]
+
+class _Terms(NamedTuple):
+    """The first five are as from `Sum._as_given`."""
+
+    mantissas: Any
+    scales: Any
+    values: np.ndarray
+    counts: np.ndarray
+    shift: Any
+    log_cut: Any = None  # Of the mass that the terms leave out; None if they are whole.
 
 
 def shift(law: Law, amount: Any, sign: int) -> Law:
@@ -68,26 +80,61 @@ def add(a: Law, b: Law) -> Law:
         other = b[..., None]
         mixed: Mixture = broadcast_batch(a, a.batch_shape, batch)
         return mixed._with_groups(lambda group: add(group, other))
+    if isinstance(a, Sum) and isinstance(b, Sum):
+        return _listed_sum(a, b, batch)[0]
+    # A law of traced or vast width cannot be listed, and then the two laws answer by themselves.
+    with contextlib.suppress(ValueError):
+        listed, log_cut = _listed_sum(a, b, batch)
+        if log_cut is None:
+            return listed
+        if np.max(log_cut) < Depth.LEVEL.floor():
+            return _paired(a, b, batch, listed, _input.on_device(np.maximum(log_cut, _precision.SCALE_OF_ZERO), batch))
+    return _paired(a, b, batch)
+
+
+def _paired(a: Law, b: Law, batch: Shape, listed: Law | None = None, log_cut: Array | None = None) -> Law:
+    if isinstance(a, Affine) and isinstance(b, Affine) and (common := math.gcd(a.factor, b.factor)) > 1:
+        # No sum over the two laws' values could ever show that a value off their common lattice is impossible.
+        inner = add(scale(a.law, a.factor // common), scale(b.law, b.factor // common))
+        return shift(shift(scale(inner, common), a.offset, 1), b.offset, 1)
+    if isinstance(a, Sum):
+        a, b = b, a
+    if isinstance(b, Sum) and isinstance(a, Pair) and isinstance(a.second, Sum):
+        b, a = add(a.second, b), a.first
+    a, b = (broadcast_batch(law, law.batch_shape, batch) for law in (a, b))
+    with _input.kept_concrete(b):
+        ends = b._each("_reach")
+    for end in ends:
+        a = within_range(a, 1, end, True)
+    return Pair(a, b, listed, log_cut)
+
+
+def _listed_sum(a: Law, b: Law, batch: Shape) -> tuple[Law, Any]:
+    """The sum of both laws' terms, and the log of the mass that they leave out, or None."""
     parts = [_as_terms(law) for law in (a, b)]
     if _listed(parts) > _MOST_LISTED and not (isinstance(a, Sum) and isinstance(b, Sum)):
         # Every row would be padded to the wide term's length, so the sum becomes one term too.
-        parts = [_as_one_term(law) if len(part[2]) > 1 else part for law, part in zip((a, b), parts, strict=True)]
+        parts = [_as_one_term(law) if len(part.values) > 1 else part for law, part in zip((a, b), parts, strict=True)]
     if _listed(parts) > 2 * _precision.max_cells():
         raise ValueError(
             f"the sum would list {_listed(parts):,} values, over the limit of {2 * _precision.max_cells():,}; "
             "add the laws' tables, or use a coarser unit"
         )
-    k = max(part[2].shape[1] for part in parts)
-    mantissas = _joined([part[0] for part in parts], batch, k)
-    scales = None
-    if any(part[1] is not None for part in parts):
-        scales = _joined([np.zeros(part[0].shape) if part[1] is None else part[1] for part in parts], batch, k)
-    values = np.concatenate([np.pad(part[2], ((0, 0), (0, k - part[2].shape[1])), mode="edge") for part in parts])
-    total: Law = assembled(mantissas, scales, values, np.concatenate([part[3] for part in parts]))
-    for *_, moved in parts:
+    k = max(part.values.shape[1] for part in parts)
+    mantissas, scales = _joined([part.mantissas for part in parts], batch, k), None
+    if any(part.scales is not None for part in parts):
+        scales = _joined(
+            [np.zeros(part.mantissas.shape) if part.scales is None else part.scales for part in parts], batch, k
+        )
+    values = np.concatenate(
+        [np.pad(part.values, ((0, 0), (0, k - part.values.shape[1])), mode="edge") for part in parts]
+    )
+    total: Law = assembled(mantissas, scales, values, np.concatenate([part.counts for part in parts]))
+    for part in parts:
         # A shift reads every term to check its range.
-        total = shift(total, moved, 1) if _input.is_traced(moved) or np.asarray(moved).any() else total
-    return total
+        total = shift(total, part.shift, 1) if _input.is_traced(part.shift) or np.asarray(part.shift).any() else total
+    cuts = [part.log_cut for part in parts if part.log_cut is not None]
+    return total, functools.reduce(np.logaddexp, cuts) if cuts else None
 
 
 def _joined(arrays: list[Any], batch: Shape, k: int) -> Any:
@@ -98,43 +145,51 @@ def _joined(arrays: list[Any], batch: Shape, k: int) -> Any:
 
 
 def _listed(parts: list[_Terms]) -> int:
-    return max(part[2].shape[1] for part in parts) * max(sum(len(part[2]) for part in parts), 16)
+    return max(part.values.shape[1] for part in parts) * max(sum(len(part.values) for part in parts), 16)
 
 
 def _as_terms(law: Law) -> _Terms:
     if isinstance(law, Sum):
-        return law._as_given()
+        return _Terms(*law._as_given())
+    if isinstance(law, Pair) and law.listed is not None and not _input.is_traced(law.log_cut):
+        return _as_terms(law.listed)._replace(log_cut=np.asarray(law.log_cut))
     if not isinstance(law, Affine):
         return _as_one_term(law)
-    mantissas, scales, values, counts, moved = _as_terms(law.law)
+    inner = _as_terms(law.law)
     with _input.kept_concrete(law):
-        return mantissas, scales, law.factor * values, counts, law.offset + law.factor * moved
+        return inner._replace(values=law.factor * inner.values, shift=law.offset + law.factor * inner.shift)
 
 
 def _as_one_term(law: Law) -> _Terms:
+    log_cut = None
     with _input.kept_concrete(law):
         if isinstance(law, Table):
             masses, values, first = law._masses(), np.arange(law.probs.shape[-1]), law.offset
-        elif _input.is_traced(law):
-            raise ValueError("the width of a law in this sum is traced; add law.table(size=...) in its place")
+        elif _input.is_traced(law) or (isinstance(law, Pair) and law.listed is None):
+            raise ValueError("this law's values cannot be listed")
         elif isinstance(law, Atoms) and not law.batch_shape:
             masses, values, first = law._masses(), np.asarray(law.values, np.int64), jnp.zeros((), int)
         else:
-            first, values = _every_value(law)
+            law, inner_cut = (law.listed, law.log_cut) if isinstance(law, Pair) and law.listed else (law, None)
+            first, values, is_whole = _every_value(law)
             logs = law.logpmf(first + values.reshape(-1, *[1] * len(law.batch_shape)))
             masses = Scaled(*_input.split_logs(np.moveaxis(np.asarray(logs), 0, -1)))
+            cuts = [] if is_whole else [law.logcdf(first - 1), law.logsf(first + values[-1])]
+            cuts += [] if inner_cut is None else [inner_cut]
+            log_cut = np.logaddexp.reduce(np.array(cuts)) if cuts else None
         mantissas, scales = masses.take((..., None, slice(None)))
     plain = isinstance(law, Table) and law.deep is None
-    return mantissas, None if plain else scales, values[None], np.ones(1, np.int64), first
+    return _Terms(mantissas, None if plain else scales, values[None], np.ones(1, np.int64), first, log_cut)
 
 
-def _every_value(law: Law) -> tuple[Any, np.ndarray]:
-    """Each member's first value, and the steps from it that cover its support, or enough of a vast one."""
-    low, high = (np.asarray(end).astype(object) for end in law.support())
-    bulk_low, bulk_high = law._concrete_bulk()
-    # A normal's bulk is about 17 standard deviations wide.
-    spread = (int(np.max(bulk_high - bulk_low)) + 1) / 17
-    reach = int(np.clip(_CELLS_FOR_DEEP_REACH / 2, _SHALLOW_REACH * spread, _DEEP_REACH * spread))
+def _every_value(law: Law) -> tuple[Any, np.ndarray, bool]:
+    """Each member's first value, the steps from it that cover its support or enough of a vast one, and which it is."""
+    first, last = low, high = [np.asarray(end).astype(object) for end in law.support()]
     if np.max(high - low) > _CELLS_FOR_DEEP_REACH:
-        low, high = np.maximum(low, bulk_low - reach), np.minimum(high, bulk_high + reach)
-    return np.asarray(low, np.int64), np.arange(check_width(int(np.max(high - low)) + 1))
+        bulk_low, bulk_high = law._concrete_bulk()
+        # A normal's bulk is about 17 standard deviations wide.
+        spread = (int(np.max(bulk_high - bulk_low)) + 1) / 17
+        reach = int(np.clip(_CELLS_FOR_DEEP_REACH / 2, _SHALLOW_REACH * spread, _DEEP_REACH * spread))
+        first, last = np.maximum(low, bulk_low - reach), np.minimum(high, bulk_high + reach)
+    steps = np.arange(check_width(int(np.max(last - first)) + 1))
+    return np.asarray(first, np.int64), steps, bool(np.all(first == low) and np.all(last == high))

@@ -3,8 +3,9 @@
 import abc
 import functools
 import math
+import numbers
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,21 +13,24 @@ import numpy as np
 from jax import Array
 
 from jsiirv import _input, _precision
-from jsiirv._chunks import map_batch_in_chunks
+from jsiirv._chunks import map_batch_in_chunks, map_broadcast
 from jsiirv._input import ArrayLike
-from jsiirv._pytree import Shape, for_kernel, index_batch, map_batch, reshape_batch
+from jsiirv._programs import first_rows, kernel
+from jsiirv._pytree import Shape, for_kernel, index_batch, reshape_batch
 from jsiirv.kernels import alias
 from jsiirv.kernels.numerics import as_float, difference, entropy_terms, nan_unless
+from jsiirv.kernels.pair_sum import MOST_REACH
 from jsiirv.kernels.point_queries import MOST_WORK
 from jsiirv.kernels.refinement import Knots, Steps
-from jsiirv.kernels.scaled import Scaled
-from jsiirv.kernels.sizes import divisible, to_divisible
+from jsiirv.kernels.scaled import Depth, Scaled
+from jsiirv.kernels.sizes import bucket_length, divisible
 from jsiirv.kernels.streaming import MOST_POINTS, sum_over
 from jsiirv.laws import queries
 
 if TYPE_CHECKING:
     from jsiirv.laws.table import Table
 
+T = TypeVar("T")
 Tails = Callable[[Array], tuple[Scaled, Scaled]]
 
 
@@ -54,11 +58,11 @@ class Law(abc.ABC):
         """The leading axes, along which independent laws lie."""
 
     @abc.abstractmethod
-    def _mass(self, x: Array, deep: bool) -> Scaled:
-        """The mass at a vector of integers. Unless `deep`, what would underflow a float may be given as 0."""
+    def _mass(self, x: Array, depth: Depth) -> Scaled:
+        """The mass at a vector of integers."""
 
     @abc.abstractmethod
-    def _tails(self, deep: bool) -> Tails:
+    def _tails(self, depth: Depth) -> Tails:
         """P(S <= x) and P(S > x), each to relative accuracy, as a function that is cheap to call again."""
 
     @abc.abstractmethod
@@ -73,7 +77,7 @@ class Law(abc.ABC):
     def _moments(self) -> Moments: ...
 
     def _pmf(self, x: Array) -> Array:
-        return self._mass(x, False).value()
+        return self._mass(x, Depth.FLOAT).value()
 
     def _mean(self) -> Array:
         anchor, shift, _ = self._moments()
@@ -82,9 +86,13 @@ class Law(abc.ABC):
     def _variance(self) -> Array:
         return self._moments().variance
 
-    def _steady(self, deep: bool) -> Array | bool:
+    def _steady(self, depth: Depth) -> Array | bool:
         """Whether the tails are monotone even after rounding."""
         return False
+
+    def _breadth(self) -> int:
+        """How many entries of scratch memory each point of a query takes."""
+        return 1
 
     def _holds_sum(self) -> bool:
         """Whether `_tabulated` would replace anything."""
@@ -133,11 +141,26 @@ class Law(abc.ABC):
         """The whole batch with every sum in it replaced by its table, for work on the bulk."""
         return self
 
+    def _opened(self) -> "Law":
+        """A law that also has mass on the values that have none here, but would gain some from a small change.
+
+        The derivative of a mass of 0 need not be 0, and this law says where to look for such values.
+        """
+        return self
+
     def _valid(self) -> Array:
         """False if bad traced input poisoned the law."""
         floats = [leaf for leaf in jax.tree.leaves(self) if jnp.issubdtype(leaf.dtype, jnp.floating)]
         # XLA adds floats several times faster than it searches booleans.
         return ~jnp.isnan(sum(jnp.sum(jax.lax.stop_gradient(leaf)) for leaf in floats))
+
+    def __eq__(self, other: object) -> bool:
+        """Laws are equal only if they are one object. Comparing one with a number is refused, as a likely slip."""
+        if isinstance(other, numbers.Number | np.ndarray | np.generic | Array):
+            raise TypeError("a law cannot be compared with a number; for the probability of a value use law.pmf(x)")
+        return self is other
+
+    __hash__ = object.__hash__
 
     def __getitem__(self, index: Any) -> Self:
         """Index the batch axes as NumPy would."""
@@ -227,7 +250,10 @@ class Law(abc.ABC):
         """Independent draws, of shape `shape + batch_shape`."""
         shape = _input.as_shape(shape)
         _input.check_entries("the sample", *shape, *self.batch_shape)
-        return _samples(_input.as_key(key), for_kernel(self), shape)
+        key = _input.as_key(key)
+        return padded_draws(
+            functools.partial(_samples, key, for_kernel(self)), shape, math.prod(self.batch_shape), (key, self)
+        )
 
     def table(self, size: int | None = None) -> "Table":
         """The bulk as explicit masses. It may leave out 1e-16 of the mass, and its errors are absolute.
@@ -237,12 +263,15 @@ class Law(abc.ABC):
         """
         from jsiirv.laws.table import tabulate
 
+        return tabulate(self, self._table_size(size))
+
+    def _table_size(self, size: int | None) -> int:
         if size is not None:
-            return tabulate(self, _input.as_size("size", size, most=_precision.max_cells()))
+            return _input.as_size("size", size, most=_precision.max_cells())
         if _input.is_traced(self):
             raise ValueError("the width of this law is traced; give it as table(size=...)")
         low, high = self._concrete_bulk()
-        return tabulate(self, check_width(int(np.max(high - low, initial=0)) + 1))
+        return check_width(int(np.max(high - low, initial=0)) + 1)
 
     def _concrete_bulk(self) -> tuple[np.ndarray, np.ndarray]:
         """`_bulk` for the whole batch, as Python integers, whose differences cannot overflow."""
@@ -286,19 +315,57 @@ class Law(abc.ABC):
     def _each(self, primitive: str, *, bulk: bool = False) -> Any:
         return _over_members(for_kernel(self), primitive, bulk)
 
-    def _at(self, kernel: Callable[..., Array], query: Any, *flags: bool, **options: bool) -> Array:
-        result = self._unchecked_at(kernel, query, *flags, **options)
+    def _at(self, answer: Callable[..., Array], query: Any, *flags: bool, **options: bool) -> Array:
+        result = self._unchecked_at(answer, query, *flags, **options)
         if self._holds_sum() and not _input.is_traced(result):
             _check_answered(self, np.asarray(result), query)
         return result
 
-    def _unchecked_at(self, kernel: Callable[..., Array], query: Any, *flags: bool, **options: bool) -> Array:
-        """`kernel(member, queries, *flags, **options)` over the batch, with `flags` traced. Its own axes come last."""
+    def _unchecked_at(self, answer: Callable[..., Array], query: Any, *flags: bool, **options: bool) -> Array:
+        """`answer(member, queries, *flags, **options)` over the batch, with `flags` traced. Its own axes come last."""
         shape = _input.broadcast_batches(**{"the law": self.batch_shape, "the query": query[0].shape})
         _input.check_entries("the answer", *shape)
         # One number that NumPy only broadcast need not be copied out.
         query = query._make([query[0], *(part.flat[0] if _is_one_number(part) else part for part in query[1:])])
-        return _over_queries(for_kernel(self), query, flags, kernel, tuple(options.items()))
+
+        def answered(query: Any) -> Array:
+            return _over_queries(for_kernel(self), query, flags, answer, tuple(options.items()))
+
+        members = math.prod(self.batch_shape)
+        if math.prod(shape) <= members or _input.is_traced(self, query):
+            return answered(query)
+        return _in_a_bucket(answered, query, self.batch_shape, members * self._breadth())
+
+
+def _in_a_bucket(answered: Callable[[Any], Array], query: Any, batch: Shape, cost: int) -> Array:
+    """Put the axes along which a member has many queries on one first axis, padded to one of a few lengths."""
+    shape = np.broadcast_shapes(batch, query[0].shape)
+    own = (1,) * (len(shape) - len(batch)) + batch
+    free = [axis for axis, size in enumerate(own) if size == 1]
+    lengths, front = tuple(shape[axis] for axis in free), range(len(free))
+    count = math.prod(lengths)
+
+    def padded(part: np.ndarray) -> np.ndarray:
+        part = np.moveaxis(part.reshape((1,) * (len(shape) - part.ndim) + part.shape), free, front)
+        sizes = iter(part.shape[len(free) :])
+        part = part.reshape(count, *(1 if size == 1 else next(sizes) for size in batch))
+        # Copies of the last query share its work, and keep sorted queries sorted.
+        return np.concatenate([part, part[-1:].repeat(bucket_length(count, cost) - count, axis=0)])
+
+    def restored(answers: Any) -> Any:
+        rest = tuple(size for size in batch if size != 1) + answers.shape[1 + len(batch) :]
+        return _input.namespace(answers).moveaxis(answers.reshape(lengths + rest), front, free)
+
+    return first_rows(answered(query._make([padded(part) if part.ndim else part for part in query])), count, restored)
+
+
+def padded_draws(draw: Callable[[Shape], T], shape: Shape, cost: int, given: Any) -> T:
+    """`draw(shape)`, by way of one of a few lengths unless `given` is traced. Longer draws must extend shorter ones."""
+    count = math.prod(shape)
+    length = bucket_length(count, cost, traced=_input.is_traced(given))
+    if count <= 1 or (length,) == shape:
+        return draw(shape)
+    return first_rows(draw((length,)), count, lambda rows: rows.reshape(shape + rows.shape[1:]))
 
 
 def _is_one_number(array: Any) -> bool:
@@ -310,7 +377,7 @@ def tabulated(law: Law) -> Law:
     return _tabulated(for_kernel(law))
 
 
-@jax.jit
+@kernel()
 def _tabulated(law: Law) -> Law:
     return law._tabulated()
 
@@ -323,9 +390,9 @@ def _check_answered(law: Law, result: np.ndarray, query: Any) -> None:
     failed = np.isnan(result) if result.dtype.kind == "f" else result == _precision.bad_integer()
     if failed.any() and not has_nan((law, query)):
         raise ValueError(
-            "a query lies in a hole or a valley of the sum, where only term-by-term convolution is accurate, and "
-            f"that would take over {MOST_WORK:.1e} steps; ask law.table(), whose errors are absolute, or use a "
-            "coarser unit"
+            "a query lies in a hole or a valley of a sum, where term-by-term convolution would take over "
+            f"{MOST_WORK:.1e} steps, or so far out in a sum of wide laws that it needs over {2 * MOST_REACH:,} of "
+            "their values; ask law.table(), whose errors are absolute, or use a coarser unit"
         )
 
 
@@ -344,7 +411,7 @@ def as_law(name: str, given: Any) -> Law:
     return given
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
+@kernel(1, 2)
 def _over_members(law: Law, primitive: str, bulk: bool) -> Any:
     def checked(member: Law) -> Any:
         return jax.tree.map(functools.partial(nan_unless, member._valid()), getattr(member, primitive)())
@@ -352,9 +419,9 @@ def _over_members(law: Law, primitive: str, bulk: bool) -> Any:
     return map_batch_in_chunks(checked, (law._tabulated() if bulk else law,), law.batch_shape)
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4))
+@kernel(3, 4)
 def _over_queries(
-    law: Law, query: Any, flags: tuple[Array, ...], kernel: Callable[..., Array], options: tuple[Any, ...]
+    law: Law, query: Any, flags: tuple[Array, ...], answer: Callable[..., Array], options: tuple[Any, ...]
 ) -> Array:
     """Give each member all of its queries as one vector, so that they share their work."""
     shape = np.broadcast_shapes(law.batch_shape, query[0].shape)
@@ -368,7 +435,7 @@ def _over_queries(
         return divisible(jnp.pad(leaf, ((0, 0), (0, each == 0))))
 
     def checked(member: Law, asked: Any) -> Array:
-        return nan_unless(member._valid(), kernel(member, asked, *flags, **dict(options)))
+        return nan_unless(member._valid(), answer(member, asked, *flags, **dict(options)))
 
     # A single number needs no padding, which would write it out for every query.
     first = arranged(query[0])
@@ -379,14 +446,13 @@ def _over_queries(
     return result.transpose(*np.argsort(order).tolist(), *range(len(shape), result.ndim))
 
 
-@functools.partial(jax.jit, static_argnums=2)
+@kernel(2)
 def _samples(key: Array, law: Law, shape: Shape) -> Array:
     def checked(member: Law, key: Array) -> Array:
-        draws = jax.lax.optimization_barrier(member._sample(key, (count + to_divisible(count),)))
-        return nan_unless(member._valid(), draws[:count])
+        return nan_unless(member._valid(), member._sample(key, (count,)))
 
     batch, count = law.batch_shape, math.prod(shape)
-    draws = map_batch(checked, (law._tabulated(), batch), (jax.random.split(key, batch), batch))
+    draws = map_broadcast(checked, (law._tabulated(), batch), (jax.random.split(key, batch), batch))
     return jnp.moveaxis(draws, -1, 0).reshape(shape + batch)
 
 

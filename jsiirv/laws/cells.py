@@ -10,9 +10,9 @@ from jsiirv import _input, _precision
 from jsiirv._pytree import Shape, pytree
 from jsiirv._words import counted
 from jsiirv.kernels.indexing import lookup, rank
-from jsiirv.kernels.numerics import as_float, difference, distance, first_and_last
+from jsiirv.kernels.numerics import as_float, difference, distance, filled, first_and_last
 from jsiirv.kernels.running import bulk_cells, running_total, tail_sums
-from jsiirv.kernels.scaled import Scaled
+from jsiirv.kernels.scaled import Depth, Scaled
 from jsiirv.laws.base import Law, Moments, Tails, weighted_moments
 
 
@@ -34,7 +34,7 @@ class Cells(Law):
         """Every cell's mass, even where `probs` has underflowed."""
         return Scaled.plain(self.probs)
 
-    def _sums(self, deep: bool) -> tuple[Scaled, Scaled]:
+    def _sums(self, depth: Depth) -> tuple[Scaled, Scaled]:
         """The mass below, and from, each boundary between cells."""
         return Scaled.plain(tail_sums(self.probs, upper=False)), Scaled.plain(tail_sums(self.probs, upper=True))
 
@@ -44,23 +44,23 @@ class Cells(Law):
     def _listed(self) -> Array:
         return self._values()
 
-    def _tails(self, deep: bool) -> Tails:
-        below, above = self._sums(deep)
+    def _tails(self, depth: Depth) -> Tails:
+        below, above = self._sums(depth)
 
         def tails(x: Array) -> tuple[Scaled, Scaled]:
             passed = self._cells_up_to(x)
-            if deep:
+            if depth:
                 return below.take(passed), above.take(passed)
             return Scaled.plain(below.mantissa[passed]), Scaled.plain(above.mantissa[passed])
 
         return tails
 
-    def _steady(self, deep: bool) -> bool:
-        return not deep
+    def _steady(self, depth: Depth) -> bool:
+        return not depth
 
     def _excesses(self, x: Array) -> tuple[Array, Array]:
         values, passed = self._values(), self._cells_up_to(x)
-        below, above = (side.mantissa for side in self._sums(False))
+        below, above = (side.mantissa for side in self._sums(Depth.FLOAT))
         gaps = as_float(distance(values[1:], values[:-1]))
         # The excesses at the values themselves, summed from each end so that nothing is subtracted.
         lower = jnp.pad(running_total(below[1:-1] * gaps), (1, 0))
@@ -105,6 +105,10 @@ class Atoms(Cells):
     def _cells_up_to(self, x: Array) -> Array:
         return rank(self.values, x, inclusive=True)
 
-    def _mass(self, x: Array, deep: bool) -> Scaled:
+    def _mass(self, x: Array, depth: Depth) -> Scaled:
         first = rank(self.values, x, inclusive=False)
         return Scaled.plain(jnp.where(lookup(self.values, first) == x, lookup(self.probs, first), 0))
+
+    def _opened(self) -> "Atoms":
+        is_first = jnp.pad(self.values[1:] > self.values[:-1], (1, 0), constant_values=True)
+        return Atoms(self.values, filled(self.probs, is_first))

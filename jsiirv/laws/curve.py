@@ -7,13 +7,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jsiirv import _precision
+from jsiirv._chunks import map_in_blocks
 from jsiirv._pytree import Shape, pytree
 from jsiirv.kernels import alias
 from jsiirv.kernels.indexing import rank
-from jsiirv.kernels.numerics import as_float, difference, distance, first_and_last
+from jsiirv.kernels.numerics import as_float, difference, distance, filled, first_and_last
 from jsiirv.kernels.refinement import Knots
 from jsiirv.kernels.running import tail_sums
-from jsiirv.kernels.scaled import Scaled
+from jsiirv.kernels.scaled import Depth, Scaled
 from jsiirv.kernels.uniform import fine_uniform, uniform_below
 from jsiirv.laws.base import Law, Moments, Tails, weighted_moments
 from jsiirv.laws.flat import describe_pieces
@@ -63,7 +64,7 @@ class Curve(Law):
     def _piece(self, x: Array) -> Array:
         return jnp.clip(rank(self.edges, x, inclusive=True) - 1, 0, len(self.masses) - 1)
 
-    def _mass(self, x: Array, deep: bool) -> Scaled:
+    def _mass(self, x: Array, depth: Depth) -> Scaled:
         piece = self._piece(x)
         turn, residue = self._turns(x, self.edges[piece])
         mass = self.masses[piece, residue] * _share(self.tilts[piece, residue], turn, self._lengths()[piece])
@@ -87,13 +88,17 @@ class Curve(Law):
     def _cut_after(self, x: Array) -> tuple[Array, Array, _Cut]:
         piece = self._piece(x)
         cut = jnp.clip(x + 1, self.edges[piece], self.edges[piece + 1])
-        return piece, cut, self._cut(piece, cut)
+        own = map_in_blocks(lambda query: self._cut(piece[query], cut[query]), jnp.arange(len(x)), self._breadth())
+        return piece, cut, own
+
+    def _breadth(self) -> int:
+        return self.masses.shape[-1]
 
     def _sums(self) -> tuple[Array, Array]:
         totals = self.masses.sum(axis=1)
         return tail_sums(totals, upper=False), tail_sums(totals, upper=True)
 
-    def _tails(self, deep: bool) -> Tails:
+    def _tails(self, depth: Depth) -> Tails:
         below, above = self._sums()
 
         def tails(x: Array) -> tuple[Scaled, Scaled]:
@@ -139,6 +144,10 @@ class Curve(Law):
         # A value and its mirror image together have twice the mean mass, so one stands in for the other.
         kept = 2 * fine_uniform(keep_key, shape) <= as_float(length) * _share(self.tilts[piece, residue], turn, length)
         return self.edges[piece] + self.stride * jnp.where(kept, turn, length - 1 - turn).astype(part.dtype) + residue
+
+    def _opened(self) -> "Curve":
+        held = (self.edges[1:] > self.edges[:-1])[:, None] & (jnp.arange(self.masses.shape[1]) < self.stride)
+        return Curve(self.edges, filled(self.masses, held), self.tilts, self.stride)
 
     def _describe(self) -> str:
         return describe_pieces(self.edges)

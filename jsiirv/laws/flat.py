@@ -10,9 +10,9 @@ from jsiirv._input import ArrayLike
 from jsiirv._pytree import Shape, pytree
 from jsiirv._words import counted
 from jsiirv.kernels.indexing import lookup, rank
-from jsiirv.kernels.numerics import as_float, at_most, difference, distance, entropy_terms
+from jsiirv.kernels.numerics import as_float, at_most, difference, distance, entropy_terms, filled
 from jsiirv.kernels.refinement import Steps
-from jsiirv.kernels.scaled import Scaled
+from jsiirv.kernels.scaled import Depth, Scaled
 from jsiirv.kernels.uniform import uniform_below
 from jsiirv.laws.base import Law, Moments, Tails, weighted_moments
 from jsiirv.laws.table import Table, indexed
@@ -41,10 +41,10 @@ class Flat(Law):
         """1 for an empty piece, which has no mass."""
         return jnp.maximum(as_float(distance(self.edges[1:], self.edges[:-1])), 1)
 
-    def _mass(self, x: Array, deep: bool) -> Scaled:
+    def _mass(self, x: Array, depth: Depth) -> Scaled:
         piece = rank(self.edges, x, inclusive=True) - 1
-        if deep:
-            return self.piece._mass(piece, deep).times(Scaled.plain(lookup(1 / self._widths(), piece)))
+        if depth:
+            return self.piece._mass(piece, depth).times(Scaled.plain(lookup(1 / self._widths(), piece)))
         return Scaled.plain(lookup(self.masses / self._widths(), piece))
 
     def _split(self, x: Array) -> tuple[Array, Array, Array]:
@@ -54,12 +54,12 @@ class Flat(Law):
         cut = jnp.clip(x + 1, first, end)
         return piece, as_float(distance(cut, first)), as_float(distance(end, cut))
 
-    def _tails(self, deep: bool) -> Tails:
-        (below, above), masses, widths = self.piece._sums(deep), self.piece._masses(), self._widths()
+    def _tails(self, depth: Depth) -> Tails:
+        (below, above), masses, widths = self.piece._sums(depth), self.piece._masses(), self._widths()
 
         def tails(x: Array) -> tuple[Scaled, Scaled]:
             piece, up_to, after = self._split(x)
-            if not deep:
+            if not depth:
                 # Held between the sums at the piece's ends, so that rounding cannot make them fall.
                 under, over, height = below.mantissa, above.mantissa, (self.masses / widths)[piece]
                 rising = at_most(under[piece + 1], under[piece] + height * up_to)
@@ -69,11 +69,11 @@ class Flat(Law):
 
         return tails
 
-    def _steady(self, deep: bool) -> bool:
-        return not deep
+    def _steady(self, depth: Depth) -> bool:
+        return not depth
 
     def _excesses(self, x: Array) -> tuple[Array, Array]:
-        below, above = (side.mantissa for side in self.piece._sums(False))
+        below, above = (side.mantissa for side in self.piece._sums(Depth.FLOAT))
         sizes, heights = as_float(distance(self.edges[1:], self.edges[:-1])), self.masses / self._widths()
         # The excesses at each piece's first point and last point, from the pieces wholly beyond it.
         lower = jnp.pad(lax.cumsum(sizes * (below[:-1] + heights * (sizes + 1) / 2)), (1, 0))
@@ -104,6 +104,9 @@ class Flat(Law):
         piece = self.piece._sample(piece_key, shape)
         low = self.edges[piece]
         return low + uniform_below(place_key, distance(self.edges[piece + 1], low)).astype(_precision.int_type())
+
+    def _opened(self) -> "Flat":
+        return Flat.of(self.edges, filled(self.masses, self.edges[1:] > self.edges[:-1]))
 
     def _describe(self) -> str:
         return describe_pieces(self.edges)

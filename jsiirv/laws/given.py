@@ -11,13 +11,17 @@ import numpy as np
 from jax import Array
 
 from jsiirv import _input, _precision
+from jsiirv._chunks import map_broadcast
 from jsiirv._input import ArrayLike, Points
-from jsiirv._pytree import Shape, for_kernel, map_batch, pytree, static
+from jsiirv._programs import kernel
+from jsiirv._pytree import Shape, for_kernel, pytree, static
 from jsiirv.kernels import alias
 from jsiirv.kernels.conditioning import draw_given, leaf_cells
+from jsiirv.kernels.derivatives import is_differentiated
 from jsiirv.kernels.numerics import as_float, nan_unless, with_value
-from jsiirv.kernels.scaled import Scaled
-from jsiirv.laws.base import Law
+from jsiirv.kernels.scaled import Depth, Scaled
+from jsiirv.laws.base import Law, padded_draws
+from jsiirv.laws.components import draw_from_chosen
 from jsiirv.laws.sums import Sum
 
 
@@ -55,7 +59,8 @@ class GivenSum:
         terms, _ = _sums(self.law)[0]._shape()
         shape = _input.as_shape(shape)
         _input.check_entries("the sample", *shape, *self.batch_shape, terms)
-        draws = _draws(_input.as_key(key), for_kernel(self), shape, terms)
+        key, cost = _input.as_key(key), math.prod(self.batch_shape) * terms
+        draws = padded_draws(lambda shape: _draws(key, for_kernel(self), shape, terms), shape, cost, (key, self))
         if not _input.is_traced(draws) and (np.asarray(draws) == _precision.bad_integer()).any():
             raise ValueError(
                 "s lies in a hole or a valley of a sum that is too wide for exact convolution, so no accurate "
@@ -87,8 +92,8 @@ def _sums(law: Any) -> tuple[Sum, ...]:
 def _evidence(law: Law, s: Points, at_least: bool) -> Scaled:
     """The probability of the condition."""
     if at_least:
-        return law._tails(True)(s.floor - (s.fraction <= 0))[1].only(s.fraction < jnp.inf)
-    return law._mass(s.floor, True).only(s.fraction == 0)
+        return law._tails(Depth.LOG)(s.floor - (s.fraction <= 0))[1].only(s.fraction < jnp.inf)
+    return law._mass(s.floor, Depth.LOG).only(s.fraction == 0)
 
 
 def _log_evidence(law: Law, s: Points, at_least: bool) -> Array:
@@ -104,12 +109,16 @@ def _by_component(law: Any, of_sum: Any) -> tuple[Array, Array]:
     return law._posterior(evidence)[0], results
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
+@kernel(1, 2)
 def _marginals(given: GivenSum, terms: int, k: int) -> Array:
     def of_sum(law: Sum, s: Points) -> tuple[Scaled, Array]:
         probs = law._terms().probs()
         # With mantissas of 1, no tilt can magnify the noise in their derivatives.
         mantissas, scales = _input.split_logs(law._terms().masses().log())
+        # A log would lose the derivative at a probability of 0. Keeping it may take the slow route, so it is kept
+        # only if the marginals themselves are being differentiated.
+        kept = law._terms().could_rise() & (is_differentiated(law.mantissas) > 0)
+        mantissas, scales = Scaled.where(kept, law._terms().masses(), Scaled(mantissas, scales))
 
         def evidence(boost: Array) -> tuple[Array, Scaled]:
             # Raising one value's mass raises the evidence in proportion to that value's share of it.
@@ -129,33 +138,34 @@ def _marginals(given: GivenSum, terms: int, k: int) -> Array:
         weights, shares = _by_component(law, lambda part: of_sum(part, jax.tree.map(jnp.atleast_1d, s)))
         return nan_unless(law._valid(), jnp.sum(weights[:, None, None] * shares, axis=0))
 
-    return map_batch(one, (given.law, given.law.batch_shape), (given.s, given.s.floor.shape))
+    return map_broadcast(one, (given.law, given.law.batch_shape), (given.s, given.s.floor.shape))
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3))
+@kernel(2, 3)
 def _draws(key: Array, given: GivenSum, shape: Shape, terms: int) -> Array:
-    count, batch, mixed = math.prod(shape), given.batch_shape, not isinstance(given.law, Sum)
+    count, batch = math.prod(shape), given.batch_shape
 
-    def of_sum(law: Sum, s: Points, key: Array) -> tuple[Scaled, Array]:
+    def of_sum(s: Points, law: Any, key: Array, count: int) -> Array:
         layout = law.layout.content
         t, rest = law._inward(s.floor + (given.at_least & (s.fraction > 0)))
         totals, good = draw_given(key, count, law._terms(), t + (rest > 0), given.at_least)
         good &= ~jnp.isnan(s.fraction) if given.at_least else (rest == 0) & (s.fraction == 0)
         values = layout.step * totals + (0 if layout.least is None else law._terms().counts() * layout.least)
-        evidence = (
-            _evidence(law, jax.tree.map(jnp.atleast_1d, s), given.at_least) if mixed else Scaled.plain(jnp.ones(1))
-        )
-        return evidence, nan_unless(good, values[:, :terms])
+        return nan_unless(good, values[:, :terms])
 
-    def one(law: Law, s: Points, key: Array) -> Array:
+    def one(law: Any, s: Points, key: Array) -> Array:
         choice_key, draw_key = jax.random.split(key)
-        weights, draws = _by_component(law, lambda part: of_sum(part, s, draw_key))
+        if isinstance(law, Sum):
+            return nan_unless(law._valid(), of_sum(s, law, draw_key, count))
+        query = jax.tree.map(jnp.atleast_1d, s)
+        weights = law._posterior(law._of_components(lambda part: _evidence(part, query, given.at_least)))[0]
         chosen = alias.sample_cells(choice_key, weights, count)
-        return nan_unless(law._valid() & (weights.sum() > 0), draws[chosen, jnp.arange(count)])
+        draws = draw_from_chosen(functools.partial(of_sum, s), draw_key, law.groups, chosen)
+        return nan_unless(law._valid() & (weights.sum() > 0), draws)
 
     arguments = (
         (given.law, given.law.batch_shape),
         (given.s, given.s.floor.shape),
         (jax.random.split(key, batch), batch),
     )
-    return jnp.moveaxis(map_batch(one, *arguments), -2, 0).reshape(*shape, *batch, terms)
+    return jnp.moveaxis(map_broadcast(one, *arguments), -2, 0).reshape(*shape, *batch, terms)

@@ -10,10 +10,10 @@ from jax import Array
 from jsiirv import _input, _precision
 from jsiirv._input import ArrayLike
 from jsiirv._pytree import Shape, broadcast_batch, pytree
-from jsiirv.kernels.numerics import as_float
+from jsiirv.kernels.numerics import as_float, filled
 from jsiirv.kernels.refinement import Steps
 from jsiirv.kernels.running import running_max
-from jsiirv.kernels.scaled import Scaled
+from jsiirv.kernels.scaled import Depth, Scaled
 from jsiirv.laws.base import Law, Moments, Tails, as_law
 from jsiirv.laws.ranges import within_range
 from jsiirv.laws.table import Table, indexed
@@ -45,14 +45,14 @@ class Lattice(Law):
         most = largest // self.stride + 1
         return jnp.clip(self.stride * jnp.clip(coarse, -most, most) + residue, -largest, largest)
 
-    def _mass(self, x: Array, deep: bool) -> Scaled:
+    def _mass(self, x: Array, depth: Depth) -> Scaled:
         coarse, residue = jnp.divmod(x, self.stride)
-        if deep:
-            return self.coarse._mass(coarse, deep).times(self.fine._mass(residue, deep))
+        if depth:
+            return self.coarse._mass(coarse, depth).times(self.fine._mass(residue, depth))
         return Scaled.plain(self.coarse._pmf(coarse) * self.residues[residue])
 
-    def _tails(self, deep: bool) -> Tails:
-        coarse_tails, fine_tails = self.coarse._tails(deep), self.fine._tails(deep)
+    def _tails(self, depth: Depth) -> Tails:
+        coarse_tails, fine_tails = self.coarse._tails(depth), self.fine._tails(depth)
 
         def tails(x: Array) -> tuple[Scaled, Scaled]:
             coarse, residue = jnp.divmod(x, self.stride)
@@ -109,6 +109,13 @@ class Lattice(Law):
     def _sample(self, key: Array, shape: Shape) -> Array:
         coarse_key, fine_key = jax.random.split(key)
         return self._combined(self.coarse._sample(coarse_key, shape), self.fine._sample(fine_key, shape))
+
+    def _opened(self) -> "Lattice":
+        residues = filled(self.residues, jnp.arange(len(self.residues)) < self.stride)
+        return Lattice.of(self.coarse._opened(), residues, self.stride)
+
+    def _breadth(self) -> int:
+        return self.coarse._breadth()
 
     def _holds_sum(self) -> bool:
         return self.coarse._holds_sum()

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,18 +12,22 @@ import numpy as np
 from jax import Array
 
 from jsiirv import _input, _precision
+from jsiirv._chunks import map_broadcast, map_in_blocks
 from jsiirv._input import ArrayLike
 from jsiirv._pytree import Shape, broadcast_batch, map_batch, map_leaves, pytree, swap_batch_axes
 from jsiirv._words import counted
 from jsiirv.kernels.numerics import nan_unless, over_values
 from jsiirv.kernels.refinement import Knots
 from jsiirv.kernels.runs import count_runs
-from jsiirv.kernels.scaled import Scaled
+from jsiirv.kernels.scaled import Depth, Scaled
 from jsiirv.kernels.streaming import sum_over
 from jsiirv.laws.base import Law, Moments, Tails, as_law, check_width, has_nan, weighted_moments
+from jsiirv.laws.components import draw_from_chosen
 from jsiirv.laws.given import GivenSum, as_given, check_possible
 from jsiirv.laws.sums import Sum
 from jsiirv.laws.table import Table, indexed
+
+T = TypeVar("T")
 
 
 @pytree
@@ -48,29 +52,41 @@ class Mixture(Law):
         return self.choice.batch_shape
 
     def _of_components(self, function: Callable[[Law], Any]) -> Any:
-        parts = [map_batch(function, (group, group.batch_shape)) for group in self.groups]
+        parts = [map_broadcast(function, (group, group.batch_shape)) for group in self.groups]
         return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *parts)
 
     def _weighted(self, of_components: Scaled) -> Scaled:
         return self.choice._masses().take((slice(None), None)).times(of_components)
 
-    def _mass(self, x: Array, deep: bool) -> Scaled:
-        if not deep:
-            return Scaled.plain(
-                over_values(jnp.add, self.weights[:, None] * self._of_components(lambda law: law._pmf(x)))
+    def _breadth(self) -> int:
+        return sum(group.batch_shape[-1] * group._breadth() for group in self.groups)
+
+    def _mixed(self, answer: Callable[[Law, Array], T], x: Array) -> T:
+        """The weighted sum of the components' answers, which are arrays or `Scaled`, a block of queries at a time."""
+
+        def total(part: Array | Scaled) -> Array | Scaled:
+            return (
+                self._weighted(part).total()
+                if isinstance(part, Scaled)
+                else over_values(jnp.add, self.weights[:, None] * part)
             )
-        return self._weighted(self._of_components(lambda law: law._mass(x, deep))).total()
 
-    def _tails(self, deep: bool) -> Tails:
-        def tails(x: Array) -> tuple[Scaled, Scaled]:
-            below, above = self._of_components(lambda law: law._tails(deep)(x))
-            return self._weighted(below).total(), self._weighted(above).total()
+        def of_block(x: Array) -> T:
+            answers = self._of_components(lambda law: answer(law, x))
+            return jax.tree.map(total, answers, is_leaf=lambda node: isinstance(node, Scaled))
 
-        return tails
+        return map_in_blocks(of_block, x, self._breadth())
+
+    def _mass(self, x: Array, depth: Depth) -> Scaled:
+        if not depth:
+            return Scaled.plain(self._mixed(lambda law, x: law._pmf(x), x))
+        return self._mixed(lambda law, x: law._mass(x, depth), x)
+
+    def _tails(self, depth: Depth) -> Tails:
+        return functools.partial(self._mixed, lambda law, x: law._tails(depth)(x))
 
     def _excesses(self, x: Array) -> tuple[Array, Array]:
-        lower, upper = self._of_components(lambda law: law._excesses(x))
-        return jnp.sum(self.weights[:, None] * lower, axis=0), jnp.sum(self.weights[:, None] * upper, axis=0)
+        return self._mixed(lambda law, x: law._excesses(x), x)
 
     def _hull(self, ends: tuple[Array, Array], present: Array) -> tuple[Array, Array]:
         largest = _precision.largest_value()
@@ -125,9 +141,12 @@ class Mixture(Law):
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         choice_key, draw_key = jax.random.split(key)
-        # One key serves every component, since each draw keeps only one of them.
-        draws = self._of_components(lambda law: law._sample(draw_key, shape))
-        return jnp.take_along_axis(draws, self.choice._sample(choice_key, shape)[None], axis=0)[0]
+        chosen = self.choice._sample(choice_key, shape)
+        return draw_from_chosen(lambda law, key, count: law._sample(key, (count,)), draw_key, self.groups, chosen)
+
+    def _opened(self) -> Law:
+        groups = (map_batch(lambda law: law._opened(), (group, group.batch_shape)) for group in self.groups)
+        return Mixture(self.choice._opened(), tuple(groups))
 
     def _holds_sum(self) -> bool:
         return any(group._holds_sum() for group in self.groups)
@@ -184,16 +203,16 @@ class Mixture(Law):
         self._sums()
         return as_given(self, s, at_least)
 
-    def leave_one_out(self) -> Law:
+    def leave_one_out(self, terms: ArrayLike | None = None) -> Law:
         """For a mixture of sums: the n mixtures that each lack one term, on a new last batch axis."""
-        groups = tuple(law.leave_one_out() for law in self._sums())
-        batch, terms = self.batch_shape, groups[0].batch_shape[-1]
-        choice = map_leaves(lambda leaf: jnp.repeat(jnp.expand_dims(leaf, len(batch)), terms, len(batch)), self.choice)
+        groups = tuple(law.leave_one_out(terms) for law in self._sums())
+        batch, count = self.batch_shape, groups[0].batch_shape[-1]
+        choice = map_leaves(lambda leaf: jnp.repeat(jnp.expand_dims(leaf, len(batch)), count, len(batch)), self.choice)
         return Mixture(choice, tuple(swap_batch_axes(group, len(batch)) for group in groups))
 
 
 def _posterior(law: Mixture, x: _input.Points) -> Array:
-    return law._posterior(law._of_components(lambda part: part._mass(x.floor, True).only(x.fraction == 0)))
+    return law._posterior(law._of_components(lambda part: part._mass(x.floor, Depth.LOG).only(x.fraction == 0)))
 
 
 def stacked(laws: Sequence[Law], batch: Shape) -> tuple[Law, ...]:

@@ -1,13 +1,12 @@
 """The law of a residue."""
 
-import functools
-
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jsiirv import _input, _precision
-from jsiirv._pytree import for_kernel, map_batch
+from jsiirv._chunks import map_broadcast
+from jsiirv._programs import kernel
+from jsiirv._pytree import for_kernel
 from jsiirv.kernels.numerics import nan_unless
 from jsiirv.kernels.refinement import Steps, refine
 from jsiirv.kernels.residues import sum_modulo
@@ -25,9 +24,11 @@ def modulo(law: Law, modulus: int) -> Table:
     return _modulo(for_kernel(law), _input.as_size("the modulus", modulus, most=_precision.MAX_STRIDE))
 
 
-@functools.partial(jax.jit, static_argnums=1)
+@kernel(1)
 def _modulo(law: Law, modulus: int) -> Table:
-    probs = map_batch(lambda member: nan_unless(member._valid(), _residues(member, modulus)), (law, law.batch_shape))
+    probs = map_broadcast(
+        lambda member: nan_unless(member._valid(), _residues(member, modulus)), (law, law.batch_shape)
+    )
     return Table(probs, jnp.zeros(law.batch_shape, _precision.int_type()))
 
 

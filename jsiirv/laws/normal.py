@@ -10,7 +10,7 @@ from jsiirv._chunks import map_batch_in_chunks
 from jsiirv._input import ArrayLike
 from jsiirv._pytree import Shape, pytree
 from jsiirv.kernels.numerics import as_float, difference, entropy_terms
-from jsiirv.kernels.scaled import Scaled
+from jsiirv.kernels.scaled import Depth, Scaled
 from jsiirv.kernels.sides import both_excesses, both_tails
 from jsiirv.kernels.uniform import Stream, word_bits
 from jsiirv.laws.base import Law, Moments, Tails
@@ -46,7 +46,7 @@ class DiscretizedNormal(Law):
         """The standard deviation; 1 in place of 0, which every method treats apart."""
         return jnp.sqrt(jnp.where(self.variance > 0, self.variance, 1))
 
-    def _mass(self, x: Array, deep: bool) -> Scaled:
+    def _mass(self, x: Array, depth: Depth) -> Scaled:
         width = 1 / self._spread()
         signed = (difference(x, self.centre) - self.shift) * width
         z = jnp.where(signed < 0, -signed, signed)
@@ -55,7 +55,7 @@ class DiscretizedNormal(Law):
         h, u = jnp.where(narrow, width, 0) ** 2, jnp.where(narrow, z * width, 0) ** 2
         series = (u - h) / 24 + (u**2 - 6 * u * h + 3 * h**2) / 1920
         series += (u**3 - 15 * u**2 * h + 45 * u * h**2 - 15 * h**3) / 322560
-        if not deep:
+        if not depth:
             mass = width * norm.pdf(z) * (1 + series)
             # The tails cost several times as much, and a wide law seldom needs them.
             mass = lax.cond(
@@ -71,17 +71,17 @@ class DiscretizedNormal(Law):
         log = jnp.where(narrow, by_series, near + jnp.log(-jnp.expm1(-fall)))
         return Scaled.from_log(jnp.where(self.variance > 0, log, jnp.where(x == self.centre, 0, -jnp.inf)))
 
-    def _tails(self, deep: bool) -> Tails:
+    def _tails(self, depth: Depth) -> Tails:
         def tails(x: Array) -> tuple[Scaled, Scaled]:
             z = (difference(x, self.centre) + (0.5 - self.shift)) / self._spread()
             outward = jnp.where(z > 0, z, -z)
-            tail = Scaled.from_log(log_ndtr(-outward)) if deep else Scaled.plain(_upper_tail(outward))
+            tail = Scaled.from_log(log_ndtr(-outward)) if depth else Scaled.plain(_upper_tail(outward))
             return both_tails(jnp.where(self.variance > 0, z > 0, x >= self.centre), tail.only(self.variance > 0))
 
         return tails
 
-    def _steady(self, deep: bool) -> Array | bool:
-        return not deep and is_steep(self.variance)
+    def _steady(self, depth: Depth) -> Array | bool:
+        return not depth and is_steep(self.variance)
 
     def _excesses(self, x: Array) -> tuple[Array, Array]:
         def outward(upper: Array) -> Array:

@@ -13,7 +13,7 @@ from jsiirv._pytree import Shape, pytree
 from jsiirv.kernels.counts import poisson
 from jsiirv.kernels.log_masses import log1p_less_linear, poisson_log_mass
 from jsiirv.kernels.numerics import as_float, difference
-from jsiirv.kernels.scaled import Scaled
+from jsiirv.kernels.scaled import Depth, Scaled
 from jsiirv.kernels.sides import both_excesses, both_tails
 from jsiirv.kernels.uniform import Stream
 from jsiirv.laws.base import Law, Moments, Tails
@@ -45,7 +45,7 @@ class TranslatedPoisson(Law):
         count = jnp.where(difference(x, self.least) < float(most), jnp.maximum(x, self.least - 1) - self.least, most)
         return count, difference(count, self.whole) - self.fraction
 
-    def _mass(self, x: Array, deep: bool) -> Scaled:
+    def _mass(self, x: Array, depth: Depth) -> Scaled:
         count, excess = self._count(x)
         mass = Scaled.from_log(poisson_log_mass(count, self._rate(), excess))
         return Scaled.where((self._rate() == 0) & (count > 0), self._near_rate_zero(count, 1), mass)
@@ -81,7 +81,7 @@ class TranslatedPoisson(Law):
         total = functools.reduce(Scaled.times, factors, Scaled.from_log(poisson_log_mass(count, rate, excess)))
         return Scaled.where(self._rate() > 0, total, self._near_rate_zero(upper * (count + 1 + power), 0.5))
 
-    def _tails(self, deep: bool) -> Tails:
+    def _tails(self, depth: Depth) -> Tails:
         def tails(x: Array) -> tuple[Scaled, Scaled]:
             count, excess = self._count(x)
             upper = (count >= 0) & (excess > -0.5)
@@ -89,8 +89,8 @@ class TranslatedPoisson(Law):
 
         return tails
 
-    def _steady(self, deep: bool) -> Array | bool:
-        return not deep and is_steep(self._rate())
+    def _steady(self, depth: Depth) -> Array | bool:
+        return not depth and is_steep(self._rate())
 
     def _excesses(self, x: Array) -> tuple[Array, Array]:
         return both_excesses(self._moments(), x, lambda upper: self._integral(*self._count(x - 1), upper, 1).value())
@@ -107,6 +107,9 @@ class TranslatedPoisson(Law):
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         return self.least + poisson(Stream.of(key), self.whole, lax.stop_gradient(self.fraction), shape)
+
+    def _opened(self) -> "TranslatedPoisson":
+        return TranslatedPoisson(self.least, self.whole, jnp.where(self._rate() == 0, 0.5, self.fraction))
 
     def _describe(self) -> str:
         if self.batch_shape or _input.is_traced(self):

@@ -15,7 +15,7 @@ from jsiirv._input import Levels, Points
 from jsiirv.kernels.indexing import rank
 from jsiirv.kernels.numerics import as_float, at_most, nan_unless, with_value
 from jsiirv.kernels.running import running_max
-from jsiirv.kernels.scaled import Scaled
+from jsiirv.kernels.scaled import Depth, Scaled
 from jsiirv.kernels.search import Hint, rising_search
 from jsiirv.kernels.sides import both_excesses
 
@@ -26,19 +26,20 @@ _MOST_PROBES, _MOST_PROBES_IN_ALL = 32, 4096
 
 
 def mass(law: "Law", x: Points, *, log: bool) -> Array:
-    found = law._mass(x.floor, log).only(x.fraction == 0)
+    found = law._mass(x.floor, Depth.LOG if log else Depth.FLOAT).only(x.fraction == 0)
     return nan_unless(~jnp.isnan(x.fraction), at_most(0, found.log()) if log else at_most(1, found.value()))
 
 
 def probability(law: "Law", x: Points, upper: Array, *, log: bool) -> Array:
-    below, above = law._tails(log)(x.floor)
+    depth = Depth.LOG if log else Depth.FLOAT
+    below, above = law._tails(depth)(x.floor)
     below, above = below.only(x.fraction > -jnp.inf), above.only(x.fraction < jnp.inf)
     wanted, other = Scaled.where(upper, above, below), Scaled.where(upper, below, above)
     # The smaller tail is the accurate one. The bound keeps rounding from breaking the order at the switch.
     small = wanted.value() <= 0.5
     rest = at_most(0.5, other.value())
     result = jnp.where(small, wanted.log(), jnp.log1p(-rest)) if log else jnp.where(small, wanted.value(), 1 - rest)
-    if len(result) > 1 and (steady := law._steady(log)) is not True:
+    if len(result) > 1 and (steady := law._steady(depth)) is not True:
         result = lax.cond(steady, lambda same: same, lambda wobbly: _in_order(wobbly, x, falling=upper), result)
     return nan_unless(~jnp.isnan(x.fraction), result)
 
@@ -79,7 +80,7 @@ def _search(
     law: "Law", from_below: Array, level: Array, low: Array, high: Array, hint: Hint | None = None
 ) -> tuple[Array, Array]:
     """The least x at which the log of the lower tail rises to `level`, or that of the upper falls to it."""
-    tails, listed = law._tails(True), law._listed()
+    tails, listed = law._tails(Depth.LEVEL), law._listed()
     if listed is not None and len(level) > len(listed):
         # For so many levels, it is quicker to work out every value's tails once.
         below, above = (side.log() for side in tails(listed))

@@ -11,7 +11,7 @@ from jsiirv._pytree import Shape, pytree, static
 from jsiirv.kernels.numerics import as_float, difference
 from jsiirv.kernels.refinement import Steps
 from jsiirv.kernels.runs import count_runs
-from jsiirv.kernels.scaled import Scaled
+from jsiirv.kernels.scaled import Depth, Scaled
 from jsiirv.laws.base import Law, Moments, Tails
 from jsiirv.laws.queries import between_integers
 
@@ -25,10 +25,10 @@ class Stretched(Law):
     def _step(self) -> Array: ...
 
     @abc.abstractmethod
-    def _inner_mass(self, t: Array, deep: bool) -> Scaled: ...
+    def _inner_mass(self, t: Array, depth: Depth) -> Scaled: ...
 
     @abc.abstractmethod
-    def _inner_tails(self, deep: bool) -> Tails: ...
+    def _inner_tails(self, depth: Depth) -> Tails: ...
 
     @abc.abstractmethod
     def _inner_excesses(self, t: Array) -> tuple[Array, Array]: ...
@@ -57,12 +57,12 @@ class Stretched(Law):
         far = (abs(rough) >= float(largest)) | (abs(t) >= largest)
         return jnp.where(far, jnp.where(t > 0, largest, -largest), self.offset + self._step() * t)
 
-    def _mass(self, x: Array, deep: bool) -> Scaled:
+    def _mass(self, x: Array, depth: Depth) -> Scaled:
         t, rest = self._inward(x)
-        return self._inner_mass(jnp.where(rest == 0, t, -_precision.largest_value() - 1), deep).only(rest == 0)
+        return self._inner_mass(jnp.where(rest == 0, t, -_precision.largest_value() - 1), depth).only(rest == 0)
 
-    def _tails(self, deep: bool) -> Tails:
-        tails = self._inner_tails(deep)
+    def _tails(self, depth: Depth) -> Tails:
+        tails = self._inner_tails(depth)
         return lambda x: tails(self._inward(x)[0])
 
     def _excesses(self, x: Array) -> tuple[Array, Array]:
@@ -96,11 +96,11 @@ class Affine(Stretched):
     def _ordered(self, ends: tuple[Array, Array]) -> tuple[Array, Array]:
         return ends if self.factor > 0 else (-ends[1], -ends[0])
 
-    def _inner_mass(self, t: Array, deep: bool) -> Scaled:
-        return self.law._mass(self._signed(t), deep)
+    def _inner_mass(self, t: Array, depth: Depth) -> Scaled:
+        return self.law._mass(self._signed(t), depth)
 
-    def _inner_tails(self, deep: bool) -> Tails:
-        tails = self.law._tails(deep)
+    def _inner_tails(self, depth: Depth) -> Tails:
+        tails = self.law._tails(depth)
         return tails if self.factor > 0 else lambda t: tails(-t - 1)[::-1]
 
     def _inner_excesses(self, t: Array) -> tuple[Array, Array]:
@@ -142,6 +142,12 @@ class Affine(Stretched):
 
     def _entropy(self) -> Array:
         return self.law._entropy()
+
+    def _opened(self) -> Law:
+        return dataclasses.replace(self, law=self.law._opened())
+
+    def _breadth(self) -> int:
+        return self.law._breadth()
 
     def _holds_sum(self) -> bool:
         return self.law._holds_sum()

@@ -1,5 +1,6 @@
 """The law of a sum of independent integer random variables."""
 
+import dataclasses
 import functools
 from typing import TYPE_CHECKING, Any
 
@@ -11,12 +12,13 @@ from jax import Array
 from jsiirv import _input, _precision
 from jsiirv._chunks import map_batch_in_chunks
 from jsiirv._input import ArrayLike
+from jsiirv._programs import kernel
 from jsiirv._pytree import Shared, pytree
 from jsiirv._words import counted
 from jsiirv.kernels import point_queries
 from jsiirv.kernels.plan import Layout
 from jsiirv.kernels.product_tree import sum_table
-from jsiirv.kernels.scaled import Scaled
+from jsiirv.kernels.scaled import Depth, Scaled
 from jsiirv.kernels.terms import Terms
 from jsiirv.laws.base import Law, Moments, Tails, check_width, tabulated
 from jsiirv.laws.cells import Atoms, Cells
@@ -59,11 +61,11 @@ class Sum(Stretched):
     def _step(self) -> Array:
         return jnp.asarray(1 if self.layout.content.dense else self.layout.content.step)
 
-    def _inner_mass(self, t: Array, deep: bool) -> Scaled:
-        return point_queries.masses(self._terms(), t, deep=deep)
+    def _inner_mass(self, t: Array, depth: Depth) -> Scaled:
+        return point_queries.masses(self._terms(), t, depth=depth)
 
-    def _inner_tails(self, deep: bool) -> Tails:
-        return functools.partial(point_queries.tails, self._terms(), deep=deep)
+    def _inner_tails(self, depth: Depth) -> Tails:
+        return functools.partial(point_queries.tails, self._terms(), depth=depth)
 
     def _inner_excesses(self, t: Array) -> tuple[Array, Array]:
         return point_queries.excesses(self._terms(), t)
@@ -73,6 +75,9 @@ class Sum(Stretched):
 
     def _inner_moments(self) -> Moments:
         return Moments(*self._terms().moments())
+
+    def _opened(self) -> Law:
+        return dataclasses.replace(self, mantissas=self._terms().opened())
 
     def _holds_sum(self) -> bool:
         return True
@@ -124,11 +129,11 @@ class Sum(Stretched):
 
         return as_given(self, s, at_least)
 
-    def leave_one_out(self) -> Law:
-        """The n laws that each lack one term, on a new last batch axis. With `counts`, one copy of the row.
+    def leave_one_out(self, terms: ArrayLike | None = None) -> "Sum":
+        """The n sums that each lack one term, on a new last batch axis. With `counts`, one copy of the row.
 
-        It takes log(n) passes over the result, and divides nothing. While n times the sum's range is at most
-        2**25, the laws are accurate over their whole supports; beyond that they are the bulk, as from `table`.
+        `terms` lists the places of the terms to leave out, counted from 0; by default all. The result is a batch of
+        sums like any other, so each of its queries costs n times what it does for this one.
 
         >>> import jsiirv as js
         >>> print(js.poisson_binomial([0.5, 0.25]).leave_one_out().pmf(1))
@@ -136,10 +141,10 @@ class Sum(Stretched):
         """
         from jsiirv.laws.left_out import leave_one_out
 
-        return leave_one_out(self)
+        return leave_one_out(self, terms)
 
 
-@functools.partial(jax.jit, static_argnums=1)
+@kernel(1)
 def _spread_out(atoms: Atoms, width: int) -> Table:
     offset = atoms.values[..., 0]
     cells = (atoms.values - offset[..., None]).reshape(-1, atoms.values.shape[-1])

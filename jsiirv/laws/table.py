@@ -1,7 +1,6 @@
 """Explicit masses on consecutive integers."""
 
 import dataclasses
-import functools
 
 import jax
 import jax.numpy as jnp
@@ -9,12 +8,14 @@ import numpy as np
 from jax import Array
 
 from jsiirv import _input, _precision
+from jsiirv._chunks import map_broadcast
 from jsiirv._input import ArrayLike
-from jsiirv._pytree import Shape, for_kernel, map_batch, pytree
-from jsiirv.kernels.exact_convolution import Binary, running_sums
+from jsiirv._programs import kernel
+from jsiirv._pytree import Shape, for_kernel, pytree
+from jsiirv.kernels.exact_convolution import Binary, both_sides
 from jsiirv.kernels.indexing import lookup
-from jsiirv.kernels.numerics import difference, nan_unless
-from jsiirv.kernels.scaled import Scaled
+from jsiirv.kernels.numerics import difference, filled, nan_unless
+from jsiirv.kernels.scaled import Depth, Scaled
 from jsiirv.laws.base import Law
 from jsiirv.laws.cells import Cells
 
@@ -40,19 +41,20 @@ class Table(Cells):
     def _masses(self) -> Scaled:
         return super()._masses() if self.deep is None else self.deep
 
-    def _mass(self, x: Array, deep: bool) -> Scaled:
+    def _mass(self, x: Array, depth: Depth) -> Scaled:
         cell = self._cell(x)
-        if deep and self.deep is not None:
+        if depth and self.deep is not None:
             return Scaled(lookup(self.deep.mantissa, cell), lookup(self.deep.scale, cell))
         return Scaled.plain(lookup(self.probs, cell))
 
-    def _sums(self, deep: bool) -> tuple[Scaled, Scaled]:
-        if not deep or self.deep is None:
-            return super()._sums(deep)
-        masses = Binary.of(self.deep)
-        sides = jax.tree.map(lambda leaf: jnp.stack([leaf, leaf[::-1]]), masses)
-        sums = jax.tree.map(lambda leaf: jnp.pad(leaf, ((0, 0), (1, 0))), jax.vmap(running_sums)(sides).scaled())
+    def _sums(self, depth: Depth) -> tuple[Scaled, Scaled]:
+        if not depth or self.deep is None:
+            return super()._sums(depth)
+        sums = jax.tree.map(lambda leaf: jnp.pad(leaf, ((0, 0), (1, 0))), both_sides(Binary.of(self.deep), 1).scaled())
         return sums.take(0), sums.take((1, slice(None, None, -1)))
+
+    def _opened(self) -> "Table":
+        return Table(filled(self.probs), self.offset)
 
     def table(self, size: int | None = None) -> "Table":
         return self if size in (None, self.probs.shape[-1]) else super().table(size)
@@ -94,7 +96,7 @@ def tabulate(law: Law, size: int) -> Table:
     return _tabulate(for_kernel(law), size)
 
 
-@functools.partial(jax.jit, static_argnums=1)
+@kernel(1)
 def _tabulate(law: Law, size: int) -> Table:
     def one(member: Law) -> Table:
         low, high = member._bulk()
@@ -102,4 +104,4 @@ def _tabulate(law: Law, size: int) -> Table:
         fits = (difference(high, low) < 2 * size) & (high - low < size)
         return Table(nan_unless(fits & member._valid(), member._pmf(first + jnp.arange(size))), first)
 
-    return map_batch(one, (law._tabulated(), law.batch_shape))
+    return map_broadcast(one, (law._tabulated(), law.batch_shape))

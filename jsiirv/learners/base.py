@@ -2,9 +2,7 @@
 
 import abc
 import dataclasses
-import functools
 import math
-import types
 from collections.abc import Callable
 from typing import Any
 
@@ -12,10 +10,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 
-from jsiirv import _input
+from jsiirv import _input, _precision
 from jsiirv._chunks import map_batch_in_chunks
+from jsiirv._programs import kernel
 from jsiirv._pytree import index_batch, pytree, static
+from jsiirv._staging import staged
 from jsiirv.histogram import Histogram, as_histogram, in_bucket
 from jsiirv.kernels.counts import halve
 from jsiirv.laws.base import Law
@@ -83,17 +84,37 @@ def fit_one(learner: AnyLearner, key: Array, data: Histogram) -> Fit:
     return dataclasses.replace(fit, law=poisoned_law(fit.law, status == Status.OK), status=status)
 
 
-def fit_batch(learner: AnyLearner, key: Array, data: Histogram) -> Fit:
+def _fit_batch(fit: Callable[[Array, Histogram], Fit], key: Array, data: Histogram) -> Fit:
     batch = data.batch_shape
-    keys = jax.random.split(key, batch) if batch else key
-    return map_batch_in_chunks(functools.partial(fit_one, learner), (keys, data), batch)
+    return map_batch_in_chunks(fit, (jax.random.split(key, batch) if batch else key, data), batch)
 
 
-_compiled_fit = jax.jit(fit_batch, static_argnums=0)
+_compiled_fit = kernel()(_fit_batch)
+
+
+def fit_batch(learner: AnyLearner, key: Array, data: Histogram) -> Fit:
+    """Run any learner on each histogram. Given one alone, a user's function sees it as it is, concrete or traced."""
+    if not data.batch_shape and not isinstance(learner, Learner):
+        return fit_one(learner, key, data)
+    return _compiled_fit(with_learner(fit_one, learner, key, data.counts.shape[-1]), key, data)
+
+
+def with_learner(function: Callable[..., Any], learner: AnyLearner, key: Array, cells: int) -> Callable[..., Any]:
+    """`function(learner, key, histogram)` as a pytree, which a jitted function can take as an argument."""
+    bound = Partial(function, learner)
+    return bound if isinstance(learner, Learner) else staged(bound, key, histogram_shapes(cells))
+
+
+def histogram_shapes(cells: int) -> Histogram:
+    column: Any = jax.ShapeDtypeStruct((cells,), _precision.int_type())
+    return Histogram(column, column)
 
 
 class Learner(abc.ABC):
     """The base of the built-in learners. Each ignores empty cells, which in trials reveal the target's range."""
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_static(cls)
 
     @abc.abstractmethod
     def _fit(self, key: Array, data: Histogram) -> Law | Fit:
@@ -107,7 +128,7 @@ class Learner(abc.ABC):
             strays = np.asarray(data.values)[self._outside(jax.device_get(data))]
             if strays.size:
                 raise ValueError(f"the data hold {strays[0]}, which {self!r} rules out; widen its range, or drop that")
-        return _compiled_fit(self, key, in_bucket(data))
+        return fit_batch(self, key, in_bucket(data))
 
     def _domain(self) -> tuple[int | None, int | None]:
         """The least and greatest value that the settings allow."""
@@ -135,15 +156,6 @@ def as_learner(learner: Any) -> AnyLearner:
             f"learner must be an object from js.learners or a function (key, histogram) -> law, not {learner!r}"
         )
     return learner
-
-
-class Afresh(functools.partial[Any]):
-    """A function for which no program has been compiled yet."""
-
-
-def cacheable(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Programs are kept by function. An object may change between runs, so each run wraps it anew."""
-    return function if isinstance(function, Learner | types.FunctionType | Afresh) else Afresh(function)
 
 
 def halves(key: Array, data: Histogram) -> tuple[Histogram, Histogram]:

@@ -1,26 +1,31 @@
 """Testing a fit against its own data."""
 
+import dataclasses
 import functools
-from typing import Any, ClassVar
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
 from jsiirv import _input, _precision
 from jsiirv._chunks import map_batch_in_chunks, map_in_chunks
-from jsiirv._pytree import for_kernel, pytree
+from jsiirv._programs import kernel
+from jsiirv._pytree import for_kernel, map_batch, pytree
 from jsiirv.distances import kolmogorov, tv
 from jsiirv.histogram import Histogram, as_histogram
 from jsiirv.kernels.numerics import as_float, distance, nan_unless
 from jsiirv.laws.base import Law
 from jsiirv.laws.flat import Flat
-from jsiirv.learners.base import AnyLearner, Fit, Learner, as_learner, cacheable, fit_one
+from jsiirv.laws.ranges import poisoned_law
+from jsiirv.learners.base import AnyLearner, Fit, Learner, as_learner, fit_one, with_learner
 from jsiirv.learners.learn import learn
 from jsiirv.sampling import Sampling, count_points, plan_sampling, trimmed
 from jsiirv.status import Status
 
-# A traced fit is drawn from on this many cells for each that its data have.
+# A traced histogram does not reveal its sample size, so a draw from its fit gets this many cells for each of its own.
 _ROOM = 16
 
 
@@ -64,42 +69,46 @@ def check_fit(key: Array, learner: AnyLearner, data: Any, *, draws: int = 999, c
     >>> print(js.check_fit(jax.random.key(0), js.learners.PoissonBinomial(terms=4), humps, draws=99).pvalue < 0.02)
     True
     """
-    key, learner, histogram = _input.as_key(key), cacheable(as_learner(learner)), as_histogram("data", data)
+    key, learner, histogram = _input.as_key(key), as_learner(learner), as_histogram("data", data)
     draws, confidence = _input.as_size("draws", draws, most=2**20), _input.as_fraction("confidence", confidence)
     fit_key, draw_key = jax.random.split(key)
-    fit, batch = learn(histogram, learner, key=fit_key), histogram.batch_shape
-    raw_samples = None if isinstance(data, Histogram) else _input.as_numbers("data", data).shape[-1]
-
-    check = _check_batch if batch else _check_one
-    return check(learner, draws, confidence, raw_samples, draw_key, fit, histogram)
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
-def _check_batch(
-    learner: AnyLearner, draws: int, confidence: float, raw_samples: int | None, key: Array, fit: Fit, data: Histogram
-) -> FitCheck:
-    one = functools.partial(_check_one, learner, draws, confidence, raw_samples)
-    return map_batch_in_chunks(one, (jax.random.split(key, data.batch_shape), fit, data), data.batch_shape, 1)
-
-
-def _check_one(
-    learner: AnyLearner, draws: int, confidence: float, raw_samples: int | None, key: Array, fit: Fit, data: Histogram
-) -> FitCheck:
-    law, samples = fit.law, raw_samples or data.total
+    fit = learn(histogram, learner, key=fit_key)
+    law = fit.law
     if isinstance(learner, Learner) and learner._fits_a_shape:
-        law = _flat_law(law, data.total, learner._domain())
-    if not _input.is_traced(samples):
-        samples = max(int(samples), 1)
-    if _input.is_traced(law) and _input.is_traced(samples) and count_points(law) is None:
-        law = law.table(_ROOM * (data.counts.shape[-1] + 16))
-    source = trimmed(law, samples)
-    sampling = plan_sampling(source, samples)
-    distances, pvalue = _pvalue(key, for_kernel(fit.law), data, for_kernel(source), sampling, learner, draws)
-    bound, tv_bound = _bounds(distances, data, 1 - confidence)
-    return FitCheck(fit, pvalue, bound, tv_bound, jnp.full_like(bound, confidence))
+        law = _flat_laws(law, histogram.total, learner._domain())
+    routes = _routes(law, _most_samples(data, histogram), _ROOM * (histogram.counts.shape[-1] + 16))
+    refit = with_learner(_refit_distances, learner, key, routes[0].sampling.cells)
+    sources, samplings = zip(*routes, strict=True)
+    distances, pvalue = _pvalues(draw_key, for_kernel(fit.law), histogram, for_kernel(sources), samplings, refit, draws)
+    return _finished(fit, pvalue, distances, histogram, confidence, 1 - confidence)
 
 
-@functools.partial(jax.jit, static_argnums=2)
+def _most_samples(given: Any, data: Histogram) -> int | None:
+    """The largest sample size in the batch, if it is known before the program runs."""
+    if not isinstance(given, Histogram):
+        return _input.as_numbers("data", given).shape[-1]
+    return None if _input.is_traced(data) else int(np.maximum(np.asarray(data.counts), 0).sum(axis=-1).max(initial=1))
+
+
+class _Route(NamedTuple):
+    source: Law
+    sampling: Sampling
+
+
+def _routes(law: Law, samples: int | None, room: int) -> list[_Route]:
+    """One way to draw from `law`; or one for up to `room` samples and one for more, if no single way is sure to do."""
+    if samples is None and count_points(law) is None:
+        table = law.table(room)
+        return [_Route(law, plan_sampling(law, room)), _Route(table, plan_sampling(table, _precision.largest_count()))]
+    source = trimmed(law, samples or _precision.largest_count())
+    return [_Route(source, plan_sampling(source, samples or _precision.largest_count()))]
+
+
+@kernel(2)
+def _flat_laws(fits: Law, samples: Array, domain: tuple[int | None, int | None]) -> Flat:
+    return map_batch(functools.partial(_flat_law, domain=domain), (fits, samples.shape), (samples, samples.shape))
+
+
 def _flat_law(fit: Law, samples: Array, domain: tuple[int | None, int | None]) -> Flat:
     """It reaches one mean gap beyond the fit. Else its draws would span less than the data do, and be nearer."""
     (low, high), largest = fit._support(), _precision.largest_value()
@@ -115,33 +124,56 @@ def _distances(law: Law, data: Histogram) -> Array:
     return jnp.stack([metric(law._tabulated(), data._law()) for metric in (kolmogorov, tv)])
 
 
-@functools.partial(jax.jit, static_argnums=(5, 6))
-def _pvalue(
-    key: Array, law: Law, data: Histogram, source: Law, sampling: Sampling, learner: AnyLearner, draws: int
+def _refit_distances(learner: AnyLearner, key: Array, drawn: Histogram) -> Array:
+    fit = fit_one(learner, key, drawn)
+    # A refit that fails counts as far, which can only raise the p-value.
+    return jnp.where(fit.status == Status.OK, _distances(fit.law, drawn), jnp.inf)
+
+
+@kernel(6)
+def _pvalues(
+    key: Array,
+    fits: Law,
+    data: Histogram,
+    sources: tuple[Law, ...],
+    samplings: tuple[Sampling, ...],
+    refit: Callable[[Array, Histogram], Array],
+    draws: int,
 ) -> tuple[Array, Array]:
-    draw = sampling.drawer(source._tabulated())
+    """Each fit's distances from its data, and its p-value."""
 
-    def of_refit(index: Array) -> Array:
-        draw_key, learn_key = jax.random.split(jax.random.fold_in(key, index))
-        drawn = draw(draw_key)
-        fit = fit_one(learner, learn_key, drawn)
-        # A refit that fails counts as far, which can only raise the p-value.
-        return jnp.where(fit.status == Status.OK, _distances(fit.law, drawn), jnp.inf)
+    def one(key: Array, law: Law, data: Histogram, sources: tuple[Law, ...]) -> tuple[Array, Array]:
+        drawers = [
+            dataclasses.replace(sampling, samples=jnp.maximum(data.total, 0)).drawer(source._tabulated())
+            for source, sampling in zip(sources, samplings, strict=True)
+        ]
+        route = (data.total > samplings[0].samples).astype(int)
 
-    own = _distances(law, data)
-    rows = jnp.vstack([own, map_in_chunks(of_refit, draws)])
-    # Ranked together, so that the data and the draws are treated alike. Rounding must not break a tie.
-    tie = 8 * jnp.finfo(rows.dtype).eps
-    closer = jax.vmap(lambda column: jnp.searchsorted(jnp.sort(column), column - tie))(rows.T).max(axis=0)
-    return own, nan_unless(source._valid() & ~jnp.isnan(own).any(), jnp.mean(closer >= closer[0]))
+        def of_refit(index: Array) -> Array:
+            draw_key, learn_key = jax.random.split(jax.random.fold_in(key, index))
+            return refit(learn_key, lax.switch(route, [drawer.__call__ for drawer in drawers], draw_key))
+
+        own = _distances(law, data)
+        rows = jnp.vstack([own, map_in_chunks(of_refit, draws)])
+        # Ranked together, so that the data and the draws are treated alike. Rounding must not break a tie.
+        tie = 8 * jnp.finfo(rows.dtype).eps
+        closer = jax.vmap(lambda column: jnp.searchsorted(jnp.sort(column), column - tie))(rows.T).max(axis=0)
+        drawn = jnp.stack([drawer.samples for drawer in drawers])[route] > 0
+        return own, nan_unless(drawn & ~jnp.isnan(own).any(), jnp.mean(closer >= closer[0]))
+
+    batch = data.batch_shape
+    return map_batch_in_chunks(one, (jax.random.split(key, batch) if batch else key, fits, data, sources), batch, 1)
 
 
-@jax.jit
-def _bounds(distances: Array, data: Histogram, risk: float) -> tuple[Array, Array]:
-    """The fit's distance from the data, plus a bound on the data's from the truth."""
+@kernel()
+def _finished(fit: Fit, pvalue: Array, distances: Array, data: Histogram, confidence: float, risk: float) -> FitCheck:
+    """With the bounds: the fit's distance from the data, plus a bound on the data's from the truth."""
     total = as_float(data.total)
     # Dvoretzky, Kiefer and Wolfowitz, with Massart's constant.
     margin = jnp.sqrt(jnp.log(2 / risk) / (2 * total))
     # Twice the empirical Rademacher complexity of all sets, and McDiarmid's inequality twice over.
-    scatter = jnp.sqrt(as_float(data.counts)).sum() / total + 3 * margin
-    return jnp.minimum(distances[0] + margin, 1), jnp.minimum(distances[1] + scatter, 1)
+    scatter = jnp.sqrt(as_float(data.counts)).sum(axis=-1) / total + 3 * margin
+    bound, tv_bound = jnp.minimum(distances[..., 0] + margin, 1), jnp.minimum(distances[..., 1] + scatter, 1)
+    status = jnp.where((fit.status == Status.OK) & jnp.isnan(pvalue), Status.NOT_A_NUMBER, fit.status)
+    fit = dataclasses.replace(fit, law=poisoned_law(fit.law, status == Status.OK), status=status)
+    return FitCheck(fit, pvalue, bound, tv_bound, jnp.full_like(bound, confidence))

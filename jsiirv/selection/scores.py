@@ -4,12 +4,12 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jsiirv._chunks import map_batch_in_chunks, map_in_chunks
+from jsiirv._programs import kernel
 from jsiirv._pytree import for_kernel, map_batch, map_leaves, pytree
 from jsiirv.distances import Total, check_compared, sum_over_pair
 from jsiirv.histogram import Histogram, as_histogram, in_bucket
@@ -124,7 +124,7 @@ def checked_scores(groups: Groups, data: Any) -> ScheffeScores:
     return scores
 
 
-@jax.jit
+@kernel()
 def _batched_scores(groups: Groups, data: Histogram) -> ScheffeScores:
     tabulated = tuple(group._tabulated() for group in groups)
     return map_batch_in_chunks(lambda one: score(tabulated, one), (data,), data.batch_shape)

@@ -1,15 +1,14 @@
 """Picking one of several candidate laws."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jsiirv import _input
+from jsiirv._programs import kernel
 from jsiirv._pytree import map_batch, map_leaves, pytree
 from jsiirv.kernels.numerics import as_float, nan_unless
 from jsiirv.laws.base import Law
@@ -65,7 +64,7 @@ def select(candidates: Law | Sequence[Law], data: Any, rule: Rule = MinimumDista
     return Selection(index, chosen_law(groups, index), scores, status)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@kernel(0)
 def _choose(rule: Rule, scores: ScheffeScores) -> tuple[Array, Array]:
     index, status = map_batch(rule._choose, (scores, scores.data.shape[:-2]))
     return nan_unless(status == Status.OK, index), status

@@ -1,15 +1,14 @@
 """Theorem 1.2 for a known law: the sparse law, or the cZ + Y, that it is close to."""
 
 import dataclasses
-import functools
 import math
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jsiirv import _input, _precision
+from jsiirv._programs import kernel
 from jsiirv.distances import tv
 from jsiirv.kernels.numerics import as_float
 from jsiirv.kernels.sizes import bucket
@@ -133,7 +132,7 @@ def _lattice(bulk: Table, stride: int, matched: bool) -> Structure:
     return Structure("lattice", stride, exact, float(distance))
 
 
-@functools.partial(jax.jit, static_argnums=3)
+@kernel(3)
 def _with_normal(bulk: Table, residues: Array, stride: Array, matched: bool) -> tuple[Lattice, Array]:
     stride = jnp.asarray(stride, bulk.offset.dtype)
     (anchor, shift, variance), fine = bulk._moments(), Table(residues, jnp.zeros_like(stride))

@@ -13,8 +13,8 @@ from jax import Array
 from jsiirv import _input
 from jsiirv.distances import tv
 from jsiirv.laws.base import Law
-from jsiirv.learners.base import AnyLearner, as_learner, cacheable
-from jsiirv.trials.experiment import Metric, as_design, as_single_target
+from jsiirv.learners.base import AnyLearner
+from jsiirv.trials.experiment import Metric, as_designs, as_single_target
 from jsiirv.trials.results import Trials
 from jsiirv.trials.workers import MOST_RESULTS, as_workers, progress_bar
 
@@ -82,14 +82,14 @@ def sample_complexity(
     key, target, workers = _input.as_key(key), as_single_target("target", target), as_workers(chunk, devices)
     eps, delta = _input.as_fraction("eps", eps, below=math.inf), _input.as_fraction("delta", delta)
     risk, most_samples = 1 - _input.as_fraction("confidence", confidence), _input.as_size("most_samples", most_samples)
-    most_trials, learner = math.ceil(_RARE_OUTCOMES / min(delta, 1 - delta)), cacheable(as_learner(learner))
+    most_trials = math.ceil(_RARE_OUTCOMES / min(delta, 1 - delta))
     if most_trials > MOST_RESULTS:
         raise ValueError(
             f"delta is {delta}, which would take {most_trials:.2g} trials at each sample size; move it nearer 1/2"
         )
     if _input.is_traced(jax.random.fold_in(key, 0)):
         raise TypeError("sample_complexity runs on the host; call it outside jit, vmap and grad")
-    design_for = functools.cache(lambda most: as_design(target, learner, most, metric))
+    design_for = functools.cache(lambda most: as_designs(key, target, [learner], most, metric)[0])
 
     with progress_bar(None) as bar:
 

@@ -2,21 +2,26 @@
 
 import functools
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
 
 from jsiirv import _input, _precision
 from jsiirv._chunks import map_in_chunks
+from jsiirv._programs import kernel
 from jsiirv.distances import tv
 from jsiirv.histogram import Histogram
+from jsiirv.kernels.derivatives import refusing_derivatives, slope_only
 from jsiirv.kernels.indexing import rank
 from jsiirv.kernels.numerics import as_float
+from jsiirv.kernels.runs import count_runs
 from jsiirv.kernels.uniform import uniform_below
 from jsiirv.laws.base import Law
 from jsiirv.learners.base import AnyLearner
-from jsiirv.trials.experiment import Experiment, Metric, as_design, trial
+from jsiirv.trials.experiment import Experiment, Metric, as_designs, trial
 from jsiirv.trials.run import run_trials
 from jsiirv.trials.workers import check_results
 
@@ -24,6 +29,10 @@ from jsiirv.trials.workers import check_results
 _MOST_MOVES = 32
 # Far from any number that a learner would fold into its key.
 _OWN_STREAM = 2**31 - 99
+_FIRST_ORDER_ONLY = (
+    "expected_error is unbiased only in its first derivatives, once the target is one of the variables; take "
+    "differences of its gradient, with one key"
+)
 
 
 def expected_error(
@@ -34,12 +43,14 @@ def expected_error(
     samples: int,
     trials: int,
     metric: Metric = tv,
+    paired: bool = False,
     chunk: int | None = None,
 ) -> Array:
     """The mean error of `run_trials`, whose first derivatives are unbiased for those of the expected error.
 
     That holds in the target's parameters, which also move the draws, and in any that `learner` or `metric` close
     over, if the error is continuous in those. The result has the target's batch shape, and is NaN if a trial fails.
+    A second derivative that involves the target would be biased, and raises TypeError.
 
     >>> import jax, jsiirv as js
     >>> key, learner = jax.random.key(0), js.learners.Empirical()
@@ -50,30 +61,39 @@ def expected_error(
     # Each trial's baseline comes from the others.
     trials = _input.as_size("trials", trials, least=2)
     if not _input.is_traced(target):
-        return run_trials(key, target, learner, samples=samples, trials=trials, metric=metric, chunk=chunk).errors.mean(
-            -1
-        )
-    key, design = _input.as_key(key), as_design(target, learner, samples, metric)
+        options: dict[str, Any] = {"samples": samples, "trials": trials, "metric": metric, "chunk": chunk}
+        return run_trials(key, target, learner, paired=paired, **options).errors.mean(-1)
+    key, unpaired = _input.as_key(key), int(not _input.as_flag("paired", paired))
+    (design,) = as_designs(key, target, [learner], samples, metric)
     chunk, batch = None if chunk is None else _input.as_size("chunk", chunk), target.batch_shape
     check_results(math.prod(batch) * trials)
 
     def of_member(member: Array) -> Array:
-        source = design._replace(scored=None).experiment(key, member).target
-        return _mean_error(design.experiment(key, member), source, trials, chunk)
+        experiment = design.experiment(key, member, stream=unpaired * member)
+        source = (
+            experiment.target if design.scored is None else design._replace(scored=None).experiment(key, member).target
+        )
+        return _mean_error(experiment, source, trials, chunk)
 
     return lax.map(of_member, jnp.arange(math.prod(batch))).reshape(batch) if batch else of_member(jnp.asarray(0))
 
 
 @jax.custom_jvp
-def _slope_only(x: Array) -> Array:
-    """0, with the derivative of x. Where none is taken, the compiler drops the work behind x."""
-    return jnp.zeros_like(x)
+def _with_drift(error: Array, drift: Array) -> Array:
+    """`error`, with the derivative of `drift` added to its own. Without one, the compiler drops the drift's work."""
+    return error
 
 
-_slope_only.defjvp(lambda primals, tangents: (jnp.zeros_like(primals[0]), tangents[0]))
+@functools.partial(_with_drift.defjvp, symbolic_zeros=True)
+def _with_drift_jvp(primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> tuple[Array, Array]:
+    moving = [tangent for tangent in tangents if not isinstance(tangent, SymbolicZero)]
+    # The drift depends on the target alone. If the target is moving, any further derivative would be biased.
+    guarded = primals[1:] if isinstance(tangents[1], SymbolicZero) else primals
+    guards = [refusing_derivatives(_FIRST_ORDER_ONLY, primal) for primal in guarded]
+    return _with_drift(*primals), sum(moving[1:], moving[0]) * math.prod(1 + slope_only(guard) for guard in guards)
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3))
+@kernel(2, 3)
 def _mean_error(experiment: Experiment, source: Law, trials: int, chunk: int | None) -> Array:
     """The draws' share of the derivative in a cell's mass is m times the expected error with one sample put there.
 
@@ -90,7 +110,7 @@ def _mean_error(experiment: Experiment, source: Law, trials: int, chunk: int | N
     calm = [noise.mean(where=half) <= 4 * samples * fixed.var(where=half) for half in (odd, ~odd)]
     use_moves = jnp.where(odd, calm[1], calm[0])
     drift = jnp.where(use_moves, moved, gaps * score)
-    return errors.mean() + _slope_only(jnp.mean(drift + moved_to_empty))
+    return _with_drift(errors.mean(), jnp.mean(drift + moved_to_empty))
 
 
 def _sensitivities(experiment: Experiment, source: Law, index: Array) -> tuple[Array, Array, Array, Array]:
@@ -103,12 +123,12 @@ def _sensitivities(experiment: Experiment, source: Law, index: Array) -> tuple[A
     masses = source._pmf(data.values) if isinstance(experiment.draw.source, Law) else source._points()[1]  # type: ignore[index]
     held, zero = lax.stop_gradient(masses), jnp.zeros(())
     score = jnp.sum(as_float(data.counts) * masses / jnp.where(held > 0, held, 1))
-    if isinstance(experiment.draw.source, Law):
-        return score, zero, zero, zero + jnp.inf
     sample_key, cell_key = jax.random.split(jax.random.fold_in(key, _OWN_STREAM))
+    taken = _one_of(sample_key, data.counts)
+    if isinstance(experiment.draw.source, Law):
+        return score, zero, _move_to_any_empty_value(experiment, source, key, data, taken, cell_key), zero + jnp.inf
     all_tried, empty = len(held) <= _MOST_MOVES, as_float(jnp.sum(held == 0))
     cells = jnp.arange(len(held)) if all_tried else _one_of(cell_key, held == 0)[None]
-    taken = _one_of(sample_key, data.counts)
 
     def error_after_move(cell: Array) -> Array:
         return experiment.outcome(key, Histogram(data.values, data.counts.at[taken].add(-1).at[cell].add(1))).errors
@@ -126,6 +146,22 @@ def _sensitivities(experiment: Experiment, source: Law, index: Array) -> tuple[A
         jnp.sum(terms, where=held == 0),
         jnp.sum(held * effects**2) / jnp.sum(held > 0),
     )
+
+
+def _move_to_any_empty_value(
+    experiment: Experiment, source: Law, key: Array, data: Histogram, taken: Array, value_key: Array
+) -> Array:
+    """For single draws, whose histogram has no cell for a value of mass 0. One such value is drawn to stand for all."""
+    proposal = lax.stop_gradient(source)._opened()
+    value = proposal._sample(value_key, (1,))
+    counts = data.counts.at[taken].add(-1)
+    # Empty cells merge with the new value, which leaves room for it.
+    values, counts = count_runs(jnp.append(jnp.where(counts > 0, data.values, value), value), jnp.append(counts, 1))
+    both = jax.tree.map(lambda *pair: jnp.stack(pair), Histogram(values[:-1], counts[:-1]), data)
+    after, before = jax.vmap(lambda drawn: experiment.outcome(key, drawn).errors)(both)
+    weight = as_float(experiment.draw.samples) * (after - before) / proposal._pmf(value)[0]
+    (mass,) = source._pmf(value)
+    return lax.stop_gradient(jnp.where((mass == 0) & jnp.isfinite(weight), weight, 0)) * mass
 
 
 def _one_of(key: Array, counts: Array) -> Array:

@@ -2,25 +2,33 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.tree_util import Partial
 
 from jsiirv import _input
-from jsiirv._pytree import for_kernel, map_leaves, pytree, reshape_batch, static
-from jsiirv.distances import tv
+from jsiirv._programs import kernel
+from jsiirv._pytree import for_kernel, map_leaves, pytree, reshape_batch
+from jsiirv._staging import staged
+from jsiirv.distances import hellinger, kl, kolmogorov, tv
 from jsiirv.histogram import Histogram
 from jsiirv.kernels.numerics import nan_unless
 from jsiirv.laws.base import Law, as_law
-from jsiirv.learners.base import AnyLearner, as_learner, cacheable, fit_one
+from jsiirv.learners.base import AnyLearner, Learner, as_learner, fit_one, histogram_shapes
 from jsiirv.sampling import Drawer, Sampling, plan_sampling, trimmed
 from jsiirv.status import Status
 from jsiirv.trials.results import Trials
 
 Metric = Callable[[Law, Law], Array]
+# From the learner's key, the histogram and the target. It is a pytree, so that a jitted function can take it.
+Outcome = Callable[[Array, Histogram, Law], Trials]
+
+# Folded into a key, this gives a stream apart from those of the trials, whose numbers are smaller.
+_MEMBERS = 2**31 - 1
 
 
 @pytree
@@ -30,8 +38,7 @@ class Experiment:
     key: Array
     draw: Drawer
     target: Law
-    learner: AnyLearner = static()
-    metric: Metric = static()
+    scoring: Outcome
 
     def drawn(self, index: Array) -> tuple[Array, Histogram]:
         """Trial number `index`'s key for the learner, and its histogram."""
@@ -39,16 +46,20 @@ class Experiment:
         return learn_key, self.draw(draw_key)
 
     def outcome(self, key: Array, data: Histogram) -> Trials:
-        fit = fit_one(self.learner, key, data)
-        error = jnp.asarray(_input.as_floats("the metric's result", self.metric(fit.law, self.target)))
-        if error.shape:
-            raise ValueError(f"metric must give one number for two laws, but gave shape {error.shape}")
-        status = jnp.where((fit.status == Status.OK) & jnp.isnan(error), Status.NOT_A_NUMBER, fit.status)
-        status = jnp.where(self.target._valid(), status, Status.BAD_TARGET).astype(jnp.int32)
-        return Trials(nan_unless(status == Status.OK, error), status)
+        return self.scoring(key, data, self.target)
 
 
-@jax.jit
+def _outcome(learner: AnyLearner, metric: Metric, key: Array, data: Histogram, target: Law) -> Trials:
+    fit = fit_one(learner, key, data)
+    error = jnp.asarray(_input.as_floats("the metric's result", metric(fit.law, target)))
+    if error.shape:
+        raise ValueError(f"metric must give one number for two laws, but gave shape {error.shape}")
+    status = jnp.where((fit.status == Status.OK) & jnp.isnan(error), Status.NOT_A_NUMBER, fit.status)
+    status = jnp.where(target._valid(), status, Status.BAD_TARGET).astype(jnp.int32)
+    return Trials(nan_unless(status == Status.OK, error), status)
+
+
+@kernel()
 def trial(experiment: Experiment, index: Array) -> Trials:
     return experiment.outcome(*experiment.drawn(index))
 
@@ -59,18 +70,27 @@ class Design(NamedTuple):
     source: Law
     scored: Law | None  # None for the source itself.
     sampling: Sampling
-    learner: AnyLearner
-    metric: Metric
+    scoring: Outcome
 
-    def experiment(self, key: Array, member: Array | int = 0, samples: int | None = None) -> Experiment:
+    def experiment(
+        self, key: Array, member: Array | int = 0, samples: int | None = None, *, stream: Array | int = 0
+    ) -> Experiment:
+        """Experiments with different numbers `stream` draw independently. Number 0 draws from `key` itself."""
         sampling = self.sampling
         if samples is not None:
             sampling = dataclasses.replace(sampling, samples=jnp.full_like(sampling.samples, samples))
         draw, target = _prepared(self.source, self.scored, sampling, member)
-        return Experiment(key, draw, target, self.learner, self.metric)
+        return Experiment(
+            key if isinstance(stream, int) and not stream else _key_of(key, stream), draw, target, self.scoring
+        )
 
 
-@jax.jit
+@kernel()
+def _key_of(key: Array, stream: Array) -> Array:
+    return jax.lax.select(stream == 0, key, jax.random.fold_in(jax.random.fold_in(key, _MEMBERS), stream))
+
+
+@kernel()
 def _prepared(source: Law, scored: Law | None, sampling: Sampling, member: Array) -> tuple[Drawer, Law]:
     batch = source.batch_shape
     laws = reshape_batch((source, scored), batch, (math.prod(batch),))
@@ -80,15 +100,23 @@ def _prepared(source: Law, scored: Law | None, sampling: Sampling, member: Array
     return sampling.drawer(source), source if scored is None else scored
 
 
-def as_design(target: Any, learner: Any, samples: Any, metric: Any) -> Design:
-    target, learner = as_law("target", target), as_learner(learner)
+def as_designs(key: Array, target: Any, learners: Iterable[Any], samples: Any, metric: Any) -> list[Design]:
+    """One for each learner. Users' functions are read now, with the present values of the variables that they use."""
+    target, learners = as_law("target", target), [*map(as_learner, learners)]
     if not callable(metric):
         raise TypeError(f"metric must be a function of two laws, such as js.tv, not {metric!r}")
     source = trimmed(target, samples)
-    sampling = plan_sampling(source, samples)
     # TV needs only the bulk, which is already at hand. Another metric may want the target as it was given.
-    scored = None if metric is tv else for_kernel(target)
-    return Design(for_kernel(source), scored, sampling, cacheable(learner), cacheable(metric))
+    shared = for_kernel(source), None if metric is tv else for_kernel(target), plan_sampling(source, samples)
+
+    def scoring(learner: AnyLearner) -> Outcome:
+        bound = Partial(_outcome, learner, Partial(metric))
+        if isinstance(learner, Learner) and any(metric is own for own in (tv, kolmogorov, hellinger, kl)):
+            return bound
+        member = jax.eval_shape(_prepared, *shared, 0)[1]
+        return staged(bound, key, histogram_shapes(shared[2].cells), member, differentiable=_input.is_traced(target))
+
+    return [Design(*shared, scoring(learner)) for learner in learners]
 
 
 def as_single_target(name: str, target: Any) -> Law:

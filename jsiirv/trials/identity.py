@@ -1,6 +1,5 @@
 """All that decides a sweep's results besides its grid, as plain data for a checkpoint to compare."""
 
-import hashlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,20 +11,12 @@ from jax.extend.core import Literal
 
 from jsiirv import _precision
 from jsiirv._pytree import for_kernel
+from jsiirv._staging import digest
 from jsiirv._version import __version__
 from jsiirv.laws.base import Law
 from jsiirv.trials.experiment import Design, trial
 
 _PROBES = 16
-
-
-def _digest(*parts: Any) -> str:
-    digest = hashlib.sha256()
-    for part in parts:
-        if isinstance(part, Array) and jax.dtypes.issubdtype(part.dtype, jax.dtypes.prng_key):
-            part = jax.random.key_data(part)
-        digest.update(part.encode() if isinstance(part, str) else np.asarray(part).tobytes())
-    return digest.hexdigest()
 
 
 def _constants(program: Any) -> Iterator[Any]:
@@ -47,8 +38,8 @@ def _program(design: Design, key: Array) -> str:
     text = outcome.lower(experiment, inputs).as_text()
     if "callback" in text:
         # What a callback computes cannot be read, so it is known by its results.
-        return _digest(*(trial(experiment, np.int32(index)).errors for index in range(_PROBES)))
-    return _digest(text, *_constants(jax.make_jaxpr(outcome)(experiment, inputs)))
+        return digest(*(trial(experiment, np.int32(index)).errors for index in range(_PROBES)))
+    return digest(text, *jax.tree.leaves(design.scoring), *_constants(jax.make_jaxpr(outcome)(experiment, inputs)))
 
 
 def identity(key: Array, targets: dict[str, Law], designs: dict[tuple[str, str], Design]) -> dict[str, Any]:
@@ -61,6 +52,6 @@ def identity(key: Array, targets: dict[str, Law], designs: dict[tuple[str, str],
         "precision": _precision.float_type().name,
         "platform": jax.default_backend(),
         "version of": {"jsiirv": __version__, "jax": jax.__version__, "jaxlib": jaxlib.__version__},
-        "the target": {label: _digest(repr(law), *jax.tree.leaves(for_kernel(law))) for label, law in targets.items()},
-        "the metric, or the learner": {label: _digest(*parts) for label, parts in programs.items()},
+        "the target": {label: digest(repr(law), *jax.tree.leaves(for_kernel(law))) for label, law in targets.items()},
+        "the metric, or the learner": {label: digest(*parts) for label, parts in programs.items()},
     }

@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from jsiirv import _input
 from jsiirv._input import ArrayLike
+from jsiirv._programs import kernel
 from jsiirv._pytree import pytree
 from jsiirv.kernels.log_masses import binomial_log_mass
 from jsiirv.kernels.numerics import as_float, nan_unless
@@ -58,7 +59,7 @@ class Trials:
         return f"Trials({len(good):,} trials, {mean}{np.count_nonzero(~good):,} failed)"
 
 
-@jax.jit
+@kernel()
 def _success_rate(result: Trials, eps: Array, tail: float) -> Estimate:
     trials = result.errors.shape[-1]
     successes = jnp.sum((result.status == Status.OK) & (result.errors <= eps[..., None]), axis=-1)

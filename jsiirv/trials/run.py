@@ -9,12 +9,19 @@ import numpy as np
 from jax import Array
 
 from jsiirv import _input, _precision
+from jsiirv._pytree import map_leaves
 from jsiirv.distances import tv
-from jsiirv.laws.base import Law
+from jsiirv.kernels.derivatives import refusing_derivatives
+from jsiirv.laws.base import Law, as_law
 from jsiirv.learners.base import AnyLearner
-from jsiirv.trials.experiment import Metric, as_design, trial
+from jsiirv.trials.experiment import Metric, as_designs
 from jsiirv.trials.results import Trials
 from jsiirv.trials.workers import as_workers, check_results, progress_bar
+
+_MOVES_THE_DRAWS = (
+    "the target's parameters also move the draws, which a derivative of run_trials would miss; differentiate "
+    "js.expected_error instead, or put jax.lax.stop_gradient round the target"
+)
 
 
 def run_trials(
@@ -25,6 +32,7 @@ def run_trials(
     samples: int,
     trials: int,
     metric: Metric = tv,
+    paired: bool = False,
     chunk: int | None = None,
     devices: Sequence[jax.Device] | None = None,
 ) -> Trials:
@@ -32,15 +40,20 @@ def run_trials(
 
     Args:
         key: trial i draws from this key folded with i, whatever `trials`, `chunk` and `devices` are.
-        target: any law. Its batch axes lead the results; its members share their random numbers.
+        target: any law. Its batch axes lead the results; its members draw independently.
         learner: an object from `js.learners`, or a pure function `(key, histogram) -> law or Fit`. The
             histogram's empty cells reveal the target's range, so a fair learner ignores them.
         samples: the sample size of each trial. A trial costs time in the target's width, not in this.
         trials: how many to run.
         metric: a function of the learnt law and the target that gives one number.
+        paired: whether the members of a batched target share their random numbers. That sharpens a comparison
+            of like members, but their errors are then not independent.
         chunk: how many trials a device runs at once, which bounds the memory. By default it suits the device
             and the learner.
         devices: those that share the trials, such as `jax.devices()`; by default JAX's default device.
+
+    A derivative holds the draws fixed. That is right for what the learner or the metric closes over. It would be
+    wrong for the target, which also moves the draws, so there it raises TypeError: use `expected_error`.
 
     >>> import jax, jsiirv as js
     >>> coins = js.poisson_binomial([0.5] * 10)
@@ -49,19 +62,28 @@ def run_trials(
     1.0
     """
     key, trials, workers = _input.as_key(key), _input.as_size("trials", trials), as_workers(chunk, devices)
-    design = as_design(target, learner, samples, metric)
+    target, unpaired = as_law("target", target), int(not _input.as_flag("paired", paired))
+    if _input.is_traced(target):
+        target = map_leaves(
+            lambda leaf: refusing_derivatives(_MOVES_THE_DRAWS, leaf) if _input.is_traced(leaf) else leaf, target
+        )
+    (design,) = as_designs(key, target, [learner], samples, metric)
     members, shape = math.prod(target.batch_shape), (*target.batch_shape, trials)
     check_results(members * trials)
     first = design.experiment(key)
     workers = workers.sized_for(first, trials)
-    # The learner or the metric may close over a tracer too.
-    if _input.is_traced(first, jax.make_jaxpr(trial)(first, np.int32(0)).consts):
-        result = jax.lax.map(lambda member: workers.staged(design.experiment(key, member), trials), jnp.arange(members))
+    if _input.is_traced(first):
+
+        def of_member(member: Array) -> Trials:
+            return workers.staged(design.experiment(key, member, stream=unpaired * member), trials)
+
+        result = jax.lax.map(of_member, jnp.arange(members))
         return jax.tree.map(lambda leaf: leaf.reshape(shape), result)
     errors, status, done = np.empty(members * trials, _precision.float_type()), np.empty(members * trials, np.int32), 0
     with progress_bar(members * trials) as bar:
         for member in range(members):
-            for part in workers.stream(design.experiment(key, member) if member else first, 0, trials):
+            experiment = design.experiment(key, member, stream=unpaired * member) if member else first
+            for part in workers.stream(experiment, 0, trials):
                 span = slice(done, done := done + len(part.errors))
                 errors[span], status[span] = part.errors, part.status
                 bar.update(len(part.errors))

@@ -1,5 +1,6 @@
 """Trials over a grid of targets, learners and sample sizes."""
 
+import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -12,9 +13,9 @@ from jax.experimental import multihost_utils
 from jsiirv import _input, _precision
 from jsiirv.distances import tv
 from jsiirv.laws.base import Law
-from jsiirv.learners.base import Afresh, AnyLearner, Learner, as_learner
+from jsiirv.learners.base import AnyLearner
 from jsiirv.trials.checkpoint import Checkpoint
-from jsiirv.trials.experiment import Design, Metric, as_design, as_single_target
+from jsiirv.trials.experiment import Design, Metric, as_designs, as_single_target
 from jsiirv.trials.grid import Sweep
 from jsiirv.trials.identity import identity
 from jsiirv.trials.results import Trials
@@ -30,14 +31,16 @@ def sweep(
     trials: int,
     checkpoint: str | os.PathLike[str] | None = None,
     metric: Metric = tv,
+    paired: bool = False,
     chunk: int | None = None,
     devices: Sequence[jax.Device] | None = None,
 ) -> Sweep:
     """`run_trials` for every target, learner and sample size. The dicts' keys, as text, label the results.
 
-    All learners see the same histograms, and one compiled program serves all the sample sizes. With a `checkpoint`
-    path, progress is saved there as it goes, and the same call resumes from it, to identical results. A file from
-    other settings, or a damaged one, is refused and left as it is.
+    All learners see the same histograms. Other cells draw independently, unless `paired` gives them all the same random
+    numbers. One compiled program serves all the sample sizes. With a `checkpoint` path, progress is saved there as it
+    goes, and the same call resumes from it, to identical results. A file from other settings, or a damaged one, is
+    refused and left as it is.
 
     >>> import jax, jsiirv as js
     >>> targets, learners = {"coins": js.poisson_binomial([0.5] * 10)}, {"histogram": js.learners.Empirical()}
@@ -47,17 +50,14 @@ def sweep(
     """
     key, trials, workers = _input.as_key(key), _input.as_size("trials", trials), as_workers(chunk, devices)
     laws = {label: as_single_target(f"targets[{label!r}]", law) for label, law in _labelled("targets", targets).items()}
-    methods = {label: _read_afresh(as_learner(learner)) for label, learner in _labelled("learners", learners).items()}
-    sizes = _as_sizes(samples)
+    methods, sizes, paired = _labelled("learners", learners), _as_sizes(samples), _input.as_flag("paired", paired)
     check_results(len(laws) * len(methods) * len(sizes) * trials)
     if _input.is_traced(jax.random.fold_in(key, 0)):
         raise TypeError("sweep runs on the host; under jit, vmap or grad use js.run_trials")
-    metric = metric if metric is tv or not callable(metric) else _read_afresh(metric)
     designs = {
-        (target, label): design._replace(learner=learner)
+        (target, label): design
         for target, law in laws.items()
-        for design in [as_design(law, next(iter(methods.values())), max(sizes), metric)]
-        for label, learner in methods.items()
+        for label, design in zip(methods, as_designs(key, law, methods.values(), max(sizes), metric), strict=True)
     }
     settings = {"targets": list(laws), "learners": list(methods), "samples": sizes, "trials": trials}
     result = Sweep._blank(settings, _precision.float_type())
@@ -65,15 +65,22 @@ def sweep(
 
     store, done = None, 0
     if checkpoint is not None and not (workers.span_hosts and jax.process_index()):
-        store = Checkpoint(checkpoint, settings | identity(key, laws, designs))
+        store = Checkpoint(checkpoint, settings | {"paired": paired} | identity(key, laws, designs))
         done = store.resume(errors, status)
     if workers.span_hosts:
         stored, errors[:], status[:] = multihost_utils.broadcast_one_to_all((np.int32(done), errors, status))
         done = int(stored)
+    # The first target at the largest size has stream 0, and so draws as `run_trials` does.
+    streams = {cell: number for number, cell in enumerate(itertools.product(laws, sorted(sizes, reverse=True)))}
+    cells = [
+        (design, size, 0 if paired else streams[target, size])
+        for (target, _), design in designs.items()
+        for size in sizes
+    ]
     resumed = done
     try:
         with progress_bar(len(errors), done) as bar:
-            for part in _parts(key, list(designs.values()), sizes, trials, workers, done):
+            for part in _parts(key, cells, trials, workers, done):
                 span = slice(done, done + len(part.errors))
                 errors[span], status[span] = part.errors, part.status
                 done = span.stop
@@ -87,10 +94,12 @@ def sweep(
 
 
 def _parts(
-    key: Array, designs: list[Design], sizes: list[int], trials: int, workers: Workers, done: int
+    key: Array, cells: list[tuple[Design, int, int]], trials: int, workers: Workers, done: int
 ) -> Iterator[Trials]:
-    for cell in range(done // trials, len(designs) * len(sizes)):
-        experiment = designs[cell // len(sizes)].experiment(key, samples=sizes[cell % len(sizes)])
+    """The trials after the first `done`. Each cell has its design, its sample size and the number of its stream."""
+    for cell in range(done // trials, len(cells)):
+        design, samples, stream = cells[cell]
+        experiment = design.experiment(key, samples=samples, stream=stream)
         yield from workers.sized_for(experiment, trials).stream(experiment, max(done - cell * trials, 0), trials)
 
 
@@ -109,8 +118,3 @@ def _as_sizes(samples: Any) -> list[int]:
         raise ValueError(f"samples must be a list of distinct sample sizes, but is {listed.tolist()}")
     _input.check(listed > 0, "samples", listed, "it must be at least 1")
     return listed.tolist()
-
-
-def _read_afresh(function: Any) -> Any:
-    """So that a kept program cannot disagree with what a checkpoint says of it."""
-    return function if isinstance(function, Learner) else Afresh(function)

@@ -18,6 +18,7 @@ from tqdm.auto import tqdm
 
 from jsiirv import _input, _precision
 from jsiirv._chunks import chunk_for, steps_of
+from jsiirv._programs import kernel
 from jsiirv.kernels.sizes import bucket
 from jsiirv.trials.experiment import Experiment, trial
 from jsiirv.trials.results import Trials
@@ -107,13 +108,13 @@ def _waits_in_pool(program: Jaxpr) -> bool:
     return any(step.primitive.name in _WAITING or "callback" in step.primitive.name for step in steps_of(program))
 
 
-@functools.partial(jax.jit, static_argnums=1)
+@kernel(1)
 def _on_every_device(experiment: Experiment, mesh: Mesh) -> Experiment:
     # `device_put` cannot copy a key to other hosts.
     return jax.lax.with_sharding_constraint(experiment, NamedSharding(mesh, PartitionSpec()))
 
 
-@functools.partial(jax.jit, static_argnums=2)
+@kernel(2)
 def run_chunk(experiment: Experiment, first: Array, workers: Workers) -> Trials:
     indices = first + jnp.arange(workers.step(), dtype=first.dtype)
     run = jax.vmap(trial, (None, 0))

@@ -1,0 +1,130 @@
+"""Users' functions as data, so that a compiled program is kept by what a function computes and not by its identity.
+
+`jax.jit` keeps a program for each function object, so it never sees a change to a variable that the function reads from
+outside. Here the function is traced again for every call. Its numbers become arguments, and two functions that then
+have the same steps share a compiled program.
+"""
+
+import dataclasses
+import hashlib
+import itertools
+import weakref
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Var, jaxpr_as_fun
+
+from jsiirv import _input
+from jsiirv._pytree import pytree, static
+
+# A step with a custom derivative holds its rule in a function that is new in every trace.
+_CUSTOM_DERIVATIVES = ("custom_jvp_call", "custom_vjp_call")
+
+
+class _Steps:
+    """What a jaxpr computes, in a form that can be compared and hashed."""
+
+    def __init__(self, description: Hashable) -> None:
+        self.description, self.hash = description, hash(description)
+
+    def __hash__(self) -> int:
+        return self.hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Steps) and self.hash == other.hash and self.description == other.description
+
+
+# JAX hands out the same jaxpr for every call of a jitted function, so the long ones are read only once.
+_KNOWN: dict[bool, weakref.WeakKeyDictionary[Any, _Steps]] = {
+    rules: weakref.WeakKeyDictionary() for rules in (False, True)
+}
+
+
+def digest(*parts: Any) -> str:
+    """SHA-256 of strings and arrays, random keys among them."""
+    total = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, Array) and jax.dtypes.issubdtype(part.dtype, jax.dtypes.prng_key):
+            part = jax.random.key_data(part)
+        total.update(part.encode() if isinstance(part, str) else np.asarray(part).tobytes())
+    return total.hexdigest()
+
+
+def _described(parameter: Any, with_rules: bool) -> Hashable:
+    if isinstance(parameter, tuple | list):
+        return tuple(_described(part, with_rules) for part in parameter)
+    if not isinstance(parameter, Jaxpr | ClosedJaxpr):
+        return parameter
+    if parameter not in _KNOWN[with_rules]:
+        _KNOWN[with_rules][parameter] = _steps_of(parameter, with_rules)
+    return _KNOWN[with_rules][parameter]
+
+
+def _steps_of(program: Any, with_rules: bool) -> _Steps:
+    jaxpr = getattr(program, "jaxpr", program)
+    variables = [*jaxpr.constvars, *jaxpr.invars, *(result for step in jaxpr.eqns for result in step.outvars)]
+    numbers = {variable: number for number, variable in enumerate(variables)}
+
+    def named(atoms: list[Any]) -> Hashable:
+        return tuple((atom.aval, digest(atom.val)) if isinstance(atom, Literal) else numbers[atom] for atom in atoms)
+
+    def parameters(step: Any) -> Hashable:
+        values_only = step.primitive.name in _CUSTOM_DERIVATIVES and not with_rules
+        names = ["call_jaxpr"] if values_only else sorted(step.params)
+        return tuple((name, _described(step.params[name], with_rules)) for name in names)
+
+    steps = tuple((step.primitive, named(step.invars), parameters(step)) for step in jaxpr.eqns)
+    types = tuple(variable.aval for variable in variables)
+    return _Steps((steps, named(jaxpr.outvars), types, digest(*getattr(program, "consts", ()))))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Program:
+    steps: _Steps
+    results: Any  # Their pytree structure.
+    jaxpr: ClosedJaxpr = dataclasses.field(compare=False)  # Of the arrays, the scalars and the arguments, in turn.
+
+
+@pytree
+class Staged:
+    """A function of arguments of fixed shapes, whose leaves are the numbers in it."""
+
+    arrays: tuple[Array, ...]
+    scalars: tuple[Array, ...]  # One vector for each type, since every argument of a program costs time.
+    program: _Program = static()
+
+    def __call__(self, *arguments: Any) -> Any:
+        scalars = [vector[place] for vector in self.scalars for place in range(len(vector))]
+        results = jaxpr_as_fun(self.program.jaxpr)(*self.arrays, *scalars, *jax.tree.leaves(arguments))
+        return jax.tree.unflatten(self.program.results, results)
+
+
+def staged(function: Callable[..., Any], *arguments: Any, differentiable: bool = False) -> Staged:
+    """What `function` computes now, for arguments shaped like these. Say if a derivative may pass through them."""
+    # The lambda is new, so JAX has no earlier trace of it.
+    traced, results = jax.make_jaxpr(lambda *given: function(*given), return_shape=True)(*arguments)
+    jaxpr, scalars = traced.jaxpr, dict[str, dict[Var, Any]]()
+
+    def lifted(atom: Any) -> Any:
+        if not isinstance(atom, Literal) or np.ndim(atom.val):
+            return atom
+        variable = Var(atom.aval)
+        scalars.setdefault(jnp.result_type(atom.aval).name, {})[variable] = atom.val
+        return variable
+
+    steps = [step.replace(invars=[*map(lifted, step.invars)]) for step in jaxpr.eqns]
+    outputs = [*map(lifted, jaxpr.outvars)]
+    inputs = [*jaxpr.constvars, *itertools.chain(*scalars.values()), *jaxpr.invars]
+    opened = ClosedJaxpr(jaxpr.replace(constvars=[], invars=inputs, outvars=outputs, eqns=steps), [])
+    with_rules = differentiable or _input.is_traced(traced.consts)
+    program = _Program(_steps_of(opened, with_rules), jax.tree.structure(results), opened)
+    with _input.kept_concrete():
+        vectors = tuple(jax.device_put(np.array([*values.values()], kind)) for kind, values in scalars.items())
+        arrays = tuple(
+            array if isinstance(array, Array) else jax.device_put(np.array(array)) for array in traced.consts
+        )
+    return Staged(arrays, vectors, program)
