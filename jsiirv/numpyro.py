@@ -1,14 +1,24 @@
 """Any law as a NumPyro distribution. It needs the extra `jsiirv[numpyro]`."""
 
+import copy
 from typing import Any
 
+import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from numpyro.distributions import Distribution, constraints
+from numpyro.distributions.batch_util import promote_batch_shape
 
-from jsiirv._input import ArrayLike
+from jsiirv._input import ArrayLike, is_traced
 from jsiirv.laws.base import Law, as_law
 
 __all__ = ["LawDistribution"]
+
+
+class _Support(constraints.integer_interval):
+    def feasible_like(self, prototype: ArrayLike) -> Array:
+        """What a mask puts in place of a hidden value. NumPyro's own fails where one value meets a batch of bounds."""
+        return jnp.broadcast_arrays(self.lower_bound, jnp.asarray(prototype))[0]
 
 
 class LawDistribution(Distribution):
@@ -20,6 +30,8 @@ class LawDistribution(Distribution):
     """
 
     pytree_data_fields = ("law",)
+    # NumPyro would take a distribution that lists no parameters to have differentiable draws.
+    has_rsample = False
 
     def __init__(self, law: Law, *, validate_args: bool | None = None) -> None:
         self.law = as_law("law", law)
@@ -27,13 +39,17 @@ class LawDistribution(Distribution):
 
     @constraints.dependent_property(is_discrete=True, event_dim=0)
     def support(self) -> Any:
-        return constraints.integer_interval(*self.law.support())
+        return _Support(*self.law.support())
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         return self.law.sample(key, sample_shape)
 
     def log_prob(self, value: ArrayLike) -> Array:
-        return self.law.logpmf(value)
+        result = self.law.logpmf(value)
+        if self._validate_args and not is_traced(result):
+            # This only warns: a value outside the support has a log of -inf already.
+            self._validate_sample(np.asarray(value))
+        return result
 
     def cdf(self, value: ArrayLike) -> Array:
         return self.law.cdf(value)
@@ -51,3 +67,11 @@ class LawDistribution(Distribution):
     @property
     def variance(self) -> Array:
         return self.law.var()
+
+
+@promote_batch_shape.register(LawDistribution)
+def _with_scanned_axis(distribution: LawDistribution) -> LawDistribution:
+    """NumPyro's `scan` stacks the law's arrays along a new first axis, and then asks for the batch shape to match."""
+    promoted = copy.copy(distribution)
+    promoted._batch_shape = distribution.law.batch_shape
+    return promoted

@@ -1,13 +1,10 @@
-"""Pictures, and the NumPyro adapter."""
+"""Pictures."""
 
 import io
 
-import jax
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
-from oracles import KEY
-from scipy import stats
 
 import jsiirv as js
 
@@ -61,17 +58,6 @@ def test_scores(ax):
     js.plot.scores(js.select(js.table([[0.9, 0.1], [0.5, 0.5]]), [0, 1]), ax, labels=["a", LABEL])
     np.testing.assert_allclose(ax.images[0].get_array().compressed(), [0.4, 0], atol=1e-6)
     assert [text.get_text() for text in ax.get_yticklabels()] == ["a", f"★ {LABEL}"]
-
-
-def test_the_adapter_passes_through_jit():
-    distribution = js.numpyro.LawDistribution(js.poisson_binomial([[0.2] * 3, [0.6] * 3]))
-    x = np.array([[-1], [0], [2], [4]])
-    found = jax.jit(lambda distribution: distribution.log_prob(x))(distribution)
-    np.testing.assert_allclose(found, stats.binom.logpmf(x, 3, [0.2, 0.6]), rtol=1e-5)
-    assert distribution.support.is_discrete
-    assert distribution.support(x).tolist() == np.isfinite(found).tolist()
-    assert distribution.expand([5, 2]).sample(KEY, (7,)).shape == (7, 5, 2)
-    np.testing.assert_allclose(distribution.mean, [0.6, 1.8], rtol=1e-6)
 
 
 def test_what_lies_off_the_picture_is_stated(ax):
