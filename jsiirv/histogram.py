@@ -67,16 +67,10 @@ def histogram(samples: ArrayLike, counts: ArrayLike | None = None) -> Histogram:
 
 
 def _histogram(name: str, samples: Any, counts: ArrayLike | None) -> Histogram:
-    if hasattr(samples, "columns"):
-        raise TypeError(
-            f"{name} is a data frame, whose rows or columns could be the samples; give one column, or an array "
-            "with the samples along its last axis"
-        )
-    if counts is None and _input.is_tally(samples):
-        raise TypeError(
-            f"{name} looks like the result of value_counts(); give js.histogram(tally.index, tally), or if these "
-            "are the samples themselves, their .to_numpy()"
-        )
+    # Beside counts, a series can only be the values.
+    if counts is None or not hasattr(samples, "iloc") or samples.ndim > 1:
+        _input.check_samples(name, samples)
+    _input.check_columns("counts", counts)
     _input.check_aligned(**{name: samples}, counts=counts)
     values, good = _input.as_integers(name, samples)
     _input.check_axes(name, values, 1, "[..., samples]")

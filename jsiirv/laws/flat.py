@@ -137,7 +137,8 @@ def flat(edges: ArrayLike, masses: ArrayLike) -> Flat:
         )
     batch = _input.broadcast_batches(edges=ends.shape[:-1], masses=weights.shape[:-1])
     lower, upper = ends[..., :-1], ends[..., 1:]
-    ordered = _input.check(upper >= lower, "edges", lower, "the next edge is smaller: sort them")
-    held = _input.check((upper > lower) | ~(weights > 0), "masses", weights, "its piece is empty: make it 0")
+    ordered = _input.check(upper >= lower, "edges", lower, "the next is smaller: sort the pieces, masses and all")
+    rule = "its piece is empty: a piece stops before its upper edge, so the one value x has the edges x and x + 1"
+    held = _input.check((upper > lower) | ~(weights > 0), "masses", weights, rule)
     weights = _input.poisoned(weights, (whole.all(axis=-1) & (ordered & held).all(axis=-1))[..., None])
     return Flat(_input.on_device(ends, batch + ends.shape[-1:]), indexed(weights, batch))

@@ -138,6 +138,7 @@ def lattice(coarse: Law, residues: ArrayLike, stride: ArrayLike | None = None) -
     [0.125 0.    0.125]
     """
     coarse = as_law("coarse", coarse)
+    _input.check_labels("residues", residues, "give residues.reindex(range(stride), fill_value=0)")
     masses = _input.as_distributions("residues", residues)
     c, good = _input.as_integers("stride", masses.shape[-1] if stride is None else stride)
     batch = _input.broadcast_batches(coarse=coarse.batch_shape, residues=masses.shape[:-1], stride=c.shape)

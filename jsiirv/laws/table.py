@@ -1,6 +1,7 @@
 """Explicit masses on consecutive integers."""
 
 import dataclasses
+from collections.abc import Mapping
 
 import jax
 import jax.numpy as jnp
@@ -63,21 +64,28 @@ class Table(Cells):
 def table(probs: ArrayLike, offset: ArrayLike = 0) -> Table:
     """The law with mass `probs[..., i]` at `offset + i`. The masses must add to 1 within 1e-3.
 
+    In a 16-bit type they may be off by four of its roundings.
+
     >>> import jsiirv as js
     >>> print(js.table([0.25, 0.5, 0.25], offset=-1).cdf(0))
     0.75
     """
-    if _input.is_tally(probs):
-        raise TypeError(
-            "probs looks like the result of value_counts(), whose labels a table would lose; give the samples to "
-            "js.learn with js.learners.Empirical(), or if these are the masses in order, their .to_numpy()"
-        )
-    masses = _input.as_distributions("probs", probs)
     first, good = _input.as_integers("offset", offset)
+    if isinstance(probs, Mapping):
+        raise TypeError("probs is a mapping; give js.table([probs.get(x, 0) for x in range(low, high + 1)], low)")
+    axis = "columns=" if hasattr(probs, "columns") else ""
+    remedy = f"give js.table(probs.reindex({axis}range(low, high + 1), fill_value=0), low)"
+    _input.check_labels("probs", probs, remedy, first)
+    probs = _input.as_array("probs", probs)
+    masses = _input.as_distributions("probs", probs)
     rule = f"the last cell must not pass {_precision.largest_value()}{_precision.x64_remedy()}"
     good = good & _input.check(first <= _precision.largest_value() + 1 - masses.shape[-1], "offset", first, rule)
     batch = _input.broadcast_batches(probs=masses.shape[:-1], offset=first.shape)
     law = indexed(_input.poisoned(masses, good[..., None]), batch)
+    # A fraction may be too small even for float64.
+    if (exact := _input.as_exact(probs)) is not None and _input.underflows(exact):
+        deep = Scaled(*(_input.on_device(part, law.probs.shape) for part in _input.split_exact(exact)))
+        law = dataclasses.replace(law, deep=deep)
     return dataclasses.replace(law, offset=_input.on_device(first, batch))
 
 

@@ -27,8 +27,8 @@ def siirv(probs: Any = None, *, values: Any = None, counts: ArrayLike | None = N
     """The sum of n independent terms, of which term i is `values[i, j]` with probability `probs[..., i, j]`.
 
     Args:
-        probs: `[..., n, k]`, or a list of rows of unequal length. Each row must add to 1 within 1e-3, and is
-            divided by its sum.
+        probs: `[..., n, k]`, or a list of rows of unequal length. Each row must add to 1 within 1e-3, or four
+            roundings of a 16-bit type, and is divided by its sum.
         values: any integers, `[n, k]` or `[k]`, or rows as long as those of `probs`; by default 0..k-1. Concrete.
         counts: `[n]`, how often each term occurs; by default once. Concrete.
         logits: in place of `probs`, their logs up to a constant for each row. -inf is a probability of 0.
@@ -42,18 +42,31 @@ def siirv(probs: Any = None, *, values: Any = None, counts: ArrayLike | None = N
     """
     name, given = _one_of(probs=probs, logits=logits)
     _input.check_aligned(**{name: given}, values=values if hasattr(values, "columns") else None, counts=counts)
-    lengths = _row_lengths(given)
+    if hasattr(given, "columns") and len(given.columns) == 1:
+        raise TypeError(
+            f"{name} is a data frame of one column, but needs a column for each value; for 0/1 terms give "
+            f"js.poisson_binomial({'' if name == 'probs' else 'logits='}frame[{given.columns[0]!r}])"
+        )
+    if values is None:
+        _input.check_labels(name, given, "give them as values=")
+    elif _row_lengths(values) is None:
+        _input.check_same_order(name, given, _input.as_concrete_integers("values", values))
+    lengths, tolerance = _row_lengths(given), 0.0
     if lengths is not None:
-        given = _padded_rows(name, given, 0 if name == "probs" else -np.inf)
+        parts = [_input.as_array(f"{name}[{index}]", row) for index, row in enumerate(given)]
+        given, tolerance = _padded_rows(name, parts, 0 if name == "probs" else -np.inf), _input.row_tolerance(*parts)
         if _row_lengths(values) is not None:
             values = _padded_values(values, lengths)
     values = None if values is None else _input.as_concrete_integers("values", values)
+    given = _input.as_array(name, given)
     rows = _input.as_numbers(name, given)
     _check_rows(rows.shape[-2] if rows.ndim > 1 else 0, counts)
-    rows = _input.as_floats(name, rows)
     rows = rows.reshape(0, 2 if values is None else max([1, *values.shape[-1:]])) if rows.shape == (0,) else rows
     _input.check_axes(name, rows, 2, "[..., terms, values]; for 0/1 terms use js.poisson_binomial")
-    masses = _split(_input.as_distributions(name, rows)) if name == "probs" else _input.split_logs(_log_softmax(rows))
+    if name == "probs":
+        masses = _split(_input.as_distributions(name, rows, tolerance), _input.as_exact(given))
+    else:
+        masses = _input.split_logs(_log_softmax(_input.as_floats(name, rows)))
     terms, k = rows.shape[-2:]
     listed = None if values is None else _per_term("values", values, (terms, k))
     return assembled(*masses, listed, None if counts is None else _per_term("counts", counts, (terms,), counting=True))
@@ -79,7 +92,10 @@ def poisson_binomial(
     [0.25 0.25 0.25 0.25]
     """
     name, given = _one_of(p=p, logits=logits)
-    _input.check_aligned(**{name: None if hasattr(given, "columns") else given}, weights=weights, counts=counts)
+    _input.check_columns(name, given)
+    # The terms of a frame are its columns.
+    _input.check_aligned(**{name: given.T if hasattr(given, "iloc") else None}, weights=weights, counts=counts)
+    given = _input.as_array(name, given)
     numbers = _input.as_numbers(name, given)
     _input.check_axes(name, numbers, 1, "[..., terms]")
     _check_rows(numbers.shape[-1], counts)
@@ -88,9 +104,11 @@ def poisson_binomial(
     # Stacked on the last axis but one and then swapped, so that the terms stay together in memory.
     if name == "p":
         chance = _input.poisoned(numbers, _input.check_probabilities(name, numbers))
-        masses = _split(xp.stack([1 - chance, chance], axis=-2).swapaxes(-1, -2))
+        exact = _input.as_exact(given)
+        exact = None if exact is None else np.stack([1 - exact, exact], axis=-1)
+        masses = _split(xp.stack([1 - chance, chance], axis=-2).swapaxes(-1, -2), exact)
     else:
-        _input.check(~xp.isnan(numbers), name, numbers, "it must be a number, or -inf or inf")
+        _input.check(~xp.isnan(numbers), name, numbers, "it must be a number", gaps=True)
         both = xp.stack([numbers, -numbers], axis=-2).swapaxes(-1, -2)
         softened = xp.logaddexp(0, xp.where(xp.isinf(both), 0, both))
         masses = _input.split_logs(-xp.where(xp.isinf(both), xp.maximum(both, 0), softened))
@@ -105,13 +123,19 @@ def _one_of(**options: Any) -> tuple[str, Any]:
     return given[0]
 
 
-def _split(masses: Numbers) -> tuple[Numbers, Numbers | None]:
+def _split(masses: Numbers, exact: np.ndarray | None) -> tuple[Numbers, Numbers | None]:
+    """Mantissas, and scales if any mass needs one. `exact` is the masses as fractions, if they were so given."""
+    if exact is not None:
+        mantissas, scales = _input.split_exact(exact)
+        return mantissas, scales if scales.any() else None
     return _input.split_masses(masses) if _input.underflows(masses) else (masses, None)
 
 
 def _log_softmax(logits: Numbers) -> Numbers:
     xp = _input.namespace(logits)
-    good = _input.check(logits < np.inf, "logits", logits, "it must be a finite number, or -inf").all(axis=-1)
+    good = _input.check(logits < np.inf, "logits", logits, "it must be a finite number, or -inf", gaps=True).all(
+        axis=-1
+    )
     top = xp.max(logits, axis=-1, initial=-np.inf)
     good = good & _input.check(top > -np.inf, "logits", top, "some value must be possible", verb="is at most")
     shifted = logits - _input.poisoned(top, good)[..., None]
@@ -133,6 +157,9 @@ def _padded_rows(name: str, rows: Any, fill: float) -> Numbers:
     if any(array.ndim != 1 for array in arrays):
         raise ValueError(f"{name} has a batch of unequal lengths; pad the shorter sums with rows that are surely 0")
     xp, k = _input.namespace(*arrays), max(map(len, arrays))
+    if xp is np:
+        # Fractions are kept as they are.
+        arrays = [row if row.dtype == object else array for row, array in zip(rows, arrays, strict=True)]
     return xp.stack([xp.concatenate([array, np.full(k - len(array), fill)]) for array in arrays])
 
 
@@ -197,7 +224,8 @@ def check_terms(terms: float) -> None:
     if terms > most:
         raise ValueError(
             f"the sum has {terms:,.0f} terms, but {_precision.float_type()} is accurate for at most {most:,}; "
-            f"use js.discretized_normal{_precision.x64_remedy()}"
+            f"approximate its bulk with js.discretized_normal, or js.translated_poisson if successes are rare"
+            f"{_precision.x64_remedy()}"
         )
 
 
