@@ -4,6 +4,7 @@ import contextlib
 
 import jax
 import numpy as np
+import pytest
 from scipy import stats
 
 KEY = jax.random.key(20130403)
@@ -11,6 +12,11 @@ KEY = jax.random.key(20130403)
 
 def pick(single, double):
     return double if jax.config.jax_enable_x64 else single
+
+
+def approx(expected, *, rel=None, abs=0):
+    """As pytest's, less its unasked absolute tolerance of 1e-12, which lets any small enough number pass."""
+    return pytest.approx(expected, rel=1e-6 if rel is None and not abs else rel, abs=abs)  # noqa: TID251
 
 
 def table_tolerance():

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from oracles import KEY
+from oracles import KEY, approx
 from scipy import stats
 
 import jsiirv as js
@@ -23,7 +23,7 @@ def test_the_wait_for_a_rare_value():
     found = js.sample_complexity(KEY, js.table([0.999, 0.001]), largest_sample, eps=0.5, delta=0.1, metric=shortfall)
     truth = math.ceil(math.log(0.1) / math.log(0.999))
     assert 0.8 * truth < found.low <= truth <= found.high < 1.25 * truth
-    assert found.estimate == pytest.approx(truth, rel=0.06)
+    assert found.estimate == approx(truth, rel=0.06)
     far, near = (max(found.probes, key=lambda probe: sign * abs(math.log(probe.samples / truth))) for sign in (1, -1))
     assert far.trials < near.trials / 50
 

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracles import pick
+from oracles import approx, pick
 from scipy import special, stats
 from zoo import CASES
 
@@ -35,15 +35,15 @@ def test_distances_and_their_gradients(first, second):
         return found, found
 
     slope, value = jax.jit(jax.jacrev(distances, has_aux=True))(0.3, 0.55)
-    assert value == pytest.approx(dense(0.3), abs=pick(1e-6, 1e-13))
-    assert slope == pytest.approx((dense(0.3 + 1e-6) - dense(0.3 - 1e-6)) / 2e-6, abs=pick(1e-4, 1e-7))
+    assert value == approx(dense(0.3), abs=pick(1e-6, 1e-13))
+    assert slope == approx((dense(0.3 + 1e-6) - dense(0.3 - 1e-6)) / 2e-6, abs=pick(1e-4, 1e-7))
 
 
 def test_lattices_a_billion_wide():
     a = js.lattice(js.flat([0, 6 * 10**8], [1.0]), [1, 0])
     b = js.lattice(js.flat([0, 4 * 10**8], [1.0]), [1, 0, 0])
     # They share the multiples of 6, where a has a third of its mass and b a half.
-    assert js.tv(a, b) == pytest.approx(2 / 3, rel=1e-6)
+    assert js.tv(a, b) == approx(2 / 3, rel=1e-6)
     assert js.tv(a, a) == 0
 
 
@@ -51,8 +51,8 @@ def test_wide_normals():
     def distance(z):
         return js.tv(js.discretized_normal(0, 1e8), js.discretized_normal(1e4 * z, 1e8))
 
-    assert distance(1.0) == pytest.approx(2 * stats.norm.cdf(0.5) - 1, abs=pick(1e-6, 1e-9))
-    assert jax.grad(distance)(1.0) == pytest.approx(stats.norm.pdf(0.5), rel=1e-4)
+    assert distance(1.0) == approx(2 * stats.norm.cdf(0.5) - 1, abs=pick(1e-6, 1e-9))
+    assert jax.grad(distance)(1.0) == approx(stats.norm.pdf(0.5), rel=1e-4)
     with pytest.raises(ValueError, match="coarser unit"):
         js.tv(js.discretized_normal(0, 1e16), js.discretized_normal(1, 1e16))
 
@@ -64,8 +64,8 @@ def test_batches_broadcast():
 
 def test_figure_1_is_far_from_its_normal():
     figure = js.siirv([[0.5, 0, 0.5], [2 / 3, 1 / 3, 0]], counts=[49, 1])
-    assert (figure.mean(), figure.var()) == pytest.approx((148 / 3, 443 / 9))
-    assert js.tv(figure, js.discretized_normal(148 / 3, 443 / 9)) == pytest.approx(0.16669, abs=1e-5)
+    assert (figure.mean(), figure.var()) == approx((148 / 3, 443 / 9))
+    assert js.tv(figure, js.discretized_normal(148 / 3, 443 / 9)) == approx(0.16669, abs=1e-5)
 
 
 @pytest.mark.parametrize("kind", ["poisson_binomial", "atoms", "lattice", "normal"])
@@ -76,22 +76,22 @@ def test_kl_and_its_gradient(kind):
         return special.rel_entr(case.masses(s), case.masses(0.55)).sum()
 
     value, slope = jax.jit(jax.value_and_grad(lambda s: js.kl(case.build(s), case.build(0.55))))(0.3)
-    assert value == pytest.approx(dense(0.3), rel=pick(1e-5, 1e-12))
-    assert slope == pytest.approx((dense(0.3 + 1e-6) - dense(0.3 - 1e-6)) / 2e-6, rel=pick(1e-4, 1e-7))
+    assert value == approx(dense(0.3), rel=pick(1e-5, 1e-12))
+    assert slope == approx((dense(0.3 + 1e-6) - dense(0.3 - 1e-6)) / 2e-6, rel=pick(1e-4, 1e-7))
 
 
 def test_kl_far_in_a_tail_and_where_it_is_infinite():
     a, b = js.poisson_binomial([0.9] * 2000), js.poisson_binomial([0.1] * 2000)
-    assert js.kl(a, b) == pytest.approx(2000 * 0.8 * np.log(9), rel=pick(1e-5, 1e-11))
+    assert js.kl(a, b) == approx(2000 * 0.8 * np.log(9), rel=pick(1e-5, 1e-11))
     assert js.kl(a, js.poisson_binomial([0.9] * 1999 + [1])) == np.inf
     assert js.kl(js.table([0.25, 0.5, 0.25]), js.table([0.5, 0, 0.5])) == np.inf
 
 
 def test_shift_distances():
     figure = js.siirv([[0.5, 0, 0.5], [2 / 3, 1 / 3, 0]], counts=[49, 1])
-    assert js.shift_distance(figure) == pytest.approx(0.33375, abs=1e-5)
-    assert js.shift_distance(js.flat([0, 10**9], [1.0])) == pytest.approx(1e-9, rel=1e-6)
-    assert js.shift_distance(js.discretized_normal(0, 100)) == pytest.approx(2 * stats.norm.cdf(0.05) - 1, rel=1e-5)
+    assert js.shift_distance(figure) == approx(0.33375, abs=1e-5)
+    assert js.shift_distance(js.flat([0, 10**9], [1.0])) == approx(1e-9, rel=1e-6)
+    assert js.shift_distance(js.discretized_normal(0, 100)) == approx(2 * stats.norm.cdf(0.05) - 1, rel=1e-5)
 
 
 def test_the_gradient_of_tv_where_both_masses_are_zero():
@@ -102,4 +102,4 @@ def test_the_gradient_of_tv_where_both_masses_are_zero():
 def test_kl_sees_masses_below_a_tables_noise():
     assert js.kl(js.poisson_binomial([0.5] * 200), js.table((np.arange(201) != 1) / 200)) == np.inf
     rare, rarer = js.poisson_binomial([1e-9], counts=[10_000]), js.poisson_binomial([1e-12], counts=[10_000])
-    assert js.kl(rare, rarer) == pytest.approx(1e-5 * (np.log(1000) - 0.999), rel=pick(1e-2, 1e-6))
+    assert js.kl(rare, rarer) == approx(1e-5 * (np.log(1000) - 0.999), rel=pick(1e-2, 1e-6))

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from oracles import approx
 
 ROOT = Path(__file__).parent.parent
 pytestmark = pytest.mark.only("float32")
@@ -28,12 +29,12 @@ def test_adequacy():
     printed = output_of("adequacy.py")
     # Published by Wuijts (MSc thesis, TU Delft and NTNU).
     assert number_after("at that load", printed) == 128_364
-    assert number_after(r"10\*\*", printed) == pytest.approx(math.log10(1.20795955e-48), abs=1e-3)
+    assert number_after(r"10\*\*", printed) == approx(math.log10(1.20795955e-48), abs=1e-3)
 
 
 def test_credit():
     printed = output_of("credit.py")
-    assert number_after("add to", printed) == pytest.approx(number_after("shortfall", printed), abs=0.11)
+    assert number_after("add to", printed) == approx(number_after("shortfall", printed), abs=0.11)
 
 
 def test_bag_counts():
@@ -55,7 +56,7 @@ def test_hardest_sum():
 
 def test_tune_bandwidth():
     printed = output_of("tune_bandwidth.py")
-    assert number_after("tuned bandwidth", printed) == pytest.approx(number_after("gives", printed), rel=0.15)
+    assert number_after("tuned bandwidth", printed) == approx(number_after("gives", printed), rel=0.15)
 
 
 def test_bayesian_totals():

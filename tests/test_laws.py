@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracles import KEY, assert_logs_close, chi_square_pvalue, log_of, masses_at, pick, table_tolerance, tv_from
+from oracles import KEY, approx, assert_logs_close, chi_square_pvalue, log_of, masses_at, pick, table_tolerance, tv_from
 from scipy import special
 from zoo import CASES, GRID
 
@@ -69,7 +69,7 @@ def test_plain_calls(case):
     seen = slice(None) if case.bounded else np.flatnonzero(abs(X) <= 30)
     for name in ("pmf", "cdf", "sf"):
         assert_logs_close(getattr(law, f"log{name}")(X)[seen], log_of(truth[name])[seen], name)
-    assert law.std() == pytest.approx(found["var"] ** 0.5)
+    assert law.std() == approx(found["var"] ** 0.5)
     assert tv_from(law.table(), lambda x: masses_at(x, GRID[0], masses)) < table_tolerance()
 
 
@@ -120,7 +120,7 @@ def test_batch_axes_broadcast_as_in_scipy(case):
     expected = [case.masses(one)[x[0, 0] - GRID[0]] for one in t[:, 0]]
     np.testing.assert_allclose(laws.pmf(x), np.broadcast_to(expected, (4, 2, 3)), atol=pick(1e-6, 1e-14))
     assert laws[1].batch_shape == (1,)
-    assert laws[..., 0][1].mean() == pytest.approx(case.masses(0.6) @ GRID, rel=1e-5)
+    assert laws[..., 0][1].mean() == approx(case.masses(0.6) @ GRID, rel=1e-5)
     with pytest.raises(IndexError):
         laws[2]
 
@@ -138,7 +138,7 @@ def test_a_table_of_traced_width_is_whole_or_nan():
     tables = jax.jit(jax.vmap(lambda variance: js.discretized_normal(0, variance).table(size=64)))(
         jnp.array([4.0, 400])
     )
-    assert tables.probs[0].sum() == pytest.approx(1)
+    assert tables.probs[0].sum() == approx(1)
     assert np.isnan(tables.probs[1]).all()
     with pytest.raises(ValueError, match="size="):
         jax.jit(lambda variance: js.discretized_normal(0, variance).table())(1.0)
@@ -153,11 +153,11 @@ def test_a_normal_of_no_variance_is_an_atom():
 def test_far_from_zero_no_digit_is_lost():
     far = 2**30 + 1
     law = js.discretized_normal(far + 0.25, 1)
-    assert law.pmf(float(far)) == pytest.approx(special.ndtr(0.25) - special.ndtr(-0.75), rel=1e-6)
+    assert law.pmf(float(far)) == approx(special.ndtr(0.25) - special.ndtr(-0.75), rel=1e-6)
     assert js.table([0.5, 0.5], offset=far).var() == 0.25
     wide = js.flat([-2 * 10**9, 2 * 10**9], [1.0])
-    assert wide.cdf(10**9) == pytest.approx(0.75)
-    assert wide.sf(2 * 10**9 - 2) == pytest.approx(2.5e-10, rel=1e-6)
+    assert wide.cdf(10**9) == approx(0.75)
+    assert wide.sf(2 * 10**9 - 2) == approx(2.5e-10, rel=1e-6)
 
 
 def test_a_law_keeps_its_own_copy_of_the_input():

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracles import KEY
+from oracles import KEY, approx
 from zoo import CASES, GRID
 
 import jsiirv as js
@@ -118,7 +118,7 @@ def test_pickles_of_the_first_release_still_open():
     for name in stored.keys() - {"fit"}:
         np.testing.assert_allclose(stored[name].pmf(GRID), CASES[name].masses(0.3), atol=1e-6)
     assert len(stored) == 12
-    assert (stored["fit"].stride, stored["fit"].law.mean()) == (2, pytest.approx(148 / 3, abs=0.1))
+    assert (stored["fit"].stride, stored["fit"].law.mean()) == (2, approx(148 / 3, abs=0.1))
 
 
 @pytest.mark.only("float32")

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from oracles import approx
 
 import jsiirv as js
 
@@ -56,4 +57,4 @@ def test_a_kill_and_more_devices_and_processes_change_nothing(tmp_path):
     means += finish(start(shared, 2, port, 0), start(shared, 2, port, 1))
     for path in (killed, shared):
         np.testing.assert_array_equal(js.Sweep.load(path).errors, js.Sweep.load(plain).errors)
-    assert means == pytest.approx([means[0]] * 8, rel=1e-5)
+    assert means == approx([means[0]] * 8, rel=1e-5)

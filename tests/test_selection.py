@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracles import KEY, pick
+from oracles import KEY, approx, pick
 from zoo import CASES, GRID
 
 import jsiirv as js
@@ -113,7 +113,7 @@ def test_a_broken_sum_that_loses_leaves_the_winner_whole():
 def test_kinds_with_like_fields_are_told_apart():
     laws = [js.discretized_normal(3, 3), js.translated_poisson(3, 3)]
     assert jax.tree.structure(laws[0]) != jax.tree.structure(laws[1])
-    assert js.mixture([0.5, 0.5], laws).pmf(-1) == pytest.approx(laws[0].pmf(-1) / 2)
+    assert js.mixture([0.5, 0.5], laws).pmf(-1) == approx(laws[0].pmf(-1) / 2)
 
 
 def test_the_scheffe_rule_takes_most_wins_and_is_within_nine_times_the_best():

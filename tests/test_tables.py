@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracles import bernoulli_rows, cells_of, convolved, masses_at, pick, table_tolerance, tv_from
+from oracles import approx, bernoulli_rows, cells_of, convolved, masses_at, pick, table_tolerance, tv_from
 from scipy import stats
 
 import jsiirv as js
@@ -90,7 +90,7 @@ def test_a_million_equal_terms(counted):
 def test_a_rare_residue_survives_many_terms():
     n, rare = 2**16, 2e-8
     x, found = cells_of(js.siirv(np.tile([0.4, rare, 0, 0.6 - rare], (n, 1))).table())
-    assert found[x % 3 == 1].sum() == pytest.approx(stats.binom.pmf(1, n, rare), abs=table_tolerance())
+    assert found[x % 3 == 1].sum() == approx(stats.binom.pmf(1, n, rare), abs=table_tolerance())
 
 
 @pytest.mark.only("float64")
@@ -121,13 +121,13 @@ def test_the_gradient_is_true_at_zero_and_one():
     gradient = jax.grad(lambda p: js.poisson_binomial(p).table().pmf(50))(jnp.asarray(p))
     for i in range(3):
         _, rest = convolved(bernoulli_rows(np.delete(p, i)))
-        assert gradient[i] == pytest.approx(rest[49] - rest[50], abs=pick(1e-6, 1e-13))
+        assert gradient[i] == approx(rest[49] - rest[50], abs=pick(1e-6, 1e-13))
 
 
 def test_the_gradient_of_a_power_at_a_half():
     gradient = jax.grad(lambda p: js.poisson_binomial(p, counts=[5000]).table().pmf(2530))(jnp.array([0.5]))
     expected = 5000 * (stats.binom.pmf(2529, 4999, 0.5) - stats.binom.pmf(2530, 4999, 0.5))
-    assert gradient[0] == pytest.approx(expected, rel=pick(1e-3, 1e-9))
+    assert gradient[0] == approx(expected, rel=pick(1e-3, 1e-9))
 
 
 def test_sums_of_different_sizes_share_their_programs(caplog):
@@ -144,4 +144,4 @@ def test_the_capacity_of_the_ieee_reliability_test_system():
     capacity = js.poisson_binomial(
         1 - outage, weights=[12, 20, 50, 76, 100, 155, 197, 350, 400], counts=[5, 4, 6, 4, 3, 4, 3, 1, 2]
     )
-    assert capacity.cdf(2849) == pytest.approx(0.08457806, abs=pick(1e-6, 1e-8))
+    assert capacity.cdf(2849) == approx(0.08457806, abs=pick(1e-6, 1e-8))

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import mpmath
 import numpy as np
 import pytest
-from oracles import assert_logs_close, bernoulli_rows, log_convolved, log_of, pick
+from oracles import approx, assert_logs_close, bernoulli_rows, log_convolved, log_of, pick
 from scipy import special, stats
 
 import jsiirv as js
@@ -117,15 +117,15 @@ def test_cases_that_break_other_tools():
     def equal(n, p):
         return js.poisson_binomial([p] * n)
 
-    close = {"rel": pick(1e-4, 1e-7), "abs": 0}
-    assert equal(50, 0.1).sf(40) == pytest.approx(9.9425353e-33, **close)
-    assert equal(200, 0.01).logpmf(200) == pytest.approx(-921.0340372, **close)
-    assert equal(3000, 0.5).pmf(1200) == pytest.approx(8.6691864e-29, **close)
+    close = {"rel": pick(1e-4, 1e-7)}
+    assert equal(50, 0.1).sf(40) == approx(9.9425353e-33, **close)
+    assert equal(200, 0.01).logpmf(200) == approx(-921.0340372, **close)
+    assert equal(3000, 0.5).pmf(1200) == approx(8.6691864e-29, **close)
     assert js.poisson_binomial([0.5, 0.2, 0.7]).logsf(3) == -np.inf
     ranks = js.poisson_binomial([0.5] * 100, weights=range(1, 101))
-    assert 2 * ranks.cdf(366) == pytest.approx(8.12511917099255e-17, rel=pick(1e-4, 1e-12), abs=0)
+    assert 2 * ranks.cdf(366) == approx(8.12511917099255e-17, rel=pick(1e-4, 1e-12))
     assert equal(100, 0.3).ppf(0.5) == 30
-    assert equal(100, 0.3).entropy() == pytest.approx(2.940540474, **close)
+    assert equal(100, 0.3).entropy() == approx(2.940540474, **close)
     assert js.poisson_binomial([]).logpmf(0) == js.siirv([]).logpmf(0) == 0
 
 
@@ -166,7 +166,7 @@ def test_ragged_rows():
     law = js.siirv([[0.5, 0.5], [1.0], [0.25, 0.25, 0.5]], values=[[0, 10], [-3], [0, 1, 2]])
     np.testing.assert_allclose(law.pmf([-3, -1, 8, 0]), [0.125, 0.25, 0.125, 0])
     slope = jax.grad(lambda t: js.siirv(logits=[[0.0, t], [0.0, 0.0, 0.0]]).mean())(jnp.zeros(()))
-    assert slope == pytest.approx(0.25)
+    assert slope == approx(0.25)
 
 
 def test_a_poisson_law_of_a_tiny_rate():
@@ -174,7 +174,7 @@ def test_a_poisson_law_of_a_tiny_rate():
     law = js.translated_poisson(rate, rate)
     np.testing.assert_allclose([law.logpmf(1), law.logsf(0)], np.log(rate), rtol=1e-6)
     assert (law.ppf(0.5), law.cdf(10**9)) == (0, 1)
-    assert jax.hessian(lambda rate: js.translated_poisson(rate, rate).cdf(0))(1e-15) == pytest.approx(1, rel=1e-3)
+    assert jax.hessian(lambda rate: js.translated_poisson(rate, rate).cdf(0))(1e-15) == approx(1, rel=1e-3)
     if pick(True, False):
         with pytest.raises(ValueError, match="x64"):
             js.translated_poisson(1e-60, 1e-60)

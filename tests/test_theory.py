@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 import pytest
-from oracles import KEY, chi_square_pvalue, convolved, pick
+from oracles import KEY, approx, chi_square_pvalue, convolved, pick
 from scipy import special, stats
 
 import jsiirv as js
@@ -23,7 +23,7 @@ def test_zero_moding_and_the_light_and_heavy_values():
     centred, shift = theory.zero_moded(example())
     assert shift == 11 + 9 * 3 + 2 * 2 + 2 + 3 * 4
     assert js.tv(centred + shift, example()) < 1e-6
-    assert theory.b_weights(centred) == pytest.approx({-4: 1.8, -2: 0.1, -1: 0.1, 0: 6.5, 2: 2.7, 5: 0.8})
+    assert theory.b_weights(centred) == approx({-4: 1.8, -2: 0.1, -1: 0.1, 0: 6.5, 2: 2.7, 5: 0.8})
     assert theory.light_and_heavy(example(), 1) == ((-2, -1, 5), (-4, 2), 2)
     assert theory.light_and_heavy(example(), 3).stride == 0
 
@@ -39,7 +39,7 @@ def test_both_samplers_have_the_law_of_the_sum():
         assert not observed[masses == 0].any()
         assert chi_square_pvalue(observed, masses) > 1e-4
     assert not (split.heavy_sum % 2).any()
-    assert split.is_light.sum(axis=1).mean() == pytest.approx(1, abs=0.01)
+    assert split.is_light.sum(axis=1).mean() == approx(1, abs=0.01)
     assert staged.values[:, :12].all()
 
 
@@ -68,18 +68,18 @@ def printed_form(law, stride, mean, variance):
 def test_the_structure_is_centred_where_the_printed_one_is_not():
     law = theory.figure_1()
     found = theory.structure(law, 0.01)
-    assert (found.kind, found.stride, found.tv) == ("lattice", 2, pytest.approx(0.00176, abs=1e-5))
-    assert js.tv(found.law, law) == pytest.approx(found.tv, abs=1e-6)
-    assert printed_form(law, 2, 148 / 6, 443 / 36) == pytest.approx(0.0190, abs=1e-4)
-    assert printed_form(law, 2, 148 / 3, 443 / 9) == pytest.approx(0.983, abs=1e-3)
-    assert theory.structure(law, 0.01, match_variance=True).tv == pytest.approx(0.0024, abs=1e-4)
-    assert theory.structure(5 * js.poisson_binomial([0.5] * 100) + 4, 0.01).tv == pytest.approx(0.00077, abs=1e-5)
+    assert (found.kind, found.stride, found.tv) == ("lattice", 2, approx(0.00176, abs=1e-5))
+    assert js.tv(found.law, law) == approx(found.tv, abs=1e-6)
+    assert printed_form(law, 2, 148 / 6, 443 / 36) == approx(0.0190, abs=1e-4)
+    assert printed_form(law, 2, 148 / 3, 443 / 9) == approx(0.983, abs=1e-3)
+    assert theory.structure(law, 0.01, match_variance=True).tv == approx(0.0024, abs=1e-4)
+    assert theory.structure(5 * js.poisson_binomial([0.5] * 100) + 4, 0.01).tv == approx(0.00077, abs=1e-5)
 
 
 def test_the_normal_is_rounded_and_not_floored():
     coins = js.poisson_binomial([0.5] * 100)
-    assert theory.structure(coins, 0.01).tv == pytest.approx(0.00077, abs=1e-5)
-    assert js.tv(js.discretized_normal(49.5, 25), coins) == pytest.approx(0.0398, abs=1e-4)
+    assert theory.structure(coins, 0.01).tv == approx(0.00077, abs=1e-5)
+    assert js.tv(js.discretized_normal(49.5, 25), coins) == approx(0.0398, abs=1e-4)
 
 
 def test_the_smallest_description_is_taken_or_else_the_nearest():
@@ -88,7 +88,7 @@ def test_the_smallest_description_is_taken_or_else_the_nearest():
     sparse = theory.structure(law, 0.001)
     width = len(sparse.law.probs)
     heaviest = [np.convolve(masses, np.ones(size)).max() for size in (width - 1, width)]
-    assert heaviest[0] < 0.999 <= heaviest[1] == pytest.approx(1 - sparse.tv, abs=1e-6)
+    assert heaviest[0] < 0.999 <= heaviest[1] == approx(1 - sparse.tv, abs=1e-6)
     assert (sparse.kind, theory.structure(law, 0.001, width=20).kind) == ("sparse", "lattice")
     assert theory.structure(js.poisson_binomial([1.0]), 0.1).tv == 0
 
@@ -115,19 +115,19 @@ def test_observation_1_3():
 @pytest.mark.only("float32")
 def test_the_other_hard_instances():
     weights = theory.b_weights(theory.hard_two_point_sum(KEY, 200))
-    assert weights.pop(0) == pytest.approx(199)
+    assert weights.pop(0) == approx(199)
     assert 100 < min(weights) < max(weights) <= 200
     assert 30 < len(weights) < 70
     masses = np.asarray(theory.hard_monotone_law(KEY, 5000, 0.02).pmf(np.arange(1, 5001)))
     assert (np.diff(masses) <= 0).all()
-    assert masses.sum() == pytest.approx(1)
+    assert masses.sum() == approx(1)
     assert 25 < len(np.unique(masses)) < 40
 
 
 @pytest.mark.only("float32")
 def test_the_proofs_sizes():
-    assert [theory.proof_constants(k, 0.1).variance for k in (2, 3)] == pytest.approx([2.1e13, 3.1e16], rel=0.02)
-    assert theory.proof_constants(2, 0.1).samples == pytest.approx(5.12e8)
+    assert [theory.proof_constants(k, 0.1).variance for k in (2, 3)] == approx([2.1e13, 3.1e16], rel=0.02)
+    assert theory.proof_constants(2, 0.1).samples == approx(5.12e8)
     # The printed count has a factor log(1), which is 0.
     assert theory.tournament_samples(1, 0.1) == math.ceil(200 * math.log(20))
     assert theory.monotone_samples(10**6, 0.1) == js.learners.Birge(0.1, 1, 10**6).samples_needed()
@@ -152,7 +152,7 @@ def test_theorem_3_3():
             n * (1 - shift_distance(convolved([p], [v])[1])) for p, v, n in zip(probs, values, counts, strict=True)
         )
         bound = theory.shift_bound(js.siirv(probs, values=values, counts=counts))
-        assert bound == pytest.approx(np.sqrt(2 / np.pi / (0.25 + overlap)), rel=1e-5)
+        assert bound == approx(np.sqrt(2 / np.pi / (0.25 + overlap)), rel=1e-5)
         assert shift_distance(convolved(probs, values, counts)[1]) <= bound
 
 
@@ -165,7 +165,7 @@ def test_theorems_3_5_and_3_7_and_their_corollaries():
         assert (np.array(parts) <= theory.bernoulli_shift_bound(counts * p * (1 - p))).all()
         sharp, printed = (theory.weighted_shift_bound(weights, parts, sharp=sharp) for sharp in (True, False))
         assert truth <= sharp <= printed <= theory.weighted_bernoulli_shift_bound(weights, counts * p * (1 - p))
-        assert printed == pytest.approx(np.abs(weights).sum() * max(parts))
+        assert printed == approx(np.abs(weights).sum() * max(parts))
         assert truth <= theory.heavy_shift_bound(np.abs(weights).max() + 1, min(counts * p))
     assert js.shift_distance(js.poisson_binomial([0.4], counts=[10**5])) < theory.heavy_shift_bound(2, 4e4) < 0.03
 
@@ -189,7 +189,7 @@ def test_claim_4_4():
     mean_gap, variance_gap = theory.moment_gap_bounds(3, 10.5, 0.05)
     assert (abs(kept * (heavy @ x) - law.mean()) <= mean_gap).all()
     assert (abs(kept * (heavy @ x**2 - (heavy @ x) ** 2) - law.var()) <= variance_gap).all()
-    assert (mean_gap, variance_gap) == pytest.approx((378 * (1 + np.log(20)), 11_907 * np.log(20)))
+    assert (mean_gap, variance_gap) == approx((378 * (1 + np.log(20)), 11_907 * np.log(20)))
 
 
 def normal_tv(first, second, steps=0):
@@ -202,7 +202,7 @@ def test_propositions_b_4_to_b_6():
         assert normal_tv((0, std), (gap, std * ratio)) <= theory.normal_tv_bound(gap, std, std * ratio)
         assert normal_tv((gap, std), (0, std), round(gap)) <= theory.rounding_bound(std)
         assert normal_tv((gap, std), (gap, std), 1) <= theory.normal_shift_bound(std)
-    assert normal_tv((0, 20), (1, 20)) / theory.normal_tv_bound(1, 20, 20) == pytest.approx(0.798, abs=1e-3)
+    assert normal_tv((0, 20), (1, 20)) / theory.normal_tv_bound(1, 20, 20) == approx(0.798, abs=1e-3)
 
 
 def test_claim_4_6_needs_the_factor_of_the_stride():
@@ -216,5 +216,5 @@ def test_the_flattening_bound_is_attained():
     prefixes = (x < x[:, None] + 1) / (x[:, None] + 1)
     flattened = np.repeat(np.add.reduceat(prefixes, ends[:-1], axis=1) / np.diff(ends), np.diff(ends), axis=1)
     worst = np.abs(prefixes - flattened).sum(axis=1).max() / 2
-    assert theory.flattening_bound(0.5, 100) == pytest.approx(worst)
+    assert theory.flattening_bound(0.5, 100) == approx(worst)
     assert worst <= theory.flattening_bound(0.5) == 0.25
