@@ -144,9 +144,12 @@ def two_tables(ours, peer, name="NumPy", cells=MILLION):
 def distance_gradient():
     p, other = jnp.asarray(RNG.random((64, 1000))), js.poisson_binomial([0.5] * 1000).table()
     dense = jnp.asarray(stats.binom.pmf(X[:1001], 1000, 0.5))
-    ours = jax.jit(jax.grad(lambda p: js.tv(js.poisson_binomial(p), other).sum()))
-    peer = jax.jit(jax.grad(lambda p: abs(peers.scan_table(p) - dense).sum() / 2))
-    return Case(partial(ours, p), partial(peer, p), "`jax.grad` of `lax.scan`", close)
+    return peers.GradientCase(
+        lambda p: js.tv(js.poisson_binomial(p), other).sum(),
+        lambda table, p: abs(table(peers.bernoulli_rows(p)) - dense).sum() / 2,
+        p,
+        close,
+    )
 
 
 NEAR, LEVELS = np.arange(4800, 5200), np.linspace(0.001, 0.999, 101)

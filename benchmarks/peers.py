@@ -1,7 +1,10 @@
 """The best ways that we know to do each job without jsiirv."""
 
+import functools
+import timeit
 from concurrent.futures import ThreadPoolExecutor
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -9,6 +12,9 @@ from scipy import fft
 
 THREADS = 2
 TRIALS_PER_CHUNK = 256
+TERMS_PER_BLOCK = 8192
+# Minus the log of what a table may leave out, which is under 1e-16.
+NEGLIGIBLE = 37
 
 
 def fft_tree(probs):
@@ -24,6 +30,61 @@ def fft_tree(probs):
     return level[0, :length]
 
 
+def power_sums(p, pairs):
+    """The sums of (2p - 1)**m for m in 1..2 * pairs, by blocks that stay in the cache."""
+    sums, powers = np.zeros((2, pairs)), np.empty((pairs, TERMS_PER_BLOCK))
+    ones = np.ones(TERMS_PER_BLOCK)
+    for start in range(0, len(p), TERMS_PER_BLOCK):
+        block = p[start : start + TERMS_PER_BLOCK]
+        rows = powers[:, : len(block)]
+        np.subtract(2 * block, 1, out=rows[0])
+        for row in range(1, pairs):
+            np.multiply(rows[row - 1], rows[0], out=rows[row])
+        sums += rows @ ones[: len(block)], rows @ rows[-1]
+    return sums.ravel()
+
+
+def bulk_table(p):
+    """The least value and the masses of the bulk of a sum of 0/1 terms, whose variance must be in the hundreds.
+
+    The characteristic function is negligible at all but a few dozen low frequencies t. There a term's is
+    exp(it / 2) cos(t / 2) (1 + i (2p - 1) tan(t / 2)), so the log of the product is a short series in `power_sums`.
+    """
+    mean = p.sum()
+    variance = mean - p @ p
+    # By Bernstein's inequality, and because the function's size is at most exp(-variance (1 - cos t)).
+    reach = NEGLIGIBLE / 3 + np.sqrt(NEGLIGIBLE**2 / 9 + 2 * NEGLIGIBLE * variance)
+    highest = np.arccos(1 - NEGLIGIBLE / variance)
+    least, size = int(mean - reach), fft.next_fast_len(int(2 * reach) + 2, real=True)
+    t = np.arange(0, highest, 2 * np.pi / size)
+    # The series' error counts in proportion to the function's size, so the highest frequencies need few digits.
+    digits = np.log(len(p)) + NEGLIGIBLE - variance * (1 - np.cos(t[1:]))
+    pairs = int(np.max(digits / -np.log(np.tan(t[1:] / 2))) / 2) + 1
+    orders = np.arange(1, 2 * pairs + 1)
+    # As a matrix product this would wake BLAS's threads, which can cost more than all the rest.
+    series = -np.sum((-1j * np.tan(t / 2)[:, None]) ** orders * (power_sums(p, pairs) / orders), axis=1)
+    logs = series + len(p) * np.log1p(-2 * np.sin(t / 4) ** 2) + 1j * t * (len(p) / 2 - least)
+    return least, fft.irfft(np.exp(logs).conj(), size)
+
+
+def tilted_logsf(p, x):
+    """log P(S > x) far above the mean: tilt the terms until their mean is x + 1, and undo that on their table."""
+    tilt, failure = 0.0, 1 - p
+    while True:
+        raised = p * np.exp(tilt)
+        scales = failure + raised
+        tilted = raised / scales
+        mean = tilted.sum()
+        variance = mean - tilted @ tilted
+        # Any tilt gives the same answer, so Newton's method may stop once x is well inside the bulk.
+        if (x + 1 - mean) ** 2 < variance:
+            break
+        tilt += (x + 1 - mean) / variance
+    least, masses = bulk_table(tilted)
+    tail = masses[x + 1 - least :]
+    return np.log(scales).sum() - tilt * (x + 1) + np.log(tail @ np.exp(-tilt * np.arange(len(tail))))
+
+
 def weighted_recursion(p, weights):
     """Term by term in place, with the narrow terms first."""
     masses, top = np.zeros(weights.sum() + 1), 1
@@ -36,17 +97,57 @@ def weighted_recursion(p, weights):
     return masses
 
 
-def scan_table(p):
-    """The usual differentiable recursion, for `p[sums, n]`."""
-
-    def add_term(masses, chance):
-        return masses * (1 - chance[:, None]) + jnp.pad(masses[:, :-1], ((0, 0), (1, 0))) * chance[:, None], None
-
-    return lax.scan(add_term, jnp.zeros((len(p), p.shape[1] + 1)).at[:, 0].set(1), p.T)[0]
+def bernoulli_rows(p):
+    return jnp.stack([1 - p, p], axis=-1)
 
 
-def scan_logpmf(p, x):
-    return jnp.log(scan_table(p)[jnp.arange(len(p)), x])
+def scan_table(probs):
+    """The usual differentiable recursion, for `probs[sums, n, k]`."""
+    sums, terms, k = probs.shape
+    length = terms * (k - 1) + 1
+
+    def add_term(masses, row):
+        padded = jnp.pad(masses, ((0, 0), (k - 1, 0)))
+        return sum(row[j][:, None] * padded[:, k - 1 - j :][:, :length] for j in range(k)), None
+
+    return lax.scan(add_term, jnp.zeros((sums, length)).at[:, 0].set(1), probs.transpose(1, 2, 0))[0]
+
+
+def tree_table(probs):
+    """As `fft_tree`, but differentiable, for `probs[sums, n, k]`. An odd one out waits for the next level."""
+    level, length = probs, probs.shape[1] * (probs.shape[2] - 1) + 1
+    while level.shape[1] > 1:
+        paired, width = level.shape[1] // 2 * 2, min(2 * level.shape[2] - 1, length)
+        size = fft.next_fast_len(width, real=True)
+        spectra = jnp.fft.rfft(level[:, :paired], size).reshape(len(level), paired // 2, 2, -1)
+        products = jnp.fft.irfft(spectra[:, :, 0] * spectra[:, :, 1], size)[..., :width]
+        waiting = jnp.pad(level[:, paired:], ((0, 0), (0, 0), (0, width - level.shape[2])))
+        level = jnp.concatenate([products, waiting], axis=1)
+    return level[:, 0]
+
+
+class GradientCase:
+    """A `Case` for the gradient of `ours(at)`, against `theirs(table, at)` with the faster of the two tables above.
+
+    The trial waits for the peer's first call, since before ours it would hide our peak memory under its own.
+    """
+
+    def __init__(self, ours, theirs, at, check):
+        self.ours, self.check = functools.partial(jax.jit(jax.grad(ours)), at), check
+        self._peers = {
+            f"`jax.grad` of {name}": functools.partial(jax.jit(jax.grad(functools.partial(theirs, table))), at)
+            for name, table in [("`lax.scan`", scan_table), ("an FFT tree", tree_table)]
+        }
+
+    @functools.cached_property
+    def peer_name(self):
+        def seconds(name):
+            return min(timeit.repeat(lambda: self._peers[name]().block_until_ready(), number=1, repeat=3))
+
+        return min(self._peers, key=seconds)
+
+    def peer(self):
+        return self._peers[self.peer_name]()
 
 
 def in_threads(function, parts):

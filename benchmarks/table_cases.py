@@ -8,7 +8,6 @@ import numpy as np
 import peers
 from case import RNG, Case, promised
 from fast_poibin import PoiBin
-from scipy import special, stats
 
 import jsiirv as js
 
@@ -25,13 +24,25 @@ def same_tables(ours, theirs):
 def bernoulli_table(terms, wrap=lambda call: call):
     p = RNG.random(terms)
     ours = wrap(lambda p: js.poisson_binomial(p).table())
-    return Case(partial(ours, p), lambda: PoiBin(p).pmf, "fast-poibin", same_tables)
+    return Case(partial(ours, p), lambda: PoiBin(p).pmf, "fast-poibin, whole support", same_tables)
+
+
+def bernoulli_bulk(terms):
+    def check(ours, theirs):
+        least, masses = theirs
+        same_tables(ours, np.pad(masses, (least, 0)))
+
+    p = RNG.random(terms)
+    name = "NumPy characteristic function, bulk only"
+    return Case(lambda: js.poisson_binomial(p).table(), partial(peers.bulk_table, p), name, check)
 
 
 def bernoulli_batch(sums, terms, wrap=lambda call: call):
     p = RNG.random((sums, terms))
     ours = wrap(lambda p: js.poisson_binomial(p).table())
-    return Case(partial(ours, p), lambda: [PoiBin(row).pmf for row in p], "fast-poibin in a loop", same_tables)
+    return Case(
+        partial(ours, p), lambda: [PoiBin(row).pmf for row in p], "fast-poibin in a loop, whole support", same_tables
+    )
 
 
 def many_valued_table(terms, k):
@@ -50,25 +61,31 @@ def weighted_table(terms, heaviest):
     return Case(lambda: js.poisson_binomial(p, weights=weights).table(), peer, name, same_tables)
 
 
-def logpmf_gradient(sums, terms):
-    p = jnp.asarray(RNG.random((sums, terms)))
-    x = jnp.asarray(RNG.integers(terms // 2 - 30, terms // 2 + 30, sums))
-    ours = jax.jit(jax.grad(lambda p: js.poisson_binomial(p).logpmf(x).sum()))
-    peer = jax.jit(jax.grad(lambda p: peers.scan_logpmf(p, x).sum()))
+def logpmf_gradient(sums, terms, k=2):
+    probs = RNG.dirichlet(np.ones(k), (sums, terms))
+    means, squares = probs @ np.arange(k), probs @ np.arange(k) ** 2
+    # Within two standard deviations, since farther out an FFT tree loses its digits.
+    x = (means.sum(axis=1) + RNG.uniform(-2, 2, sums) * np.sqrt((squares - means**2).sum(axis=1))).round().astype(int)
+
+    def ours(at):
+        return (js.poisson_binomial(at) if k == 2 else js.siirv(at)).logpmf(x).sum()
+
+    def theirs(table, at):
+        # Our rows are divided by their totals, which the gradient shows.
+        rows = peers.bernoulli_rows(at) if k == 2 else at / at.sum(axis=-1, keepdims=True)
+        return jnp.log(table(rows)[jnp.arange(sums), x]).sum()
+
     check = partial(np.testing.assert_allclose, atol=promised(1e-3, 1e-10))
-    return Case(partial(ours, p), partial(peer, p), "`jax.grad` of `lax.scan`", check)
+    return peers.GradientCase(ours, theirs, jnp.asarray(probs[..., 1] if k == 2 else probs), check)
 
 
 def far_tail(terms):
-    # SciPy subtracts from 1, which loses this tail, so the check adds up its masses, which are right this far out.
+    # SciPy's logsf is no peer: it subtracts from 1, and so gives -inf this far out.
     p = RNG.random(terms)
     x = int(p.sum() + 25 * np.sqrt(p @ (1 - p)))
-
-    def check(ours, _):
-        truth = special.logsumexp(stats.poisson_binom(p).logpmf(np.arange(x + 1, x + 120)))
-        np.testing.assert_allclose(ours, truth, rtol=promised(1e-3, 1e-9))
-
-    return Case(lambda: js.poisson_binomial(p).logsf(x), lambda: stats.poisson_binom.logsf(x, p), "SciPy", check)
+    check = partial(np.testing.assert_allclose, rtol=promised(1e-3, 1e-9))
+    name = "NumPy tilting, bulk only"
+    return Case(lambda: js.poisson_binomial(p).logsf(x), partial(peers.tilted_logsf, p, x), name, check)
 
 
 def jit_of_vmap(call):
@@ -80,6 +97,8 @@ CASES = {
     "`table()`, 20,000 Bernoulli terms": partial(bernoulli_table, 20_000),
     "`table()`, 1e6 Bernoulli terms": partial(bernoulli_table, 10**6),
     "`table()`, 1e6 Bernoulli terms, `jit`": partial(bernoulli_table, 10**6, jax.jit),
+    "`table()`, 20,000 Bernoulli terms, bulk against bulk": partial(bernoulli_bulk, 20_000),
+    "`table()`, 1e6 Bernoulli terms, bulk against bulk": partial(bernoulli_bulk, 10**6),
     "`table()`, 4,000 sums of 100": partial(bernoulli_batch, 4000, 100),
     "`table()`, 300 sums of 1,000": partial(bernoulli_batch, 300, 1000),
     "`table()`, 300 sums of 1,000, `jit` of `vmap`": partial(bernoulli_batch, 300, 1000, jit_of_vmap),
@@ -88,6 +107,10 @@ CASES = {
     "`table()`, 1e5 terms, k = 16": partial(many_valued_table, 10**5, 16),
     "`table()`, 300 terms, weights to 100": partial(weighted_table, 300, 100),
     "`table()`, 1e4 terms, weights to 1,000": partial(weighted_table, 10**4, 1000),
+    "Gradient of `logpmf`, 20,000 sums of 30": partial(logpmf_gradient, 20_000, 30),
+    "Gradient of `logpmf`, 2,000 sums of 100": partial(logpmf_gradient, 2000, 100),
     "Gradient of `logpmf`, 256 sums of 1,024": partial(logpmf_gradient, 256, 1024),
+    "Gradient of `logpmf`, 1,500 sums of 35, k = 5": partial(logpmf_gradient, 1500, 35, 5),
+    "Gradient of `logpmf`, 100 sums of 380, k = 3": partial(logpmf_gradient, 100, 380, 3),
     "Far-tail `logsf`, 10,000 terms": partial(far_tail, 10_000),
 }
