@@ -117,7 +117,9 @@ def test_any_data_give_a_law(learner, tally):
     fit = learner(KEY, js.histogram(list(tally), list(tally.values())))
     assert fit.status == js.Status.OK
     x = np.linspace(-LARGEST - 16, LARGEST + 15, 32).round()
+    # With 64-bit integers a fit has room to reach beyond the data.
+    x[[0, -1]] *= pick(1, 2**10)
     masses, rising = fit.law.pmf(np.resize(list(tally), 32)), np.asarray(fit.law.cdf(x))
     assert 0 <= masses.min() <= masses[: len(tally)].sum() <= 1 + 1e-5
     assert (np.diff(rising) >= 0).all()
-    assert pick(rising[[0, -1]].tolist() == [0, 1], True)
+    assert rising[[0, -1]].tolist() == [0, 1]

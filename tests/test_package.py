@@ -100,6 +100,7 @@ def test_every_kernel_lowers_for_cuda_with_no_callback_and_no_rounded_product(mo
     assert "stablehlo.fft" in text
     assert not re.findall(r"custom_call @\w*callback", text)
     products = re.findall(r"stablehlo\.(?:dot_general|dot|convolution)\b.*", text)
+    assert products
     assert all("HIGHEST" in product for product in products)
 
 

@@ -67,18 +67,23 @@ def test_the_margin_leaves_room_for_noise():
 
 
 def test_a_tournament_without_a_winner_says_so():
-    # Found by search: each candidate loses to the next.
-    rng = np.random.default_rng(2)
-    candidates = rng.dirichlet(np.full(4, 0.5), (4000, 3))
-    data = js.histogram(np.arange(4), [1, 1, 1, 1])
-    result = jax.vmap(lambda rows: js.select(js.table(rows), data, js.rules.Tournament(0.07)))(candidates)
-    lost = np.zeros((4000, 3), bool)
-    for i, j in [(0, 1), (0, 2), (1, 2)]:
+    # Each candidate is the one before, turned by a cell, so it is larger than the next only where that has its 0.
+    # There they differ by 0.265, over 5 * eps, and the uniform data's 0.2 is within 1.5 * eps of the larger:
+    # each beats the next, round a circle. Noise breaks some of the circles, and the order of play is shuffled.
+    eps, cases, rng = 0.048, 1000, np.random.default_rng(2)
+    circle = np.array([np.roll([0, 0.265, 0.255, 0.245, 0.235], turn) for turn in range(5)])
+    noise = rng.uniform(0, 0.05, (cases, 1, 1))
+    candidates = (1 - noise) * circle[rng.random((cases, 5)).argsort()] + noise * rng.dirichlet(np.ones(5), (cases, 5))
+    data = js.histogram(np.arange(5), [1] * 5)
+    result = jax.vmap(lambda rows: js.select(js.table(rows), data, js.rules.Tournament(eps)))(candidates)
+    lost = np.zeros((cases, 5), bool)
+    for i, j in zip(*np.triu_indices(5, 1), strict=True):
         larger = candidates[:, i] > candidates[:, j]
         first, second, share = ((candidates[:, i] * larger).sum(1), (candidates[:, j] * larger).sum(1), larger.mean(1))
-        lost[:, j] |= (first - second > 0.35) & (share > first - 0.105)
-        lost[:, i] |= (first - second > 0.35) & (share < second + 0.105)
+        lost[:, j] |= (first - second > 5 * eps) & (share > first - 1.5 * eps)
+        lost[:, i] |= (first - second > 5 * eps) & (share < second + 1.5 * eps)
     failed = np.asarray(result.status) == js.Status.NO_WINNER
+    assert 0.2 < failed.mean() < 0.8
     assert (failed == lost.all(axis=1)).all()
     assert not lost[~failed, result.index[~failed]].any()
     assert (result.index[failed] < 0).all()
@@ -132,3 +137,22 @@ def test_the_scheffe_rule_takes_most_wins_and_is_within_nine_times_the_best():
     assert (wins[chosen] == wins.max(axis=1)).all()
     errors = np.abs(candidates - shares[:, None]).sum(axis=-1)
     assert (errors[chosen] <= 9 * errors.min(axis=1)).all()
+
+
+@pytest.mark.only("float32")
+def test_the_papers_learner_follows_its_rule_and_names_the_family():
+    class Last(js.rules.Rule):
+        def _eligible(self, scores):
+            return jnp.arange(len(scores.first)) == len(scores.first) - 1
+
+    data = js.histogram([0, 1, 5], [4000, 1000, 5000])
+    free = js.learn(data, js.learners.SparseOrHeavy(3, 0.3), key=KEY)
+    bound = js.learn(data, js.learners.SparseOrHeavy(3, 0.3, rule=Last()), key=KEY)
+    assert (free.stride, free.family) == (1, "the trimmed histogram")
+    assert (bound.stride, bound.family) == (2, "a flat law on a lattice")
+
+
+@pytest.mark.only("float32")
+def test_every_status_has_its_own_advice():
+    assert len({status.advice for status in js.Status}) == len(js.Status)
+    assert "MinimumDistance" in js.Status.NO_WINNER.advice

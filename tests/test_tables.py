@@ -90,7 +90,7 @@ def test_a_million_equal_terms(counted):
 def test_a_rare_residue_survives_many_terms():
     n, rare = 2**16, 2e-8
     x, found = cells_of(js.siirv(np.tile([0.4, rare, 0, 0.6 - rare], (n, 1))).table())
-    assert found[x % 3 == 1].sum() == approx(stats.binom.pmf(1, n, rare), abs=table_tolerance())
+    assert found[x % 3 == 1].sum() == approx(stats.binom.pmf(1, n, rare), rel=pick(1e-3, 1e-9))
 
 
 @pytest.mark.only("float64")
@@ -135,7 +135,9 @@ def test_sums_of_different_sizes_share_their_programs(caplog):
     with jax.log_compiles():
         for terms in range(601, 1000, 37):
             js.poisson_binomial(np.full(terms, 0.5)).table()
-    assert not caplog.records
+        assert not caplog.records
+        jax.jit(lambda x: -x)(1)
+    assert caplog.records, "a compilation would have been seen"
 
 
 def test_the_capacity_of_the_ieee_reliability_test_system():
