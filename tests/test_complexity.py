@@ -2,6 +2,7 @@
 
 import math
 
+import jax
 import numpy as np
 import pytest
 from oracles import KEY, approx
@@ -26,6 +27,17 @@ def test_the_wait_for_a_rare_value():
     assert found.estimate == approx(truth, rel=0.06)
     far, near = (max(found.probes, key=lambda probe: sign * abs(math.log(probe.samples / truth))) for sign in (1, -1))
     assert far.trials < near.trials / 50
+
+
+@pytest.mark.only("float32")
+def test_less_confidence_takes_fewer_trials_and_the_chunk_changes_nothing():
+    def first_probe(**options):
+        options |= {"eps": 0.5, "delta": 0.1, "metric": shortfall, "most_samples": 4000}
+        return js.sample_complexity(KEY, js.table([0, 1]), largest_sample, **options).probes[0]
+
+    sure = first_probe()
+    assert first_probe(confidence=0.5).trials < sure.trials
+    assert first_probe(chunk=7, devices=jax.devices()[:1]) == sure
 
 
 @pytest.mark.only("float32")

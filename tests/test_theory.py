@@ -93,6 +93,10 @@ def test_the_smallest_description_is_taken_or_else_the_nearest():
     assert theory.structure(js.poisson_binomial([1.0]), 0.1).tv == 0
 
 
+def test_only_strides_below_k_are_tried():
+    assert [theory.structure(theory.figure_1(), 0.01, k=k).kind for k in (2, 3)] == ["sparse", "lattice"]
+
+
 def test_the_proofs_route():
     law = theory.figure_1()
     assert [theory.structure(law, 0.05, threshold=weight).stride for weight in (0.1, 5)] == [1, 2]
@@ -134,6 +138,79 @@ def test_the_proofs_sizes():
     samples = theory.histogram_samples(50, 0.1, 0.05)
     errors = abs(np.random.default_rng(0).multinomial(samples, [0.02] * 50, 2000) / samples - 0.02).sum(axis=1) / 2
     assert 0.05 < np.quantile(errors, 0.95) < 0.1
+
+
+@pytest.mark.only("float32")
+def test_sample_sizes_worked_by_hand():
+    # 2048 log(80) = 8974.4 find the window, and 64 for each of its 100 values learn it.
+    assert theory.sparse_samples(99, 1 / 8) == 8975 + 6400
+    # 2048 log(800) = 13690.1, and for so narrow a window the confidence sets the rest: 128 log(400) = 766.9.
+    assert theory.sparse_samples(1, 1 / 8, 0.01) == 13_691 + 767
+    # 128 log(1000) = 884.2.
+    assert theory.tournament_samples(5, 1 / 8, 0.01) == 885
+    # Nine buckets, learnt to 1/4: 16 (3/2 + 2)**2 = 196, less a little for a delta just over exp(-8).
+    assert theory.monotone_samples(41, 0.5, 1.001 * math.exp(-8)) == 196
+
+
+@pytest.mark.only("float32")
+def test_sparse_samples_suffice_for_the_widest_law():
+    eps, width, learner = 0.02, 999, js.learners.Sparse(999, 0.02)
+    target = js.table(np.full(width + 1, 1 / (width + 1)))
+    errors = js.run_trials(KEY, target, learner, samples=theory.sparse_samples(width, eps), trials=20).errors
+    assert errors.max() < 6 * eps
+
+
+@pytest.mark.only("float32")
+def test_rates_worked_by_hand():
+    assert theory.heavy_samples_rate(3, 0.1, math.exp(-2)) == approx(10_000 + 100 * (3 + 2))
+    assert theory.monotone_samples_rate(70, 0.1) == approx(1000 * math.log(8))
+    assert theory.unimodal_samples_rate(1024, 0.5) == approx(16 * 10 * math.log(2))
+    assert theory.normal_error_rate(4, 64) == approx(128 / 8)
+    terms = [math.exp(-3), 8 * math.exp(-2), 128 / 4, 16 * 3 * 16 / 96]
+    assert theory.structure_error_rate(4, 16, math.exp(-3), 96) == approx(sum(terms))
+
+
+@pytest.mark.only("float32")
+def test_rates_keep_in_step_with_what_they_are_rates_of():
+    for points, eps in itertools.product([10**4, 10**9], [0.2, 0.01]):
+        assert 1 < theory.monotone_samples(points, eps) / theory.monotone_samples_rate(points, eps) < 3
+    # A term that is 1 with chance 0.2 has mode 0, and n of them give the value 1 a weight of 0.2 n.
+    ratios = []
+    for n in (500, 50_000):
+        x = np.arange(n + 1)
+        normal = np.diff(special.ndtr((np.arange(n + 2) - 0.5 - 0.2 * n) / math.sqrt(0.16 * n)))
+        ratios.append(np.abs(stats.binom.pmf(x, n, 0.2) - normal).sum() / 2 / theory.normal_error_rate(2, 0.2 * n))
+    assert ratios[0] == approx(ratios[1], rel=0.02)
+
+
+def test_bounds_worked_by_hand():
+    """A bound that is too large still holds, so only its value shows the fault."""
+    assert theory.bernoulli_shift_bound(3.75) == approx(1 / math.sqrt(2 * math.pi))
+    assert theory.weighted_bernoulli_shift_bound([2, -3], [3.75, 99]) == approx(5 / math.sqrt(2 * math.pi))
+    # The smallest way to make 1 is -1 * 5 + 2 * 3.
+    assert theory.weighted_shift_bound([5, 3], [0.01, 0.1], sharp=True) == approx(0.01 + 2 * 0.1)
+    assert theory.heavy_shift_bound(3, 96) == approx(3 / math.sqrt(math.pi) + 6 * math.exp(-2))
+    assert theory.variance_bounds(4, 0.5) == (1 / 16, 8)
+    assert theory.variance_bounds(4, 0.5, sharp=True) == (1 / 4, 4.5)
+    assert theory.third_moment_bound(4, 2) == 12
+    assert theory.normal_tv_bound(-1, 5, 4) == approx((1 / 4 + (25 - 16) / 16) / 2)
+    assert theory.rounding_bound(4) == theory.normal_shift_bound(4) == 1 / 8
+    assert theory.normal_shift_bound(64, 3, stride=2) == 3 / 64
+
+
+@pytest.mark.only("float32")
+def test_the_named_sums_are_what_they_say():
+    named = theory.named_sums()
+    assert len(named) == 24
+    for name, (law, k, has_lattice) in named.items():
+        values = theory.b_weights(law)
+        assert (min(values), max(values)) == (0, k - 1), name
+        assert has_lattice == name.startswith(("stride", "Figure")), name
+        assert has_lattice or "k = " not in name or name.endswith(f"k = {k}")
+    for name, terms in [("Figure 1", 50), ("Figure 1 with 1e4 terms", 10**4)]:
+        weights = {0: (terms - 1) / 2 + 2 / 3, 1: 1 / 3, 2: (terms - 1) / 2}
+        assert theory.b_weights(named[name].law) == approx(weights)
+        assert theory.b_weights(theory.figure_1(terms)) == approx(weights)
 
 
 def shift_distance(masses):
