@@ -51,7 +51,8 @@ def bulk_table(p):
     exp(it / 2) cos(t / 2) (1 + i (2p - 1) tan(t / 2)), so the log of the product is a short series in `power_sums`.
     """
     mean = p.sum()
-    variance = mean - p @ p
+    # A long dot product would wake BLAS's threads, which can cost more than all the rest.
+    variance = mean - np.einsum("i,i", p, p)
     # By Bernstein's inequality, and because the function's size is at most exp(-variance (1 - cos t)).
     reach = NEGLIGIBLE / 3 + np.sqrt(NEGLIGIBLE**2 / 9 + 2 * NEGLIGIBLE * variance)
     highest = np.arccos(1 - NEGLIGIBLE / variance)
@@ -61,7 +62,6 @@ def bulk_table(p):
     digits = np.log(len(p)) + NEGLIGIBLE - variance * (1 - np.cos(t[1:]))
     pairs = int(np.max(digits / -np.log(np.tan(t[1:] / 2))) / 2) + 1
     orders = np.arange(1, 2 * pairs + 1)
-    # As a matrix product this would wake BLAS's threads, which can cost more than all the rest.
     series = -np.sum((-1j * np.tan(t / 2)[:, None]) ** orders * (power_sums(p, pairs) / orders), axis=1)
     logs = series + len(p) * np.log1p(-2 * np.sin(t / 4) ** 2) + 1j * t * (len(p) / 2 - least)
     return least, fft.irfft(np.exp(logs).conj(), size)
