@@ -68,19 +68,41 @@ ENTRY_POINTS = {
     "histogram": js.histogram,
     "queries": lambda a, b: (coin().cdf(a), coin().ppf(b)),
     "arithmetic": lambda a, b: coin() * a + b,
-    "settings": lambda a, b: (learners.Auto(a), learners.Monotone(b), learners.Sparse(a, b), learners.Birge(0.5, a, b)),
+    "whole settings": lambda a, b: (learners.Auto(a), learners.Monotone(b), learners.Birge(0.5, a, b)),
+    "width and eps": learners.Sparse,
     "bounds": lambda a, b: (js.theory.normal_shift_bound(a, b), js.theory.bezout_vector(a)),
+}
+# Two pieces of junk are hardly ever both accepted, so each is also tried beside a sound argument.
+SOUND = {
+    "siirv": ([[0.5, 0.5]], [0, 3]),
+    "siirv's values": ([[0, 1], [2]], [1, 2]),
+    "logits": ([[0, 1]], None),
+    "poisson_binomial": ([2], [3]),
+    "p": ([0.5], None),
+    "table": ([0.5, 0.5], 3),
+    "flat": ([0, 5], [1]),
+    "lattice": (1, None),
+    "normal": (0, 1),
+    "poisson": (2, 1),
+    "mixture": ([1], None),
+    "histogram": ([4], [2]),
+    "queries": (0, 0.5),
+    "arithmetic": (2, 1),
+    "whole settings": (3, 9),
+    "width and eps": (3, 0.1),
+    "bounds": ([2, 3], 1),
 }
 
 
-@pytest.mark.parametrize("call", ENTRY_POINTS.values(), ids=ENTRY_POINTS)
+@pytest.mark.parametrize("name", ENTRY_POINTS)
 @given(JUNK, JUNK)
-def test_junk_is_refused_clearly_or_gives_a_valid_law(call, a, b):
-    result = None
-    with refusing_clearly():
-        result = call(a, b)
-    if isinstance(result, js.Law):
-        assert not js.laws.base.has_nan(result)
+def test_junk_is_refused_clearly_or_gives_a_valid_law(name, a, b):
+    call, (sound_a, sound_b) = ENTRY_POINTS[name], SOUND[name]
+    results = [call(sound_a, sound_b)]
+    for arguments in [(a, b), (a, sound_b), (sound_a, b)]:
+        with refusing_clearly():
+            results.append(call(*arguments))
+    assert not any(js.laws.base.has_nan(result) for result in results if isinstance(result, js.Law))
 
 
 @given(three(CHANCES), st.permutations([-2, 1, 5]), st.sampled_from(HOLDERS))
