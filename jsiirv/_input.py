@@ -364,9 +364,10 @@ def as_domain(low: Any, high: Any, *, open_ended: bool = True) -> tuple[Any, Any
     """The least and greatest value of a range, as plain integers. If it is open-ended, either may be None."""
     ends = []
     for name, given in (("low", low), ("high", high)):
-        if np.ndim(given):
-            raise ValueError(f"{name} must be one number, but has shape {np.shape(given)}")
-        ends.append(None if given is None and open_ended else int(as_concrete_integers(name, given)))
+        end = None if given is None and open_ended else as_concrete_integers(name, given)
+        if end is not None and end.ndim:
+            raise ValueError(f"{name} must be one number, but has shape {end.shape}")
+        ends.append(None if end is None else int(end))
     if ends[0] is not None and ends[1] is not None and ends[0] > ends[1]:
         raise ValueError(f"low is {low}, above high, which is {high}; swap them")
     return ends[0], ends[1]
