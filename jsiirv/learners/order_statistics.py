@@ -42,6 +42,13 @@ class OrderStatistics(NamedTuple):
         return self.before[rank(self.values, x, inclusive=False)]
 
 
+def packed(data: Histogram) -> Histogram:
+    """The same samples, with all the empty cells at the end."""
+    cells = len(data.counts)
+    order = jnp.nonzero(data.counts, size=cells, fill_value=cells - 1)[0]
+    return Histogram(data.values[order], data.counts[order] * (jnp.arange(cells) < jnp.count_nonzero(data.counts)))
+
+
 def flat_between(edges: Array, below: Array) -> Flat:
     """The empirical law, made flat between these edges, from the samples below each."""
     counts = as_float(jnp.diff(below))

@@ -11,14 +11,13 @@ from jsiirv.kernels.numerics import as_float, difference
 from jsiirv.laws.flat import Flat
 from jsiirv.learners.base import Learner
 from jsiirv.learners.monotone import falling_edges, mirrored
-from jsiirv.learners.order_statistics import OrderStatistics, flattened
+from jsiirv.learners.order_statistics import OrderStatistics, flattened, packed
 
 
 def _plateau(data: Histogram) -> tuple[Array, Array]:
     """The ends of the interval whose density is surely highest: that with the best lower confidence bound."""
     cells, seen = len(data.counts), jnp.sum(data.counts > 0)
-    order = jnp.nonzero(data.counts, size=cells, fill_value=cells - 1)[0]
-    values, before = data.values[order], OrderStatistics.of(data).before[order]
+    values, before = OrderStatistics.of(packed(data))
     # Enough for the bounds of all the intervals to hold together.
     doubt, total = jnp.log(as_float(seen)) + 1, as_float(data.counts.sum())
     # A few samples may lie very close by chance. Flattening this many costs no more than the noise does.
@@ -27,7 +26,7 @@ def _plateau(data: Histogram) -> tuple[Array, Array]:
     def best_of_length(length: Array) -> tuple[Array, Array, Array]:
         last = jnp.minimum(jnp.arange(cells) + length - 1, seen - 1)
         # An interval starts at a sample, so that one is no evidence.
-        count = jnp.maximum(as_float(before[last] + data.counts[order[last]] - before - 1), 1e-3)
+        count = jnp.maximum(as_float(before[last + 1] - before[:-1] - 1), 1e-3)
         bound = jnp.log(count / (difference(values[last], values) + 1)) - jnp.sqrt(2 * doubt / count) - doubt / count
         bound = jnp.where((jnp.arange(cells) < seen) & (count >= fewest), bound, -jnp.inf)
         first = jnp.argmax(bound)
