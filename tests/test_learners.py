@@ -60,8 +60,35 @@ def test_empty_cells_change_nothing(learner):
 
 @each(FREE)
 def test_a_shift_changes_nothing(learner):
+    # Away from 0, where a fit to counts is cut.
+    plain = masses(learner, VALUES, COUNTS, 1000)
     for shift in (-30, pick(2 * 10**9, 2**60)):
-        np.testing.assert_array_equal(masses(learner, VALUES, COUNTS, shift), masses(learner, VALUES, COUNTS))
+        np.testing.assert_array_equal(masses(learner, VALUES, COUNTS, shift), plain)
+
+
+def counts_near_zero():
+    """One sample to 3,000, of narrow and wide laws on lattices, with empty cells at negative values."""
+    rng, x, rows = np.random.default_rng(0), np.arange(-16, 112), []
+    for samples in [1, 2, 5, 30, 200, 3000] * 16:
+        stride = rng.choice([1, 1, 2, 3, 5, 12])
+        turns = rng.negative_binomial(size := rng.choice([1, 3, 50]), size / (size + rng.choice([0.2, 1, 6])), samples)
+        drawn = stride * turns + rng.choice(rng.integers(stride, size=2), samples, p=[0.8, 0.2])
+        rows.append(np.bincount(drawn % 112 + 16, minlength=len(x)))
+    return js.histogram(x, rows)
+
+
+@each([*FREE, learners.Monotone(increasing=True), learners.Birge(0.1, 0, 200), learners.UnimodalBuckets(0.4, 0, 200)])
+def test_counts_give_no_negative_value(learner):
+    fit = js.learn(counts_near_zero(), learner)
+    # `Sparse` refuses the widest.
+    law = fit[np.flatnonzero(fit.status != js.Status.TOO_WIDE)].law
+    np.testing.assert_array_equal(law.cdf(-1), 0)
+    assert law.support()[0].min() >= 0
+    np.testing.assert_allclose(law.pmf(np.arange(3000)[:, None]).sum(axis=0), 1, rtol=pick(1e-5, 1e-12))
+
+
+def test_a_negative_low_allows_negative_values():
+    assert js.learn([0, 0, 0], learners.Monotone(-2)).law.cdf(-1) == pytest.approx(2 / 3)
 
 
 @each(FREE + BOUNDED[:2])

@@ -1,13 +1,17 @@
 """The accuracy of `Auto`, `Fourier` and `PoissonBinomial`, against estimates written in NumPy."""
 
 import jax
+
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from oracles import KEY, convolved, pick
 from scipy import special, stats
 
 import jsiirv as js
+from jsiirv.laws.curve import Curve
 from jsiirv.learners import Auto, Fourier, PoissonBinomial
+from jsiirv.learners.bounds import FlooredPoisson
 
 X = np.arange(512)
 
@@ -182,3 +186,56 @@ def test_check_fit_on_histograms_that_are_sparse_beside_their_fit():
     found = jax.jit(check)(beyond)
     assert found.fit.status.tolist() == [js.Status.NOT_A_NUMBER, js.Status.OK]
     assert np.isnan(found.pvalue).tolist() == [True, False]
+
+SKEWED = [34, 68, 61, 21, 8, 4, 2, 1, 1]
+
+
+@pytest.mark.parametrize("learner", [Auto(), Fourier(6), PoissonBinomial()], ids=repr)
+def test_the_cut_at_0_takes_mass_from_no_possible_value(learner):
+    cut, moved, signed = (js.learn(js.histogram(X[:9] + shift, SKEWED), learner).law for shift in (0, 1000, -1))
+    assert cut.cdf(-1) == 0
+    assert (cut.pmf(X) >= moved.pmf(X + 1000) * (1 - pick(1e-5, 1e-12))).all()
+    # One negative value shows that the data are no counts.
+    np.testing.assert_array_equal(signed.pmf(X - 100), moved.pmf(X + 901))
+
+
+def test_a_heap_at_0_is_the_least_quantile():
+    # Like cigarettes a day: most smoke none, and the others name a round number.
+    weights = 0.1 * stats.nbinom.pmf(X, 2, 0.1) + 0.6 * (X == 0)
+    weights[[10, 15, 20, 30, 40]] += [0.04, 0.03, 0.13, 0.05, 0.05]
+    np.testing.assert_array_equal(learnt(drawn(weights, 200)[1], Auto())[0].law.ppf(0.01), 0)
+
+
+def test_trials_fit_no_negative_value_where_the_target_lists_some():
+    target = js.table(np.r_[np.zeros(8), SKEWED] / 200) - 8
+    result = js.run_trials(KEY, target, Auto(), samples=30, trials=16, metric=lambda law, _: law.cdf(-1))
+    np.testing.assert_array_equal(result.errors, 0)
+
+
+@pytest.mark.parametrize(("low", "high"), [(-99, 99), (-19, 17), (-12, 3), (-5, -3), (2, 2), (0, 99), (17, 18)])
+def test_a_curve_within_a_range_is_conditioned_on_it(low, high):
+    rng, x = np.random.default_rng(8), X - 99
+    masses = rng.random((5, 4)) * np.outer([1, 0, 1, 1, 0], [1, 1, 1, 0])
+    edges, tilts = jnp.array([-20, -5, -5, 16, 19, 19]), jnp.array(rng.uniform(-1, 1, (5, 4)))
+    curve = Curve(edges, jnp.array(masses / masses.sum()), tilts, jnp.array(3))
+    kept = np.asarray(curve.pmf(x), float) * (x >= low) * (x <= high)
+    cut = curve.within(jnp.array(low), jnp.array(high))
+    np.testing.assert_allclose(cut.pmf(x), kept / kept.sum(), rtol=pick(1e-5, 1e-13))
+    assert cut.support() == tuple(x[kept > 0][[0, -1]])
+
+
+@pytest.mark.parametrize("low", [-99, -6, 0, 2])
+def test_a_floored_poisson_law_heaps_its_lower_tail(low):
+    law, x = FlooredPoisson.of(js.translated_poisson(2.5, 9.5), jnp.array(low)), X[:50] - 10
+    values, probs = np.maximum(X - 7, low), stats.poisson.pmf(X, 9.5)
+    gaps, mean = x[:, None] - values, probs @ values
+    for found, expected in [
+        (law.pmf(x), (gaps == 0) @ probs),
+        (law.cdf(x), (gaps >= 0) @ probs),
+        (law.sf(x), (gaps < 0) @ probs),
+        (law._excesses(jnp.array(x)), [np.maximum(gaps, 0) @ probs, np.maximum(-gaps, 0) @ probs]),
+        ([law.mean(), law.var()], [mean, probs @ (values - mean) ** 2]),
+    ]:
+        np.testing.assert_allclose(found, expected, rtol=pick(3e-5, 1e-11))
+    assert law.ppf(0) == law.support()[0] == values[0]
+    assert law.sample(KEY, 10_000).mean() == pytest.approx(mean, abs=0.12)

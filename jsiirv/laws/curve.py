@@ -1,5 +1,6 @@
 """Piecewise linear laws with one line for each residue: smooth shapes on a lattice, at a fixed size."""
 
+import itertools
 from typing import NamedTuple
 
 import jax
@@ -51,6 +52,27 @@ class Curve(Law):
         extra = (0, pieces - len(self.masses))
         masses, tilts = (jnp.pad(part, (extra, (0, 0))) for part in (self.masses, self.tilts))
         return Curve(jnp.pad(self.edges, extra, mode="edge"), masses, tilts, self.stride)
+
+    def within(self, low: Array, high: Array) -> "Curve":
+        """Given that the value lies in `low..high`. It has two more pieces, for the turns that hold those ends."""
+        ends = jnp.clip(jnp.stack([low, high]), self.edges[0], self.edges[-1] - 1)
+        (first, last), outer = ends - self._turns(ends, self.edges[0])[1], self._piece(ends)
+        inner = jnp.clip(self.edges, first + self.stride, jnp.maximum(last, first + self.stride))
+        edges = jnp.concatenate([first[None], inner, last[None] + self.stride])
+        # Each new piece is empty, or is a run of turns in an old one and keeps that part of its line.
+        start, stop, masses, tilts = (
+            jnp.concatenate([part[outer[:1]], part, part[outer[1:]]])
+            for part in (self.edges[:-1], self.edges[1:], self.masses, self.tilts)
+        )
+        before, width, after = (
+            as_float(distance(b, a))[:, None] for a, b in itertools.pairwise([start, edges[:-1], edges[1:], stop])
+        )
+        whole = jnp.maximum(before + width + after, 1)
+        height = (1 + tilts) * (before + width / 2) + (1 - tilts) * (after + width / 2)
+        values = edges[:-1, None] + jnp.arange(masses.shape[1])
+        masses = masses * (width / whole) * (height / whole) * ((values >= low) & (values <= high))
+        tilts = jnp.clip(tilts * width / jnp.where(masses > 0, height, 1), -1, 1)
+        return Curve(edges, masses / masses.sum(), tilts, self.stride)
 
     def _turns(self, high: Array, low: Array) -> tuple[Array, Array]:
         """The whole strides from `low` to `high`, as a word, and what is left."""

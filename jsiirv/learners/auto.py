@@ -17,6 +17,7 @@ from jsiirv.laws.cells import Atoms
 from jsiirv.laws.curve import Curve
 from jsiirv.laws.mixture import Mixture
 from jsiirv.learners.base import LARGEST_K, Fit, Learner
+from jsiirv.learners.bounds import possible_range
 from jsiirv.learners.smoothing.core import core_of
 from jsiirv.learners.smoothing.hermite import fit_hermite
 from jsiirv.learners.smoothing.segments import fit_segments
@@ -51,7 +52,8 @@ class Auto(Learner):
     histogram as predicts left-out samples best. Outliers and spikes stay as atoms. So on a sum its error is near
     that of a fit with a few parameters, however many terms there are, and on any law it tends to 0.
 
-    The result mixes a curve of 128 pieces with the histogram. It has no mass far beyond the samples.
+    The result mixes a curve of 130 pieces with the histogram. It has no mass far beyond the samples, and none
+    below 0 unless a sample is negative.
 
     >>> import jax, jsiirv as js
     >>> target = js.siirv([[0.5, 0, 0, 0.5], [0.8, 0.2, 0, 0]], counts=[100_000, 1])
@@ -72,9 +74,10 @@ class Auto(Learner):
         atoms = as_float(data.counts - kept) + weight * as_float(kept)
         weights = jnp.stack([(1 - weight) * as_float(kept.sum()), atoms.sum()])
         atoms = jnp.where(weights[1] > 0, atoms, as_float(data.counts))
-        law = Mixture.of(weights / weights.sum(), (smooth.curve, Atoms(data.values, atoms / atoms.sum())))
+        curve = smooth.curve.within(*possible_range(data, *self._domain()))
+        law = Mixture.of(weights / weights.sum(), (curve, Atoms(data.values, atoms / atoms.sum())))
         family = jnp.where(weights[1] > weights[0], len(_FAMILIES) - 1, smooth.family)
-        return Fit(law, jnp.asarray(Status.OK), smooth.curve.stride, family, _FAMILIES)
+        return Fit(law, jnp.asarray(Status.OK), curve.stride, family, _FAMILIES)
 
 
 # Jitted, so that finding its shapes and running it share one trace.

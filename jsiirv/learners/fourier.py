@@ -4,7 +4,7 @@ import dataclasses
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jsiirv import _input
 from jsiirv.histogram import Histogram
@@ -12,6 +12,7 @@ from jsiirv.kernels.indexing import lookup, rank
 from jsiirv.kernels.numerics import as_float, difference
 from jsiirv.laws.curve import Curve, edges_at
 from jsiirv.learners.base import LARGEST_K, Fit, Learner
+from jsiirv.learners.bounds import possible_range
 from jsiirv.learners.smoothing.core import core_of
 from jsiirv.learners.smoothing.stride import find_comb
 from jsiirv.status import Status
@@ -35,7 +36,8 @@ class Fourier(Learner):
     Random Variables". The transform of such a sum is negligible except near fractions with a denominator below k.
     This keeps the empirical coefficients there that stand clear of the noise, inverts, and clips at 0. It needs
     about `k / eps**2` samples, up to logarithms. The constants are ours. A wide sum is first binned along its
-    lattice, so that the transform, and the result, have a fixed size.
+    lattice, so that the transform, and the result, have a fixed size. The result has no mass below 0 unless a
+    sample is negative.
 
     It trusts that the data are such a sum; `Auto` does not.
     """
@@ -76,4 +78,6 @@ class Fourier(Learner):
         masses = jnp.where(held[:, None] & (residue < stride) & (masses > noise), masses, 0)
         around = jnp.pad(masses, ((1, 1), (0, 0)))
         tilts = jnp.clip((around[2:] - around[:-2]) / (4 * jnp.where(masses > 0, masses, 1)), -1, 1)
-        return Fit(Curve(edges, masses / masses.sum(), tilts, stride), jnp.asarray(Status.OK), stride)
+        # The barrier stops XLA from working the curve out again in each kernel of the cut, which also normalises it.
+        curve = lax.optimization_barrier(Curve(edges, masses, tilts, stride))
+        return Fit(curve.within(*possible_range(data, *self._domain())), jnp.asarray(Status.OK), stride)

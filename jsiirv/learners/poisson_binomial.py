@@ -13,6 +13,8 @@ from jsiirv.laws.mixture import Mixture
 from jsiirv.laws.poisson import TranslatedPoisson, translated_poisson
 from jsiirv.laws.terms import check_terms, poisson_binomial
 from jsiirv.learners.base import Fit, Learner, halves
+from jsiirv.learners.bounds import FlooredPoisson, possible_range
+from jsiirv.learners.order_statistics import packed
 from jsiirv.learners.smoothing.chances import fit_chances, group_sizes
 from jsiirv.learners.smoothing.core import core_of
 from jsiirv.selection.rules import MinimumDistance
@@ -36,7 +38,8 @@ class PoissonBinomial(Learner):
 
     From Daskalakis, Diakonikolas and Servedio, "Learning Poisson Binomial Distributions". The candidates are the
     histogram and the translated Poisson law with the samples' mean and variance. Half of the samples make them,
-    the other half pick one, and the winner is fitted again to all. It needs about `1 / eps**3` samples.
+    the other half pick one, and the winner is fitted again to all. It needs about `1 / eps**3` samples. Where the
+    variance exceeds the mean, that law starts below 0; unless a sample is negative, its mass there moves to 0.
 
     With `terms`, the samples must lie in 0..terms, and the result is itself a sum of that many 0/1 terms, with the
     mean of the samples that are not far outliers. It starts from their first three moments, and its probabilities are
@@ -62,7 +65,9 @@ class PoissonBinomial(Learner):
     def _fit(self, key: Array, data: Histogram) -> Law | Fit:
         if self.terms is not None:
             sizes = group_sizes(self.terms)
-            return poisson_binomial(logits=fit_chances(core_of(data, _SLACK), sizes), counts=sizes)
+            # Empty cells among the others would regroup the sums over cells, and the search magnifies their rounding.
+            core = core_of(packed(data), _SLACK)
+            return poisson_binomial(logits=fit_chances(core, sizes), counts=sizes)
         training, held_out = halves(key, data)
         candidates = Mixture.of(jnp.ones(2), (training._law(), _poisson(training))).groups
         index, status = MinimumDistance()._choose(score(candidates, held_out))
@@ -70,5 +75,6 @@ class PoissonBinomial(Learner):
         # Data far wider than any such sum have no translated Poisson law, and a NaN would spoil the mixture.
         index *= poisson._valid()
         poisson = dataclasses.replace(poisson, fraction=jnp.nan_to_num(poisson.fraction))
-        law = Mixture.of(as_float(jnp.arange(2) == index), (data._law(), poisson))
+        low, _ = possible_range(data, *self._domain())
+        law = Mixture.of(as_float(jnp.arange(2) == index), (data._law(), FlooredPoisson.of(poisson, low)))
         return Fit(law, status, choice=index, families=_FAMILIES)
