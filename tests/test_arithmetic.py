@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from oracles import assert_logs_close, masses_at, pick
+from oracles import approx, assert_logs_close, masses_at, pick
 from scipy import stats
 from zoo import CASES, GRID
 
@@ -54,7 +54,7 @@ def test_a_traced_shift_and_a_batch_of_shifts():
 
 def test_a_rare_residue_of_a_large_sum():
     residues = js.siirv([[0.5, 1e-30, 0.5]], counts=[10**6]) % 2
-    assert residues.probs[1] == pytest.approx(1e-24, rel=pick(1e-4, 1e-12), abs=0)
+    assert residues.probs[1] == approx(1e-24, rel=pick(1e-4, 1e-12))
 
 
 def test_what_would_overflow_is_refused():
@@ -84,7 +84,7 @@ def test_a_concrete_table_is_added_under_jit():
     for offset in (0, 3):
         other = js.table([0.25, 0.75], offset)
         mean = jax.jit(lambda probs, other=other: (js.table(probs) + other).mean())(np.array([0.5, 0.5]))
-        assert mean == pytest.approx(1.25 + offset)
+        assert mean == approx(1.25 + offset)
 
 
 def normal_logs(x, std):
@@ -97,7 +97,7 @@ def test_a_wide_normal_plus_a_coin_far_in_its_tail():
         return (js.discretized_normal(0.0, variance) + js.poisson_binomial([0.5])).logsf(np.array([50_000, 10**7]))
 
     expected = np.logaddexp(*stats.norm.logsf(np.add.outer([0.5, -0.5], [50_000, 10**7]), 0, 1000)) - np.log(2)
-    assert expected[0] == pytest.approx(-1254.83, abs=0.01)
+    assert expected[0] == approx(-1254.83, abs=0.01)
     for found in (log_tail(1e6), jax.jit(log_tail)(1e6)):
         assert_logs_close(found, expected)
 
@@ -125,7 +125,7 @@ def test_a_difference_of_poisson_laws_of_traced_rates():
     assert_logs_close(logs, [*stats.skellam.logpmf(x[:2], 3, 2), -2])
     ratios = stats.skellam.pmf(x[:2] - 1, 3, 2) / stats.skellam.pmf(x[:2], 3, 2)
     np.testing.assert_allclose(slopes, [*ratios - 1, 1], rtol=pick(1e-4, 1e-10))
-    assert (logs[0], slopes[1]) == pytest.approx((-158.4517, -0.08360386), rel=1e-5)
+    assert (logs[0], slopes[1]) == approx((-158.4517, -0.08360386), rel=1e-5)
 
 
 def test_the_slope_in_a_distant_value_of_mass_zero():

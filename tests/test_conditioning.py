@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from oracles import (
     KEY,
+    approx,
     assert_logs_close,
     bernoulli_rows,
     chi_square_pvalue,
@@ -60,7 +61,7 @@ def test_far_in_the_tail_of_a_large_sum():
         stats.nchypergeom_fisher(700, 300, 600, (1 / 9) / (3 / 7)),
     )
     given = jax.jit(law.given_sum)(600)
-    assert given.marginals()[0, 1] == pytest.approx(first.mean() / 300, rel=pick(1e-5, 1e-10))
+    assert given.marginals()[0, 1] == approx(first.mean() / 300, rel=pick(1e-5, 1e-10))
     draws = np.asarray(given.sample(KEY, 3000))
     assert (draws.sum(axis=1) == 600).all()
     assert fit_pvalue(draws[:, :300].sum(axis=1), first) > 1e-4
@@ -151,4 +152,4 @@ def test_draws_from_many_components_given_the_sum():
 def test_the_gradient_of_leave_one_out_at_a_probability_of_zero():
     p = np.r_[0, np.full(249, 0.97)]
     slopes = jax.jit(jax.grad(lambda p: js.poisson_binomial(p).leave_one_out().pmf(246)[-1]))(p)
-    assert slopes[0] == pytest.approx(-np.diff(stats.binom.pmf([245, 246], 248, 0.97))[0], rel=pick(1e-4, 1e-10))
+    assert slopes[0] == approx(-np.diff(stats.binom.pmf([245, 246], 248, 0.97))[0], rel=pick(1e-4, 1e-10))

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracles import bernoulli_rows, convolved, log_convolved, log_of, masses_at, pick
+from oracles import approx, bernoulli_rows, convolved, log_convolved, log_of, masses_at, pick
 from scipy import stats
 
 import jsiirv as js
@@ -128,12 +128,12 @@ def test_a_heavy_term_at_zero_beside_a_far_tail():
 
     rest, moves = stats.binom(200, 0.05), weights[:3]
     expected = np.array([rest.pmf(150 - moves) / rest.pmf(150), rest.sf(149 - moves) / rest.sf(149)]) - 1
-    assert expected[0, 0] == pytest.approx(1.4e144, rel=0.03)
+    assert expected[0, 0] == approx(1.4e144, rel=0.03)
     expected[expected > pick(3e38, np.inf)] = np.inf
     for jacobian in (jax.jacrev, jax.jacfwd):
         slopes = jax.jit(jacobian(logs))(p)
         np.testing.assert_allclose(slopes[:, :3], expected, rtol=pick(1e-4, 1e-10))
-        assert slopes[0, 3] == pytest.approx(150 / 200 / 0.05 - 50 / 200 / 0.95, rel=pick(1e-4, 1e-10))
+        assert slopes[0, 3] == approx(150 / 200 / 0.05 - 50 / 200 / 0.95, rel=pick(1e-4, 1e-10))
 
 
 @pytest.mark.parametrize("end", [0.0, 1.0])

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracles import KEY
+from oracles import KEY, approx
 from scipy import stats
 
 import jsiirv as js
@@ -80,14 +80,14 @@ def test_a_plain_gradient_in_a_learner_matches_differences():
 
         return js.expected_error(KEY, js.table([0.7, 0.3]), learner, samples=10, trials=500, metric=squared, chunk=64)
 
-    assert jax.grad(error)(0.5) == pytest.approx(float(error(0.51) - error(0.49)) / 0.02, rel=2e-3)
+    assert jax.grad(error)(0.5) == approx(float(error(0.51) - error(0.49)) / 0.02, rel=2e-3)
 
 
 def test_the_gradient_at_ten_coins_that_never_fall():
     def error(p):
         return js.expected_error(KEY, js.poisson_binomial(jnp.full(10, p)), EMPIRICAL, samples=100, trials=50)
 
-    assert jax.grad(error)(0.0) == pytest.approx(20, rel=1e-5)
+    assert jax.grad(error)(0.0) == approx(20, rel=1e-5)
 
 
 def test_the_gradient_at_a_mass_of_zero_where_samples_are_drawn_singly():

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from oracles import KEY
+from oracles import KEY, approx
 
 import jsiirv as js
 
@@ -126,7 +126,7 @@ def test_what_float32_cannot_hold_is_refused_naming_x64():
 
 
 def test_a_complement_is_taken_before_narrowing():
-    assert js.poisson_binomial([1 - 1e-9]).pmf(0) == pytest.approx(1e-9, rel=1e-6)
+    assert js.poisson_binomial([1 - 1e-9]).pmf(0) == approx(1e-9, rel=1e-6)
     assert js.table([1 - 1e-8, 0.99e-8, 1e-10]).ppf(1 - 1e-9) == 1
 
 
@@ -135,12 +135,12 @@ def test_fractions_keep_their_digits(digits):
     tiny, log = Fraction(1, 10**digits), -digits * math.log(10)
     for sure in (1 - tiny, Decimal("0." + "9" * digits)):
         found = js.poisson_binomial([sure, 0.5, 0.5]).logpmf(0)
-        assert found == pytest.approx(log + math.log(0.25), rel=1e-5)
-    assert js.poisson_binomial([tiny, 0.5, 0.5]).logpmf(3) == pytest.approx(log + math.log(0.25), rel=1e-5)
+        assert found == approx(log + math.log(0.25), rel=1e-5)
+    assert js.poisson_binomial([tiny, 0.5, 0.5]).logpmf(3) == approx(log + math.log(0.25), rel=1e-5)
     for other in ([0.5, 0.5], [0.5, 0.25, 0.25]):
-        assert js.siirv([[tiny, 1 - tiny], other]).logpmf(0) == pytest.approx(log + math.log(0.5), rel=1e-5)
+        assert js.siirv([[tiny, 1 - tiny], other]).logpmf(0) == approx(log + math.log(0.5), rel=1e-5)
     law = js.table([1 - 4 * tiny, 3 * tiny, tiny])
-    assert law.logpmf(2) == pytest.approx(log, rel=1e-5)
+    assert law.logpmf(2) == approx(log, rel=1e-5)
     assert law.ppf([1 - 5 * tiny, 1 - 2 * tiny, 1 - tiny / 2]).tolist() == [0, 1, 2]
     assert law.isf(2 * tiny) == 1
     assert js.table([tiny, 3 * tiny, 1 - 4 * tiny]).isf(1 - 2 * tiny) == 1
@@ -148,7 +148,7 @@ def test_fractions_keep_their_digits(digits):
 
 
 def test_a_tail_mean_at_a_level_that_no_float_holds():
-    assert js.table([1 - 4 * TINY, 3 * TINY, TINY]).tail_mean(1 - 2 * TINY) == pytest.approx(1.5, rel=1e-4)
+    assert js.table([1 - 4 * TINY, 3 * TINY, TINY]).tail_mean(1 - 2 * TINY) == approx(1.5, rel=1e-4)
 
 
 @pytest.mark.parametrize("kind", [jnp.bfloat16, jnp.float16])
@@ -206,7 +206,7 @@ def test_a_tally_is_neither_samples_nor_masses_in_order(tally):
         js.lattice(coin(), shares)
     with pytest.raises(TypeError, match="values="):
         js.siirv([shares])
-    assert js.table(shares.reindex(range(49, 53), fill_value=0), 49).mean() == pytest.approx(FRAME.x.mean())
+    assert js.table(shares.reindex(range(49, 53), fill_value=0), 49).mean() == approx(FRAME.x.mean())
 
 
 def test_other_forms_whose_labels_would_be_lost():
@@ -246,13 +246,13 @@ def test_labels_that_only_name_rows_change_nothing():
         assert js.histogram(samples).counts.tolist() == [2, 1, 3]
     for frame in frames:
         np.testing.assert_allclose(js.table(frame.p, 3).probs, frame.p, rtol=1e-6)
-    assert js.poisson_binomial(FRAME.set_axis(ids).p.rename(None)).mean() == pytest.approx(1)
-    assert js.table((FRAME.x > 49).value_counts(normalize=True).sort_index()).mean() == pytest.approx(2 / 3)
-    assert js.mixture(SIZES / 6, js.table([1.0], SIZES.index)).mean() == pytest.approx(FRAME.x.mean())
+    assert js.poisson_binomial(FRAME.set_axis(ids).p.rename(None)).mean() == approx(1)
+    assert js.table((FRAME.x > 49).value_counts(normalize=True).sort_index()).mean() == approx(2 / 3)
+    assert js.mixture(SIZES / 6, js.table([1.0], SIZES.index)).mean() == approx(FRAME.x.mean())
 
 
 def test_rows_near_one_are_divided_by_their_sums():
-    assert js.siirv([[0.333, 0.333, 0.333]]).mean() == pytest.approx(1)
+    assert js.siirv([[0.333, 0.333, 0.333]]).mean() == approx(1)
 
 
 def test_an_old_style_key_is_the_same_key():

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracles import KEY, pick
+from oracles import KEY, approx, pick
 
 import jsiirv as js
 from jsiirv import learners
@@ -46,7 +46,7 @@ def test_one_value_is_learnt_as_an_atom(learner):
     for samples in ([-7 if high is None else low], [far] * 50):
         fit = js.learn(samples, learner)
         assert fit.status == js.Status.OK
-        assert fit.law.pmf(samples[0]) == pytest.approx(1, rel=pick(2e-7, 1e-15))
+        assert fit.law.pmf(samples[0]) == approx(1, rel=pick(2e-7, 1e-15))
 
 
 @each(FREE + BOUNDED)
@@ -88,7 +88,7 @@ def test_counts_give_no_negative_value(learner):
 
 
 def test_a_negative_low_allows_negative_values():
-    assert js.learn([0, 0, 0], learners.Monotone(-2)).law.cdf(-1) == pytest.approx(2 / 3)
+    assert js.learn([0, 0, 0], learners.Monotone(-2)).law.cdf(-1) == approx(2 / 3)
 
 
 @each(FREE + BOUNDED[:2])

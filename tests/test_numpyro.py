@@ -10,7 +10,7 @@ from numpyro import handlers
 from numpyro.contrib.control_flow import cond, scan
 from numpyro.infer import Predictive, log_likelihood
 from numpyro.infer.util import log_density
-from oracles import KEY
+from oracles import KEY, approx
 from scipy import stats
 
 import jsiirv as js
@@ -109,7 +109,7 @@ def density(model, make, p):
 
 def assert_same_density(model, ours, theirs):
     (found, shapes), (wanted, their_shapes) = (density(model, make, jnp.asarray(P)) for make in (ours, theirs))
-    assert found == pytest.approx(float(wanted), rel=1e-5)
+    assert found == approx(float(wanted), rel=1e-5)
     assert shapes == their_shapes
 
 
@@ -146,7 +146,7 @@ def test_a_masked_value_of_an_unbounded_law_adds_no_slope():
     def exact(mean):
         return np.log(stats.norm.cdf([0.5, 1.5], mean) - stats.norm.cdf([-0.5, 0.5], mean)).sum()
 
-    assert jax.jit(jax.grad(total))(0.2, KEEP) == pytest.approx((exact(0.2001) - exact(0.1999)) / 2e-4, rel=1e-4)
+    assert jax.jit(jax.grad(total))(0.2, KEEP) == approx((exact(0.2001) - exact(0.1999)) / 2e-4, rel=1e-4)
 
 
 @pytest.mark.parametrize("model", [nested, plate_in_scan])

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from oracles import KEY
+from oracles import KEY, approx
 
 import jsiirv as js
 from jsiirv.learners import FlatDecomposition, Heavy, Sparse, SparseOrHeavy
@@ -11,7 +11,7 @@ from jsiirv.learners import FlatDecomposition, Heavy, Sparse, SparseOrHeavy
 def test_sparse_cuts_twice_eps_from_each_end():
     fit = js.learn(np.arange(100), Sparse(width=79, eps=0.05))
     assert fit.law.support() == (10, 89)
-    assert fit.law.pmf(10) == pytest.approx(1 / 80)
+    assert fit.law.pmf(10) == approx(1 / 80)
     too_wide = js.learn(np.arange(100), Sparse(width=78, eps=0.05))
     assert too_wide.status == js.Status.TOO_WIDE
     assert np.isnan(too_wide.law.pmf(50))

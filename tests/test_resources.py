@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracles import KEY, chi_square_pvalue, compilations, pick
+from oracles import KEY, approx, chi_square_pvalue, compilations, pick
 from scipy import stats
 
 import jsiirv as js
@@ -96,7 +96,7 @@ def test_a_loop_over_shapes_lets_old_programs_go(monkeypatch):
     monkeypatch.setattr(_programs, "_MOST_PROGRAMS", 8)
     before = programs()
     for cells in range(1, 41):
-        assert js.table(np.full(cells, 1 / cells)).cdf(0) == pytest.approx(1 / cells)
+        assert js.table(np.full(cells, 1 / cells)).cdf(0) == approx(1 / cells)
     assert programs() <= before + 8
 
 

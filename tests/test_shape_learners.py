@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from oracles import KEY, pick
+from oracles import KEY, approx, pick
 from scipy import optimize
 
 import jsiirv as js
@@ -37,7 +37,7 @@ def test_unimodal_has_the_shape_on_any_data():
         steps = np.diff(row) / row.max()
         assert steps[: row.argmax()].min(initial=0) > -1e-6
         assert steps[row.argmax() :].max(initial=0) < 1e-6
-        assert row.sum() == pytest.approx(1)
+        assert row.sum() == approx(1)
 
 
 def test_unimodal_has_no_spike_on_sparse_data():
@@ -51,7 +51,7 @@ def test_unimodal_has_no_spike_on_sparse_data():
 def test_the_buckets_are_those_of_the_notes():
     assert bucket_ends(0.5, 100).tolist() == [0, 1, 2, 3, 5, 8, 12, 18, 27, 41, 62, 93, 100]
     assert [len(bucket_ends(eps, 10**6)) - 1 for eps in (0.1, 0.01)] == [127, 984]
-    assert 187 in bucket_ends(0.1, 1000) or 170 not in bucket_ends(0.1, 1000)
+    assert {170, 187} <= set(bucket_ends(0.1, 1000).tolist())
 
 
 def test_birge_meets_its_error_on_a_billion_points():

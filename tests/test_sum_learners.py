@@ -1,11 +1,10 @@
 """The accuracy of `Auto`, `Fourier` and `PoissonBinomial`, against estimates written in NumPy."""
 
 import jax
-
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracles import KEY, convolved, pick
+from oracles import KEY, approx, convolved, pick
 from scipy import special, stats
 
 import jsiirv as js
@@ -79,7 +78,7 @@ def test_auto_learns_a_huge_sum_as_well_as_a_small_one():
     x = (3 * (terms // 2 + np.linspace(-6, 6, 1001) * np.sqrt(terms) / 2).round()).astype(int)[:, None] + np.arange(3)
     truth = stats.binom.pmf(x // 3, terms, 0.5) * [0.8, 0.2, 0]
     assert np.abs(fit.law.pmf(x) - truth).sum() / truth.sum() / 2 < 0.015
-    assert fit.law.pmf(-(10**9)) == pytest.approx(1 / 10_001, rel=1e-3)
+    assert fit.law.pmf(-(10**9)) == approx(1 / 10_001, rel=1e-3)
 
 
 def test_a_learnt_curve_is_compared_exactly_however_wide():
@@ -87,12 +86,12 @@ def test_a_learnt_curve_is_compared_exactly_however_wide():
     target = js.lattice(js.flat([0, 10**9], [1.0]), [1, 0])
     x = np.arange(-(10**8), 21 * 10**8, 10**4)
     sampled = np.abs(np.asarray(fit.law.pmf(x), float) - (x >= 0) * (x < 2 * 10**9) / 1e9).sum() * 10**4 / 4
-    assert js.tv(fit.law, target) == pytest.approx(sampled, abs=1e-3)
+    assert js.tv(fit.law, target) == approx(sampled, abs=1e-3)
 
 
 def test_the_entropy_of_a_fit_with_an_outlier():
     law = js.learn(np.r_[np.random.default_rng(4).binomial(40, 0.5, 999), 2 * 10**9]).law
-    assert law.entropy() == pytest.approx(special.entr(law.pmf(np.r_[X - 99, 2 * 10**9])).sum(), rel=1e-5)
+    assert law.entropy() == approx(special.entr(law.pmf(np.r_[X - 99, 2 * 10**9])).sum(), rel=1e-5)
 
 
 def test_fourier_beats_the_histogram_on_a_lattice():
@@ -102,7 +101,7 @@ def test_fourier_beats_the_histogram_on_a_lattice():
 def test_poisson_binomial_takes_the_better_of_its_two_candidates():
     learner = PoissonBinomial()
     assert over_the_histogram(stats.binom.pmf(X, 10**4, 0.02), 1000, learner) < 0.3
-    assert over_the_histogram(stats.binom.pmf(X, 6, 0.5), 10**5, learner) == pytest.approx(1, rel=1e-3)
+    assert over_the_histogram(stats.binom.pmf(X, 6, 0.5), 10**5, learner) == approx(1, rel=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -123,7 +122,7 @@ def test_check_fit_rejects_the_saxony_families():
     # Geissler (1889): boys in 6,115 families of 12.
     boys = js.histogram(range(13), [3, 24, 104, 286, 670, 1033, 1343, 1112, 829, 478, 181, 45, 7])
     check = js.check_fit(KEY, PoissonBinomial(12), boys, draws=199)
-    assert check.pvalue == pytest.approx(1 / 200)
+    assert check.pvalue == approx(1 / 200)
     assert "Kolmogorov" in repr(check)
 
 
@@ -187,6 +186,7 @@ def test_check_fit_on_histograms_that_are_sparse_beside_their_fit():
     assert found.fit.status.tolist() == [js.Status.NOT_A_NUMBER, js.Status.OK]
     assert np.isnan(found.pvalue).tolist() == [True, False]
 
+
 SKEWED = [34, 68, 61, 21, 8, 4, 2, 1, 1]
 
 
@@ -238,4 +238,4 @@ def test_a_floored_poisson_law_heaps_its_lower_tail(low):
     ]:
         np.testing.assert_allclose(found, expected, rtol=pick(3e-5, 1e-11))
     assert law.ppf(0) == law.support()[0] == values[0]
-    assert law.sample(KEY, 10_000).mean() == pytest.approx(mean, abs=0.12)
+    assert law.sample(KEY, 10_000).mean() == approx(mean, abs=0.12)

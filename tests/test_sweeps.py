@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracles import KEY
+from oracles import KEY, approx
 from scipy import stats
 
 import jsiirv as js
@@ -46,7 +46,7 @@ def test_a_target_too_wide_for_a_table_gets_each_sample_size():
     result = js.sweep(
         KEY, {"wide": js.flat([0, 2 * 10**9], [1])}, {"e": EMPIRICAL}, samples=[1, 9, 30], trials=5, metric=size
     )
-    assert [record["mean"] for record in result.records()] == pytest.approx([1, 9, 30])
+    assert [record["mean"] for record in result.records()] == approx([1, 9, 30])
 
 
 def test_records_are_plain_and_count_failures():

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracles import KEY, compilations, pick
+from oracles import KEY, approx, compilations, pick
 from scipy import stats
 
 import jsiirv as js
@@ -54,7 +54,7 @@ def test_a_failed_trial_is_counted_and_spoils_no_other():
     failed = np.asarray(result.status) == js.Status.NOT_A_NUMBER
     assert 400 < failed.sum() < 600
     assert (np.isnan(result.errors) == failed).all()
-    assert result.success_rate(1).estimate == pytest.approx(1 - failed.mean())
+    assert result.success_rate(1).estimate == approx(1 - failed.mean())
 
 
 def test_another_metric():

@@ -11,7 +11,7 @@ from jsiirv import _precision
 from jsiirv._pytree import Shape, pytree
 from jsiirv.histogram import Histogram
 from jsiirv.kernels.numerics import difference
-from jsiirv.kernels.scaled import Scaled
+from jsiirv.kernels.scaled import Depth, Scaled
 from jsiirv.laws.base import Law, Moments, Tails
 from jsiirv.laws.poisson import TranslatedPoisson
 
@@ -38,17 +38,17 @@ class FlooredPoisson(Law):
     def batch_shape(self) -> Shape:
         return self.low.shape
 
-    def _mass(self, x: Array, deep: bool) -> Scaled:
-        up_to_low = self.poisson._tails(deep)(self.low[None])[0]
+    def _mass(self, x: Array, depth: Depth) -> Scaled:
+        up_to_low = self.poisson._tails(depth)(self.low[None])[0]
         is_heap = (x == self.low) & (self.low > self.poisson.least)
-        return Scaled.where(is_heap, up_to_low, self.poisson._mass(x, deep)).only(x >= self.low)
+        return Scaled.where(is_heap, up_to_low, self.poisson._mass(x, depth)).only(x >= self.low)
 
-    def _tails(self, deep: bool) -> Tails:
-        tails = self.poisson._tails(deep)
+    def _tails(self, depth: Depth) -> Tails:
+        tails = self.poisson._tails(depth)
         return lambda x: tails(jnp.where(x < self.low, self.poisson.least - 1, x))
 
-    def _steady(self, deep: bool) -> Array | bool:
-        return self.poisson._steady(deep)
+    def _steady(self, depth: Depth) -> Array | bool:
+        return self.poisson._steady(depth)
 
     def _excesses(self, x: Array) -> tuple[Array, Array]:
         held = jnp.maximum(x, self.low)
@@ -65,7 +65,7 @@ class FlooredPoisson(Law):
     def _moments(self) -> Moments:
         anchor, shift, rate = self.poisson._moments()
         lift = self.poisson._excesses(self.low[None])[0][0]
-        unmoved = self.poisson._tails(False)(self.low[None] - 1)[1].value()[0]
+        unmoved = self.poisson._tails(Depth.FLOAT)(self.low[None] - 1)[1].value()[0]
         # By Stein's identity for a Poisson count N: E (N - rate) g(N) = rate E (g(N + 1) - g(N)).
         return Moments(anchor, shift + lift, rate * unmoved - lift * (difference(anchor, self.low) + shift + lift))
 
