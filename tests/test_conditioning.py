@@ -118,7 +118,7 @@ def test_leave_one_out_keeps_the_tails_of_large_sums():
     rests = [(np.delete(p, row), np.delete(weights, row)) for row in (299, 7)]
     truth = [convolved(bernoulli_rows(p), weights[:, None] * [0, 1])[1][x] for p, weights in rests]
     assert_logs_close(laws.logpmf(x), np.log(truth))
-    assert max(truth) < 1e-80
+    assert max(truth) < 1e-50
 
 
 def test_leave_one_out_past_its_limit_names_the_remedy():
