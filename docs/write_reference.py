@@ -4,8 +4,8 @@ import inspect
 from pathlib import Path
 
 import jsiirv as js
-from jsiirv.laws.mixture import Mixture
-from jsiirv.laws.sums import Sum
+from jsiirv.laws.combinators.mixture import Mixture
+from jsiirv.sums.law import Sum
 
 HEAD = """# Reference
 

@@ -3,19 +3,17 @@
 import importlib
 from types import ModuleType
 
-from jsiirv import learners, theory
+from jsiirv import extend, learners, theory
 from jsiirv._version import __version__
 from jsiirv.distances import hellinger, kl, kolmogorov, shift_distance, tv
 from jsiirv.histogram import Histogram, histogram
-from jsiirv.laws.base import Law
-from jsiirv.laws.flat import flat
-from jsiirv.laws.given import GivenSum
-from jsiirv.laws.lattice import lattice
-from jsiirv.laws.mixture import mixture
-from jsiirv.laws.normal import discretized_normal
-from jsiirv.laws.poisson import translated_poisson
-from jsiirv.laws.table import table
-from jsiirv.laws.terms import poisson_binomial, siirv
+from jsiirv.laws.combinators.lattice import Lattice, lattice
+from jsiirv.laws.combinators.mixture import Mixture, mixture
+from jsiirv.laws.families.flat import Flat, flat
+from jsiirv.laws.families.normal import DiscretizedNormal, discretized_normal
+from jsiirv.laws.families.poisson import TranslatedPoisson, translated_poisson
+from jsiirv.laws.families.table import Table, table
+from jsiirv.laws.law import Law
 from jsiirv.learners.base import Fit
 from jsiirv.learners.check import FitCheck, check_fit
 from jsiirv.learners.learn import learn
@@ -24,6 +22,9 @@ from jsiirv.selection import rules
 from jsiirv.selection.scores import ScheffeScores, scheffe_scores
 from jsiirv.selection.select import Selection, select
 from jsiirv.status import Status
+from jsiirv.sums.building import poisson_binomial, siirv
+from jsiirv.sums.given import GivenSum
+from jsiirv.sums.law import Sum
 from jsiirv.trials.complexity import SampleComplexity, sample_complexity
 from jsiirv.trials.expectation import expected_error
 from jsiirv.trials.grid import Sweep
@@ -32,23 +33,31 @@ from jsiirv.trials.run import run_trials
 from jsiirv.trials.sweep import sweep
 
 __all__ = [
+    "DiscretizedNormal",
     "Estimate",
     "Fit",
     "FitCheck",
+    "Flat",
     "GivenSum",
     "Histogram",
+    "Lattice",
     "Law",
+    "Mixture",
     "SampleComplexity",
     "ScheffeScores",
     "Selection",
     "Status",
+    "Sum",
     "Sweep",
+    "Table",
+    "TranslatedPoisson",
     "Trials",
     "__version__",
     "check_fit",
     "discretized_normal",
     "draw_histogram",
     "expected_error",
+    "extend",
     "flat",
     "hellinger",
     "histogram",

@@ -1,34 +1,25 @@
 """Vectorising over many members in bounded memory."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.extend.core import Jaxpr, JaxprEqn, subjaxprs
+from jax.extend.core import Jaxpr
 
 from jsiirv import _precision
-from jsiirv._pytree import Shape, map_batch, map_leaves, reshape_batch
+from jsiirv._jaxprs import steps_of
+from jsiirv._trees import Shape, map_batch, map_leaves, reshape_batch
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 _BLOCK = 2**14
 # Up to this many entries, work is done in one piece. It is well above a cache, since a piece may repeat shared work.
 MOST_SCRATCH = 2**22
-
-
-def steps_of(program: Jaxpr) -> Iterator[JaxprEqn]:
-    """Its own, and those of the programs that it calls."""
-    yield from program.eqns
-    for inner in subjaxprs(program):
-        yield from steps_of(inner)
-    for step in program.eqns:
-        # The library's own primitives hold jitted functions of their operands.
-        if isinstance(called := step.params.get("term", step.params.get("forward")), jax.stages.Wrapped):
-            yield from steps_of(jax.make_jaxpr(called)(*(operand.aval for operand in step.invars)).jaxpr)
 
 
 def _weight(program: Jaxpr) -> int:
@@ -111,10 +102,17 @@ def sum_in_blocks(function: Callable[..., Array], *arrays: Array) -> Array:
     return map_batch_in_chunks(function, tuple(blocks), (len(blocks[0]),)).sum(axis=0)
 
 
-def map_in_blocks(function: Callable[[Array], T], x: Array, breadth: int) -> T:
-    """`function(x)` in bounded memory, where it needs `breadth` entries for each of x and has x's axis last."""
-    blocks = -(-len(x) // max(MOST_SCRATCH // breadth, 1))
+def block_for(breadth: int) -> int:
+    """How many queries to answer at once, if each takes this many entries of scratch memory."""
+    return max(MOST_SCRATCH // breadth, 1)
+
+
+def map_in_blocks(function: Callable[[U], T], queries: U, block: int) -> T:
+    """`function(queries)` on at most `block` entries of their vectors at a time. Its results have that axis last."""
+    count = len(jax.tree.leaves(queries)[0])
+    blocks = -(-count // block)
     if blocks <= 1:
-        return function(x)
-    results = jax.lax.map(jax.checkpoint(function), jnp.pad(x, (0, -len(x) % blocks), mode="edge").reshape(blocks, -1))
-    return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -2).reshape(*leaf.shape[1:-1], -1)[..., : len(x)], results)
+        return function(queries)
+    padded = jax.tree.map(lambda leaf: jnp.pad(leaf, (0, -count % blocks), mode="edge").reshape(blocks, -1), queries)
+    results = jax.lax.map(jax.checkpoint(function), padded)
+    return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -2).reshape(*leaf.shape[1:-1], -1)[..., :count], results)

@@ -71,3 +71,11 @@ def x64_remedy() -> str:
 def working_cells() -> int:
     """Entries to work on at once: what stays in a CPU's cache, or what keeps an accelerator busy."""
     return CACHE_CELLS if jax.default_backend() == "cpu" else ACCELERATOR_CELLS
+
+
+def check_width(width: int) -> int:
+    if width > max_cells():
+        raise ValueError(
+            f"the table would have {width:,} cells, above the limit of {max_cells():,}; use a coarser unit"
+        )
+    return width

@@ -19,7 +19,7 @@ from jax import Array
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Var, jaxpr_as_fun
 
 from jsiirv import _input
-from jsiirv._pytree import pytree, static
+from jsiirv._trees import is_own, pytree, static
 
 # A step with a custom derivative holds its rule in a function that is new in every trace.
 _CUSTOM_DERIVATIVES = ("custom_jvp_call", "custom_vjp_call")
@@ -101,6 +101,15 @@ class Staged:
         scalars = [vector[place] for vector in self.scalars for place in range(len(vector))]
         results = jaxpr_as_fun(self.program.jaxpr)(*self.arrays, *scalars, *jax.tree.leaves(arguments))
         return jax.tree.unflatten(self.program.results, results)
+
+
+def is_settled(thing: object) -> bool:
+    """Whether it is one of the library's frozen objects, made of nothing else, and so computes the same every time."""
+    return (
+        thing is None
+        or isinstance(thing, int | float)
+        or (is_own(thing) and all(map(is_settled, vars(thing).values())))
+    )
 
 
 def staged(function: Callable[..., Any], *arguments: Any, differentiable: bool = False) -> Staged:

@@ -9,22 +9,18 @@ from jax import Array, lax
 
 from jsiirv import _input, _precision
 from jsiirv._chunks import map_broadcast
+from jsiirv._input import nan_unless
 from jsiirv._programs import kernel
-from jsiirv._pytree import for_kernel
-from jsiirv.kernels.derivatives import slope_only
-from jsiirv.kernels.numerics import at_most, nan_unless, with_value
-from jsiirv.kernels.refinement import Knots, Steps, refine, refine_lines
-from jsiirv.kernels.running import running_total
-from jsiirv.kernels.scaled import Depth, Scaled
-from jsiirv.kernels.sizes import divisible
-from jsiirv.kernels.streaming import MOST_POINTS, argmax_over, sum_over
-from jsiirv.laws.base import Law, as_law, has_nan
-from jsiirv.laws.stretched import Affine
-from jsiirv.laws.sums import Sum
-from jsiirv.laws.table import Table
-
-# Up to this range, `kl` visits every value of a sum, and not only its bulk.
-_WIDEST_WHOLE_SUM = 4096
+from jsiirv._xla.padding import divisible
+from jsiirv._xla.running import running_total
+from jsiirv.laws.combinators.affine import Affine
+from jsiirv.laws.contract import points_of
+from jsiirv.laws.forms import Consecutive, FlatPieces, Form, LinearPieces, PointMasses, as_lines, refine, refine_lines
+from jsiirv.laws.law import Law, as_law
+from jsiirv.numerics.derivatives import slope_only
+from jsiirv.numerics.floats import at_most, with_value
+from jsiirv.numerics.scaled import Depth, Scaled
+from jsiirv.numerics.streaming import MOST_POINTS, argmax_over, sum_over
 
 # Adds up terms over some points.
 Total = Callable[[Array], Array]
@@ -38,37 +34,41 @@ def sum_over_pair(term: Term, a: Law, b: Law, *, linear: bool = True) -> Array:
     Where one law has no mass, the term is proportional to the other's, so all such points count as one.
     A `linear` term is linear in both masses on each side of a tie.
     """
-    a_points, b_points = a._points(), b._points()
-    if b_points is not None and (a_points is None or len(b_points[0]) < len(a_points[0])):
-        return _over_points(lambda of_b, of_a, total: term(of_a, of_b, total), b_points, a)
-    if a_points is not None:
-        return _over_points(term, a_points, b)
-    if (steps := _common_steps(a, b)) is not None:
-        of_a, of_b, points = refine(*steps)
-    elif linear and (knots := _common_knots(a, b)) is not None:
-        of_a, of_b, points = refine_lines(knots, lambda x: jnp.stack([a._pmf(x), b._pmf(x)]))
+    first, second = a.member_form(), b.member_form()
+    if points := _fewest_points(first, second):
+        if points is first:
+            return _over_points(term, points, b)
+        return _over_points(lambda of_b, of_a, total: term(of_a, of_b, total), points, a)
+    if steps := _flat_pair(first, second):
+        of_a, of_b, counts = refine(*steps)
+    elif linear and (lines := _common_lines(first, second)):
+        of_a, of_b, counts = refine_lines(lines, lambda x: jnp.stack([a.member_pmf(x), b.member_pmf(x)]))
     else:
         return _over_common_bulk(term, a, b)
-    return term(of_a, of_b, lambda terms: jnp.sum(points * terms))
+    return term(of_a, of_b, lambda terms: jnp.sum(counts * terms))
 
 
-def _common_knots(a: Law, b: Law) -> Knots | None:
-    first, second = a._knots(), b._knots()
-    both = first and second and first.joined(second)
+def _fewest_points(*forms: Form | None) -> PointMasses | None:
+    return min(
+        (form for form in forms if isinstance(form, PointMasses)), key=lambda form: len(form.values), default=None
+    )
+
+
+def _common_lines(first: Form | None, second: Form | None) -> LinearPieces | None:
+    both = as_lines(first).joined(as_lines(second)) if first and second else None
     return both if both and 4 * len(both.edges) * both.longest <= _precision.max_cells() else None
 
 
-def _common_steps(a: Law, b: Law) -> tuple[Steps, Steps] | None:
-    """Both laws as flat pieces, if they have that form and their refinement is not too large."""
-    first, second = a._steps(), b._steps()
-    if first is None or second is None:
+def _flat_pair(first: Form | None, second: Form | None) -> tuple[FlatPieces, FlatPieces] | None:
+    """Both forms, if they are flat pieces whose refinement is not too large."""
+    if not (isinstance(first, FlatPieces) and isinstance(second, FlatPieces)):
         return None
     size = (len(first.edges) + len(second.edges)) * len(first.residues) * len(second.residues)
     return (first, second) if size <= _precision.max_cells() else None
 
 
 def _common_bulk(a: Law, b: Law) -> tuple[Array, Array]:
-    (a_low, a_high), (b_low, b_high) = a._bulk(), b._bulk()
+    (a_low, a_high), (b_low, b_high) = a.member_bulk(), b.member_bulk()
     return jnp.maximum(a_low, b_low), jnp.minimum(a_high, b_high)
 
 
@@ -76,9 +76,9 @@ def _repeats(values: Array) -> Array:
     return jnp.pad(values[1:] == values[:-1], (1, 0))
 
 
-def _over_points(term: Term, points: tuple[Array, Array], other: Law) -> Array:
+def _over_points(term: Term, points: PointMasses, other: Law) -> Array:
     values, own = points
-    others = lax.optimization_barrier(jnp.where(_repeats(values), 0, other._pmf(values)))
+    others = lax.optimization_barrier(jnp.where(_repeats(values), 0, other.member_pmf(values)))
     # Both laws add to 1, and this form of the remainder is exactly 0 when they are equal.
     elsewhere = jnp.sum(own - others)
     return term(own, others, jnp.sum) + term(jnp.zeros(()), with_value(jnp.maximum(elsewhere, 0), elsewhere), jnp.sum)
@@ -86,7 +86,7 @@ def _over_points(term: Term, points: tuple[Array, Array], other: Law) -> Array:
 
 def _over_common_bulk(term: Term, a: Law, b: Law) -> Array:
     def summand(laws: tuple[Law, Law], x: Array, weight: Array) -> Array:
-        masses = jnp.stack([weight * law._pmf(x) for law in laws])
+        masses = jnp.stack([weight * law.member_pmf(x) for law in laws])
         return jnp.concatenate([masses.sum(axis=-1), term(masses[0], masses[1], jnp.sum).reshape(-1)])
 
     sums = sum_over(summand, (a, b), *_common_bulk(a, b))
@@ -130,20 +130,25 @@ def _hellinger(a: Law, b: Law) -> Array:
 def _kolmogorov(a: Law, b: Law) -> Array:
     found = _largest_gap(a, b)
     # Between equal laws the gap is 0 everywhere. From there it grows as fast as mass moves past an end of the support.
-    low, high = lax.stop_gradient(a)._support()
-    beyond = [law._tails(Depth.FLOAT)(jnp.stack([low - 1, high])) for law in (a, b)]
+    low, high = lax.stop_gradient(a).member_ends()
+    beyond = [law.member_tails(Depth.FLOAT)(jnp.stack([low - 1, high])) for law in (a, b)]
     escaped = sum(below.value()[0] + above.value()[1] for below, above in beyond)
     return jnp.where(found == 0, slope_only(escaped), found)
 
 
 def _largest_gap(a: Law, b: Law) -> Array:
     def gap(a: Law, b: Law, x: Array) -> Array:
-        return 2 * _half_gap(*(law._tails(Depth.FLOAT)(x)[0].value() for law in (a, b)))
+        return 2 * _half_gap(*(law.member_tails(Depth.FLOAT)(x)[0].value() for law in (a, b)))
 
-    if isinstance(a, Table) and isinstance(b, Table):
-        return _kolmogorov_of_tables(*sorted((a, b), key=lambda law: len(law.probs)))
+    first, second = a.member_form(), b.member_form()
+    if isinstance(first, Consecutive) and isinstance(second, Consecutive):
+        return (
+            _kolmogorov_of_tables(first, second, b)
+            if len(first.values) <= len(second.values)
+            else _kolmogorov_of_tables(second, first, a)
+        )
     fixed = lax.stop_gradient((a, b))
-    places, searched = _places_of_extremes(*fixed), jnp.asarray(True)
+    places, searched = _places_of_extremes(first, second), jnp.asarray(True)
     if places is None:
         low, high = _common_bulk(*fixed)
         # Outside the common bulk one of the two functions is constant, so the gap is monotone.
@@ -152,22 +157,20 @@ def _largest_gap(a: Law, b: Law) -> Array:
     return nan_unless(searched, at_most(1, gap(a, b, places[jnp.argmax(gap(*fixed, places))][None])[0]))
 
 
-def _kolmogorov_of_tables(short: Table, other: Table) -> Array:
+def _kolmogorov_of_tables(short: Consecutive, long: Consecutive, other: Law) -> Array:
     """In one pass. On each side of the shorter table, the gap is widest next to it."""
-    before = jnp.sum(other.probs, where=other._values() < short.offset)
-    gaps = running_total(other._pmf(short._values()) - short.probs) + before
+    before = jnp.sum(long.masses, where=long.values < short.values[0])
+    gaps = running_total(other.member_pmf(short.values) - short.masses) + before
     gap = jnp.where(gaps.max() >= -gaps.min(), gaps.max(), gaps.min())
     # A sign of 0 gives equal laws a gradient of 0.
     return at_most(1, jnp.where(before > abs(gap), before, jnp.sign(gap) * gap))
 
 
-def _places_of_extremes(a: Law, b: Law) -> Array | None:
+def _places_of_extremes(first: Form | None, second: Form | None) -> Array | None:
     """A static number of integers, at one of which the two distribution functions differ most."""
-    points = [found[0] for found in (a._points(), b._points()) if found is not None]
-    if points:
-        values = min(points, key=len)
-        return jnp.concatenate([values - 1, values])
-    steps = _common_steps(a, b)
+    if points := _fewest_points(first, second):
+        return jnp.concatenate([points.values - 1, points.values])
+    steps = _flat_pair(first, second)
     if steps is None:
         return None
     # Between edges the gap changes by the same amount in every period, so it peaks in the first or the last.
@@ -193,10 +196,7 @@ def _divergence_terms(a: Scaled, b: Scaled) -> Array:
 def _kl(a: Law, b: Law) -> Array:
     def sums(laws: tuple[Law, Law], x: Array, weight: Array) -> Array:
         asked = jnp.where(weight > 0, x, -_precision.largest_value() - 1)
-        of_a, of_b = (law._mass(asked, Depth.LOG).only(weight > 0) for law in laws)
-        return totals(of_a, of_b)
-
-    def totals(of_a: Scaled, of_b: Scaled) -> Array:
+        of_a, of_b = (law.member_mass(asked, Depth.LOG).only(weight > 0) for law in laws)
         # Fused with the lookups, the logs would not be vectorised.
         of_a, of_b = (side._replace(mantissa=lax.optimization_barrier(side.mantissa)) for side in (of_a, of_b))
         return jnp.stack([_divergence_terms(of_a, of_b).sum(), jnp.sum(of_a.value() - of_b.value())])
@@ -204,49 +204,44 @@ def _kl(a: Law, b: Law) -> Array:
     def of_masses(of_a: Array, of_b: Array) -> Array:
         return _divergence_terms(Scaled.plain(of_a), Scaled.plain(of_b))
 
-    def finished(found: Array) -> Array:
-        # Where a has no mass, the terms are b's own masses.
-        return found[0] + with_value(jnp.maximum(found[1], 0), found[1])
-
-    if isinstance(a, Table):
-        a = jax.tree.map(lambda leaf: divisible(leaf, edge=False) if leaf.ndim else leaf, a)
-        return finished(totals(a._masses(), b._mass(a._values(), Depth.LOG)))
-    bulk = lax.stop_gradient(a)._tabulated()
-    points = bulk._points()
-    if isinstance(a, Sum) and (span := a.layout.content.plan.extent.span) <= _WIDEST_WHOLE_SUM:
-        found = sums((a, b), a.offset + a._step() * jnp.arange(span + 1), jnp.arange(span + 1) <= a.layout.content.span)
-    elif points is not None:
+    bulk = lax.stop_gradient(a).tabulated()
+    if (values := a.member_values()) is not None:
+        found = sums((a, b), divisible(values), ~_repeats(divisible(values)))
+    elif points := points_of(bulk):
         # A sum's window may reach far past where its masses underflow, and each log there would cost a table.
-        kept = ~_repeats(points[0]) & (lax.stop_gradient(a)._pmf(points[0]) > 0 if a._holds_sum() else True)
-        found = sums((a, b), points[0], kept)
-    elif (steps := _common_steps(a, b)) is not None:
+        found = sums(
+            (a, b), points.values, ~_repeats(points.values) & (lax.stop_gradient(a).member_pmf(points.values) > 0)
+        )
+    elif steps := _flat_pair(a.member_form(), b.member_form()):
         of_a, of_b, counts = refine(*steps)
         found = jnp.stack([jnp.sum(counts * of_masses(of_a, jnp.where(counts > 0, of_b, 1))), 0])
     else:
-        found = sum_over(sums, (a, b), *bulk._bulk())
-    (a_low, a_high), (b_low, b_high) = a._support(), b._support()
-    return jnp.where((a_low < b_low) | (a_high > b_high), jnp.inf, finished(found))
+        found = sum_over(sums, (a, b), *bulk.member_bulk())
+    (a_low, a_high), (b_low, b_high) = a.member_ends(), b.member_ends()
+    # Where a has no mass, the terms are b's own masses.
+    total = found[0] + with_value(jnp.maximum(found[1], 0), found[1])
+    return jnp.where((a_low < b_low) | (a_high > b_high), jnp.inf, total)
 
 
 @kernel(0, 3)
 def _over_batch(distance: Callable[[Law, Law], Array], a: Law, b: Law, bulk: bool) -> Array:
     def one(a: Law, b: Law) -> Array:
-        return nan_unless(a._valid() & b._valid(), distance(a, b))
+        return nan_unless(a.member_is_valid() & b.member_is_valid(), distance(a, b))
 
-    return map_broadcast(one, *((law._tabulated() if bulk else law, law.batch_shape) for law in (a, b)))
+    return map_broadcast(one, *((law.tabulated() if bulk else law, law.batch_shape) for law in (a, b)))
 
 
 def _between(distance: Callable[[Law, Law], Array], a: Law, b: Law, *, bulk: bool = True) -> Array:
     a, b = as_law("a", a), as_law("b", b)
     _input.broadcast_batches(a=a.batch_shape, b=b.batch_shape)
-    result = _over_batch(distance, for_kernel(a), for_kernel(b), bulk)
+    result = _over_batch(distance, a, b, bulk)
     check_compared(result, (a, b))
     return result
 
 
 def check_compared(result: Array, laws: tuple[Law, ...]) -> None:
     """Name the cause if valid concrete laws gave NaN."""
-    if not _input.is_traced(result) and has_nan(result) and not has_nan(laws):
+    if _input.is_concrete_nan(result) and not _input.is_concrete_nan(laws):
         raise ValueError(
             f"laws of these kinds are compared value by value, and there are more than {MOST_POINTS:,} values, or "
             "some lie in a valley of a very large sum; use a coarser unit, or the sums' tables"

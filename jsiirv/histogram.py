@@ -7,14 +7,14 @@ import numpy as np
 from jax import Array
 
 from jsiirv import _input, _precision
-from jsiirv._input import ArrayLike
+from jsiirv._input import ArrayLike, nan_unless
 from jsiirv._programs import kernel
-from jsiirv._pytree import Shape, index_batch, map_batch, pytree
+from jsiirv._sizes import bucket
+from jsiirv._trees import Shape, index_batch, map_batch, pytree
 from jsiirv._words import counted
-from jsiirv.kernels.numerics import as_float, nan_unless
-from jsiirv.kernels.runs import count_runs
-from jsiirv.kernels.sizes import bucket
-from jsiirv.laws.cells import Atoms
+from jsiirv.laws.families.atoms import Atoms
+from jsiirv.numerics.floats import as_float
+from jsiirv.numerics.runs import count_runs
 
 
 @pytree
@@ -42,14 +42,14 @@ class Histogram:
         return index_batch(self, self.batch_shape, index)
 
     def __repr__(self) -> str:
-        if self.batch_shape or _input.is_traced(self):
+        if not _input.can_show(self, self.batch_shape):
             return f"Histogram({self.counts.shape[-1]} cells, batch {self.batch_shape})"
         seen = np.asarray(self.values)[np.asarray(self.counts) > 0]
         if not len(seen):
             return "Histogram(no valid samples)"
         return f"Histogram({counted(self.total, 'sample')}, {counted(len(seen), 'value')} from {seen[0]} to {seen[-1]})"
 
-    def _law(self) -> Atoms:
+    def law(self) -> Atoms:
         """The empirical law, NaN if there is none."""
         total = self.total[..., None]
         return Atoms(self.values, nan_unless(total > 0, as_float(self.counts) / as_float(total)))

@@ -10,7 +10,7 @@ from numpyro.distributions import Distribution, constraints
 from numpyro.distributions.batch_util import promote_batch_shape
 
 from jsiirv._input import ArrayLike, is_traced
-from jsiirv.laws.base import Law, as_law
+from jsiirv.laws.law import Law, as_law
 
 __all__ = ["LawDistribution"]
 

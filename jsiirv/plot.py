@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from jsiirv import _input
 from jsiirv.histogram import as_histogram
-from jsiirv.laws.base import Law, as_law, tabulated
+from jsiirv.laws.law import Law, as_law, tabulated
 from jsiirv.learners.base import Fit
 from jsiirv.selection.scores import ScheffeScores
 from jsiirv.selection.select import Selection
@@ -82,7 +82,7 @@ def _bins(ax: Axes, *laws: Law) -> _Bins:
 def _bulk_of(name: str, given: Any) -> Law:
     if as_law(name, given).batch_shape:
         raise ValueError(f"{name} has batch shape {given.batch_shape}; index it, and draw one member at a time")
-    if _input.is_traced(given) or not given._valid():
+    if _input.is_traced(given) or not given.member_is_valid():
         raise ValueError(f"{name} is traced or NaN; draw a valid one, outside jit")
     return tabulated(given)
 
@@ -127,7 +127,7 @@ def law(law: Law, ax: Axes | None = None, *, label: Any = None, **style: Any) ->
 def fit(fit: Fit | Law, data: Any, ax: Axes | None = None) -> Axes:
     """A fit over its data, which are samples or a `Histogram`."""
     bulk = _bulk_of("fit", fit.law if isinstance(fit, Fit) else fit)
-    empirical = _bulk_of("data", as_histogram("data", data)._law())
+    empirical = _bulk_of("data", as_histogram("data", data).law())
     bins = _bins(ax := _axes(ax), bulk, empirical)
     ax.stairs(bins.heights(empirical), bins.edges(), fill=True, color="0.8", label="data", gid="labelled")
     _draw(ax, bins, bulk, "fit")
@@ -186,7 +186,7 @@ def scores(result: Selection | ScheffeScores, ax: Axes | None = None, *, labels:
     table = result.scores if isinstance(result, Selection) else result
     if not isinstance(table, ScheffeScores) or table.data.ndim != 2:
         raise TypeError("result must come from js.select or js.scheffe_scores, on data without batch axes")
-    gaps = np.asarray(table._gaps())
+    gaps = np.asarray(table.gaps())
     names = [str(name) for name in (range(len(gaps)) if labels is None else labels)]
     if len(names) != len(gaps):
         raise ValueError(f"labels has {len(names)} entries, but there are {len(gaps)} candidates; give one for each")

@@ -1,49 +1,65 @@
 """Drawing a histogram from a law without drawing the samples."""
 
+import abc
 import dataclasses
 import functools
 import math
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jsiirv import _input, _precision
 from jsiirv._chunks import map_batch_in_chunks, map_in_chunks
-from jsiirv._input import ArrayLike
-from jsiirv._programs import first_rows, kernel
-from jsiirv._pytree import Shape, for_kernel, map_batch, pytree, static
+from jsiirv._input import ArrayLike, nan_unless
+from jsiirv._programs import bucket_length, first_rows, kernel, padded_draws
+from jsiirv._sizes import bucket
+from jsiirv._trees import Shape, map_batch, pytree, static
 from jsiirv.histogram import Histogram
-from jsiirv.kernels import multinomial
-from jsiirv.kernels.numerics import nan_unless
-from jsiirv.kernels.runs import count_runs
-from jsiirv.kernels.sizes import bucket, bucket_length
-from jsiirv.laws.base import Law, as_law, padded_draws, tabulated
-from jsiirv.laws.sums import Sum
-from jsiirv.laws.table import Table
+from jsiirv.laws.batched import bulk_width
+from jsiirv.laws.contract import points_of
+from jsiirv.laws.forms import Consecutive, PointMasses
+from jsiirv.laws.law import Law, as_law, tabulated
+from jsiirv.numerics.runs import count_runs
+from jsiirv.random import multinomial
 
 # With more cells than this for each sample, sorting the samples is cheaper than passing over the cells.
 _CELLS_PER_SAMPLE = 8
 
 
 @pytree
-class Drawer:
+class Drawer(abc.ABC):
     """Draws one law's histograms, with the shared work done."""
 
     samples: Array  # 0 if the law or the sample size is bad.
-    source: Law | tuple[Array, multinomial.Multinomial]  # A law for single draws, or values and their counts' law.
     cells: int = static()
 
     def __call__(self, key: Array) -> Histogram:
-        if isinstance(self.source, Law):
-            draws, wanted = self.source._sample(key, (self.cells,)), jnp.arange(self.cells) < self.samples
-            # Draws beyond the sample size become copies of the first, which are then taken off its count.
-            values, counts = count_runs(jnp.where(wanted, draws, draws[0]))
-            counts = counts.at[jnp.argmax(values == draws[0])].subtract(self.cells - self.samples)
-        else:
-            values, counts = self.source[0], multinomial.draw(key, self.source[1])
+        values, counts = self._counted(key)
         return Histogram(values, nan_unless(self.samples > 0, counts))
+
+    @abc.abstractmethod
+    def _counted(self, key: Array) -> tuple[Array, Array]: ...
+
+
+@pytree
+class SingleDraws(Drawer):
+    law: Law
+
+    def _counted(self, key: Array) -> tuple[Array, Array]:
+        draws, wanted = self.law.member_sample(key, self.cells), jnp.arange(self.cells) < self.samples
+        # Draws beyond the sample size become copies of the first, which are then taken off its count.
+        values, counts = count_runs(jnp.where(wanted, draws, draws[0]))
+        return values, counts.at[jnp.argmax(values == draws[0])].subtract(self.cells - self.samples)
+
+
+@pytree
+class CountsAtOnce(Drawer):
+    values: Array
+    counts: multinomial.Multinomial
+
+    def _counted(self, key: Array) -> tuple[Array, Array]:
+        return self.values, multinomial.draw(key, self.counts)
 
 
 @pytree
@@ -55,11 +71,11 @@ class Sampling:
     cells: int = static()  # Of each histogram.
 
     def drawer(self, law: Law) -> Drawer:
-        samples, points = self.samples * law._valid(), law._points()
+        samples, points = self.samples * law.member_is_valid(), points_of(law)
         if self.route is None or points is None:
-            return Drawer(samples, law, self.cells)
-        prepared = multinomial.prepare(jnp.where(samples > 0, points[1], 1), jnp.maximum(samples, 1), self.route)
-        return Drawer(samples, (points[0], prepared), self.cells)
+            return SingleDraws(samples, self.cells, law)
+        prepared = multinomial.prepare(jnp.where(samples > 0, points.masses, 1), jnp.maximum(samples, 1), self.route)
+        return CountsAtOnce(samples, self.cells, points.values, prepared)
 
 
 def plan_sampling(law: Law, samples: ArrayLike) -> Sampling:
@@ -80,22 +96,26 @@ def plan_sampling(law: Law, samples: ArrayLike) -> Sampling:
     return Sampling(number, None, known)
 
 
+def _form_of_table(law: Law) -> PointMasses | None:
+    """Only its kind and its shapes."""
+    return jax.eval_shape(_points, law)
+
+
 def count_points(law: Law) -> int | None:
-    points = jax.eval_shape(_points, for_kernel(law))
-    return None if points is None else points[0].shape[-1]
+    points = _form_of_table(law)
+    return None if points is None else points.values.shape[-1]
 
 
 @kernel()
-def _points(law: Law) -> tuple[Array, Array] | None:
-    return map_batch(lambda member: member._points(), (law._tabulated(), law.batch_shape))
+def _points(law: Law) -> PointMasses | None:
+    return map_batch(points_of, (law.tabulated(), law.batch_shape))
 
 
 def tabled_if_narrow(law: Law, samples: ArrayLike) -> Law:
     """A concrete succinct law as a table, if that makes its histograms cheaper."""
     if _input.is_traced(law) or count_points(law) is not None:
         return law
-    low, high = law._concrete_bulk()
-    width = int(np.max(high - low, initial=0)) + 1
+    width = bulk_width(law)
     wanted = math.inf if _input.is_traced(samples) else _input.as_size("samples", samples)
     return law.table(width) if width <= min(_CELLS_PER_SAMPLE * wanted, _precision.max_cells()) else law
 
@@ -104,13 +124,12 @@ def trimmed(target: Law, samples: ArrayLike) -> Law:
     """The law to draw from, cut to where its mass is if that can be known."""
     if _input.is_traced(target):
         # A sum's own table leaves out the cells that only pad it.
-        return target.table() if isinstance(target, Sum) and target.layout.content.dense else target
+        return target.table() if isinstance(_form_of_table(target), Consecutive) else target
     with _input.kept_concrete(target):
         law = tabulated(tabled_if_narrow(target, samples))
-        if not isinstance(law, Table):
+        if not isinstance(points := _form_of_table(law), Consecutive):
             return law
-        low, high = law._concrete_bulk()
-        return law.table(min(bucket(int(np.max(high - low, initial=0)) + 1, coarse_below=16), law.probs.shape[-1]))
+        return law.table(min(bucket(bulk_width(law), coarse_below=16), points.values.shape[-1]))
 
 
 def draw_histogram(key: Array, law: Law, samples: ArrayLike, shape: int | Shape = ()) -> Histogram:
@@ -131,9 +150,7 @@ def draw_histogram(key: Array, law: Law, samples: ArrayLike, shape: int | Shape 
     if sampling.route is None:
         padded = bucket_length(cells, members * math.prod(shape), traced=_input.is_traced(key, law))
         sampling = dataclasses.replace(sampling, cells=padded)
-    drawn = padded_draws(
-        functools.partial(_draw, key, for_kernel(law), sampling), shape, members * cells, (key, law, sampling)
-    )
+    drawn = padded_draws(functools.partial(_draw, key, law, sampling), shape, members * cells, (key, law, sampling))
     # The cells that only pad a histogram of single draws come last.
     return drawn if sampling.cells == cells else first_rows(drawn, None, lambda leaf: leaf[..., :cells])
 
@@ -146,5 +163,5 @@ def _draw(key: Array, law: Law, sampling: Sampling, shape: Shape) -> Histogram:
         draw = sampling.drawer(member)
         return map_in_chunks(lambda index: draw(jax.random.fold_in(key, index)), math.prod(shape))
 
-    drawn = map_batch_in_chunks(of_member, (law._tabulated(), jax.random.split(key, batch)), batch)
+    drawn = map_batch_in_chunks(of_member, (law.tabulated(), jax.random.split(key, batch)), batch)
     return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, -2, 0).reshape(*shape, *batch, sampling.cells), drawn)

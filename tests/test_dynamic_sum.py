@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jsiirv.kernels.dynamic_sum import dynamic_sum
+from jsiirv.numerics.dynamic_sum import dynamic_sum
 
 
 def term(index, operands):

@@ -10,10 +10,10 @@ from oracles import pick
 from scipy import optimize
 
 from jsiirv._chunks import sum_in_blocks
-from jsiirv.kernels import pooling
-from jsiirv.kernels.indexing import rank, tally
-from jsiirv.kernels.running import running_max, running_total
-from jsiirv.kernels.sliding import convolve
+from jsiirv._xla.indexing import rank, tally
+from jsiirv._xla.running import running_max, running_total
+from jsiirv._xla.sliding import convolve
+from jsiirv.learners import pooling
 
 RNG = np.random.default_rng(0)
 

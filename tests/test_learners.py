@@ -40,7 +40,7 @@ def masses(learner, values, counts, shift=0):
 
 @each(FREE + BOUNDED)
 def test_one_value_is_learnt_as_an_atom(learner):
-    low, high = learner._domain()
+    low, high = learner.domain()
     # Birgé's buckets are single values only near the start.
     far = 10**9 if low is None else low + 3
     for samples in ([-7 if high is None else low], [far] * 50):
@@ -51,7 +51,7 @@ def test_one_value_is_learnt_as_an_atom(learner):
 
 @each(FREE + BOUNDED)
 def test_empty_cells_change_nothing(learner):
-    shift = learner._domain()[0] or 0
+    shift = learner.domain()[0] or 0
     plain = masses(learner, VALUES, COUNTS, shift)
     assert np.abs(plain[VALUES + 4] - COUNTS / COUNTS.sum()).sum() < 0.1
     padded = masses(learner, np.r_[VALUES, -500, 9, 10**6], np.r_[COUNTS, 0, 0, 0], shift)
@@ -93,7 +93,7 @@ def test_a_negative_low_allows_negative_values():
 
 @each(FREE + BOUNDED[:2])
 def test_a_stray_outlier_changes_little(learner):
-    shift = learner._domain()[0] or 0
+    shift = learner.domain()[0] or 0
     spoilt = masses(learner, np.r_[VALUES, 10**9], np.r_[COUNTS, 1], shift)
     assert np.abs(spoilt - masses(learner, VALUES, COUNTS, shift)).sum() < 0.05
 

@@ -2,6 +2,7 @@
 
 import ast
 import doctest
+import graphlib
 import pickle
 import re
 import runpy
@@ -21,42 +22,61 @@ from jsiirv import _precision
 
 ROOT = Path(__file__).parent.parent
 LAYERS = [
-    "_version",
-    "_words",
-    "status",
-    "_precision",
-    "_input",
-    "_pytree",
-    "_chunks",
-    "_programs",
-    "_staging",
-    "kernels",
-    "laws",
-    "histogram",
-    "sampling",
-    "distances",
-    "selection",
-    "learners",
-    "trials",
-    "theory",
-    "plot",
-    "numpyro",
+    *(
+        "_version",
+        "_words",
+        "status",
+        "_precision",
+        "_input",
+        "_sizes",
+        "_trees",
+        "_jaxprs",
+        "_chunks",
+        "_staging",
+        "_xla",
+    ),
+    *(
+        "_programs",
+        "numerics",
+        "random",
+        "laws",
+        "sums",
+        "operators",
+        "histogram",
+        "sampling",
+        "distances",
+        "selection",
+    ),
+    *("learners", "trials", "theory", "extend", "testing", "storage", "_migration", "plot", "numpyro"),
 ]
+# The methods of a law that return other laws are wired here, by the one import that points up.
+WIRING = ("jsiirv.laws.law", "jsiirv.operators")
+
+
+def imports_of_each_file():
+    """Late imports and those for type checking count too."""
+    files = {
+        ".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): file
+        for file in (ROOT / "jsiirv").rglob("*.py")
+    }
+    found = {module: set() for module in files}
+    for module, file in files.items():
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("jsiirv"):
+                names = {f"{node.module}.{alias.name}" for alias in node.names}
+                found[module] |= {name if name in files else node.module for name in names}
+    found[WIRING[0]].remove(WIRING[1])
+    del found["jsiirv"]
+    return found
 
 
 @pytest.mark.only("float32")
-def test_imports_point_down():
-    for path in (
-        (ROOT / "jsiirv").glob("*/**/*.py"),
-        (ROOT / "jsiirv").glob("[!_]*.py"),
-        (ROOT / "jsiirv").glob("_[!_]*.py"),
-    ):
-        for file in path:
-            own = LAYERS.index(file.relative_to(ROOT / "jsiirv").parts[0].removesuffix(".py"))
-            for node in ast.walk(ast.parse(file.read_text())):
-                if isinstance(node, ast.ImportFrom) and node.module.startswith("jsiirv"):
-                    for layer in node.module.split(".")[1:2] or [alias.name for alias in node.names]:
-                        assert LAYERS.index(layer) <= own, f"{file} imports {layer}"
+def test_imports_point_down_and_make_no_ring():
+    imports = imports_of_each_file()
+    for module, others in imports.items():
+        for other in others:
+            assert LAYERS.index(other.split(".")[1]) <= LAYERS.index(module.split(".")[1]), f"{module} imports {other}"
+    graphlib.TopologicalSorter(imports).prepare()
 
 
 @pytest.mark.only("float32")

@@ -9,9 +9,9 @@ from oracles import KEY, chi_square_pvalue, fit_pvalue, pick
 from scipy import stats
 
 import jsiirv as js
-from jsiirv.kernels import alias, counts
-from jsiirv.kernels.log_masses import poisson_log_mass
-from jsiirv.kernels.uniform import Stream
+from jsiirv.numerics.log_masses import poisson_log_mass
+from jsiirv.random import alias, counts
+from jsiirv.random.stream import Stream
 
 LEVEL = 1e-4
 

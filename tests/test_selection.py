@@ -142,7 +142,7 @@ def test_the_scheffe_rule_takes_most_wins_and_is_within_nine_times_the_best():
 @pytest.mark.only("float32")
 def test_the_papers_learner_follows_its_rule_and_names_the_family():
     class Last(js.rules.Rule):
-        def _eligible(self, scores):
+        def eligible(self, scores):
             return jnp.arange(len(scores.first)) == len(scores.first) - 1
 
     data = js.histogram([0, 1, 5], [4000, 1000, 5000])

@@ -8,9 +8,9 @@ from oracles import KEY, approx, convolved, pick
 from scipy import special, stats
 
 import jsiirv as js
-from jsiirv.laws.curve import Curve
+from jsiirv.laws.families.curve import Curve
+from jsiirv.laws.families.floored_poisson import FlooredPoisson
 from jsiirv.learners import Auto, Fourier, PoissonBinomial
-from jsiirv.learners.bounds import FlooredPoisson
 
 X = np.arange(512)
 
@@ -233,7 +233,7 @@ def test_a_floored_poisson_law_heaps_its_lower_tail(low):
         (law.pmf(x), (gaps == 0) @ probs),
         (law.cdf(x), (gaps >= 0) @ probs),
         (law.sf(x), (gaps < 0) @ probs),
-        (law._excesses(jnp.array(x)), [np.maximum(gaps, 0) @ probs, np.maximum(-gaps, 0) @ probs]),
+        (law.member_excesses(jnp.array(x)), [np.maximum(gaps, 0) @ probs, np.maximum(-gaps, 0) @ probs]),
         ([law.mean(), law.var()], [mean, probs @ (values - mean) ** 2]),
     ]:
         np.testing.assert_allclose(found, expected, rtol=pick(3e-5, 1e-11))

@@ -11,7 +11,7 @@ from oracles import KEY, approx, compilations, pick
 from scipy import stats
 
 import jsiirv as js
-from jsiirv.trials.workers import _waits_in_pool
+from jsiirv._xla.thread_pool import waits_in_pool
 
 EMPIRICAL = js.learners.Empirical()
 PROBS = np.random.default_rng(0).dirichlet(np.ones(40))
@@ -70,7 +70,11 @@ def test_the_interval_is_clopper_and_pearsons(trials):
     result = js.Trials(jnp.arange(trials) + 0.5, jnp.zeros(trials, int))
     successes = np.unique([0, 1, trials // 3, trials - 1, trials])
     rate = result.success_rate(successes, confidence=0.99)
-    expected = np.array([stats.binomtest(int(count), trials).proportion_ci(0.99) for count in successes])
+    low, high = (
+        stats.beta.ppf(0.005, successes, trials - successes + 1),
+        stats.beta.isf(0.005, successes + 1, trials - successes),
+    )
+    expected = np.column_stack([np.nan_to_num(low, nan=0), np.nan_to_num(high, nan=1)])
     np.testing.assert_allclose(rate.estimate, successes / trials, rtol=1e-6)
     np.testing.assert_allclose(np.stack([rate.low, rate.high], axis=1), expected, rtol=pick(1e-5, 1e-9))
 
@@ -105,7 +109,7 @@ def test_an_empty_batch_of_targets():
 @pytest.mark.only("float32")
 def test_programs_that_wait_inside_the_thread_pool_run_one_at_a_time():
     for function, waits in ((jnp.fft.rfft, True), (jnp.linalg.inv, True), (jnp.linalg.eigh, True), (jnp.sort, False)):
-        assert _waits_in_pool(jax.make_jaxpr(jax.jit(function))(jnp.eye(4)).jaxpr) == waits
+        assert waits_in_pool(jax.make_jaxpr(jax.jit(function))(jnp.eye(4)).jaxpr) == waits
 
 
 def test_a_function_is_read_afresh_and_compiled_once():

@@ -9,8 +9,8 @@ from oracles import bernoulli_rows, convolved, masses_at
 from scipy import stats
 
 import jsiirv as js
-from jsiirv.laws.cells import Atoms
-from jsiirv.laws.curve import Curve
+from jsiirv.laws.families.atoms import Atoms
+from jsiirv.laws.families.curve import Curve
 
 GRID = np.arange(-80, 121)
 

@@ -1,1 +1,1 @@
-"""The shared interface of laws, and one law a file."""
+"""The contract that every law keeps, its public methods, and every kind of law but the sum of terms."""

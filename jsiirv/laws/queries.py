@@ -5,42 +5,81 @@ Each function takes one law without batch axes, and a vector of queries. Which t
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jsiirv import _precision
-from jsiirv._input import Levels, Points
-from jsiirv.kernels.indexing import rank
-from jsiirv.kernels.numerics import as_float, at_most, nan_unless, with_value
-from jsiirv.kernels.running import running_max
-from jsiirv.kernels.scaled import Depth, Scaled
-from jsiirv.kernels.search import Hint, rising_search
-from jsiirv.kernels.sides import both_excesses
-
-if TYPE_CHECKING:
-    from jsiirv.laws.base import Law
+from jsiirv._input import Levels, Points, nan_unless
+from jsiirv._xla.indexing import rank
+from jsiirv._xla.running import running_max
+from jsiirv.laws.contract import Contract
+from jsiirv.laws.moments import Moments
+from jsiirv.numerics.floats import as_float, at_most, with_value
+from jsiirv.numerics.scaled import Depth, Scaled
+from jsiirv.numerics.search import Hint, rising_search
+from jsiirv.numerics.sides import both_excesses
 
 _MOST_PROBES, _MOST_PROBES_IN_ALL = 32, 4096
 
 
-def mass(law: "Law", x: Points, *, log: bool) -> Array:
-    found = law._mass(x.floor, Depth.LOG if log else Depth.FLOAT).only(x.fraction == 0)
+def mean(law: Contract) -> Array:
+    return law.member_moments().mean()
+
+
+def variance(law: Contract) -> Array:
+    return law.member_moments().variance
+
+
+def moments(law: Contract) -> Moments:
+    return law.member_moments()
+
+
+def entropy(law: Contract) -> Array:
+    return law.member_entropy()
+
+
+def support(law: Contract) -> tuple[Array, Array]:
+    return law.member_ends()
+
+
+def bulk(law: Contract) -> tuple[Array, Array]:
+    return law.member_bulk()
+
+
+def reach(law: Contract) -> tuple[Array, Array]:
+    """The ends of the support, or on an unbounded side those of the bulk."""
+    (low, high), (first, last), largest = law.member_ends(), law.member_bulk(), _precision.largest_value()
+    return jnp.where(low == -largest, first, low), jnp.where(high == largest, last, high)
+
+
+def evidence(law: Contract, s: Points, at_least: bool) -> Scaled:
+    """The probability of the condition S = s, or S >= s."""
+    if at_least:
+        return law.member_tails(Depth.LOG)(s.floor - (s.fraction <= 0))[1].only(s.fraction < jnp.inf)
+    return law.member_mass(s.floor, Depth.LOG).only(s.fraction == 0)
+
+
+def log_evidence(law: Contract, s: Points, at_least: bool) -> Array:
+    return evidence(law, s, at_least).log()
+
+
+def mass(law: Contract, x: Points, *, log: bool) -> Array:
+    found = law.member_mass(x.floor, Depth.LOG if log else Depth.FLOAT).only(x.fraction == 0)
     return nan_unless(~jnp.isnan(x.fraction), at_most(0, found.log()) if log else at_most(1, found.value()))
 
 
-def probability(law: "Law", x: Points, upper: Array, *, log: bool) -> Array:
+def probability(law: Contract, x: Points, upper: Array, *, log: bool) -> Array:
     depth = Depth.LOG if log else Depth.FLOAT
-    below, above = law._tails(depth)(x.floor)
+    below, above = law.member_tails(depth)(x.floor)
     below, above = below.only(x.fraction > -jnp.inf), above.only(x.fraction < jnp.inf)
     wanted, other = Scaled.where(upper, above, below), Scaled.where(upper, below, above)
     # The smaller tail is the accurate one. The bound keeps rounding from breaking the order at the switch.
     small = wanted.value() <= 0.5
     rest = at_most(0.5, other.value())
     result = jnp.where(small, wanted.log(), jnp.log1p(-rest)) if log else jnp.where(small, wanted.value(), 1 - rest)
-    if len(result) > 1 and (steady := law._steady(depth)) is not True:
-        result = lax.cond(steady, lambda same: same, lambda wobbly: _in_order(wobbly, x, falling=upper), result)
+    if len(result) > 1 and (is_monotone := law.member_tails_are_monotone(depth)) is not True:
+        result = lax.cond(is_monotone, lambda same: same, lambda wobbly: _in_order(wobbly, x, falling=upper), result)
     return nan_unless(~jnp.isnan(x.fraction), result)
 
 
@@ -51,36 +90,36 @@ def _in_order(results: Array, x: Points, *, falling: Array) -> Array:
     order = lax.cond(in_order, lambda: jnp.arange(len(key)), lambda: jnp.argsort(key).astype(key.dtype))
     order = jnp.where(falling, order[::-1], order)
     known = jnp.where(jnp.isnan(results) | jnp.isnan(x.fraction), -jnp.inf, lax.stop_gradient(results))
-    steady = jnp.zeros_like(results).at[order].set(running_max(known[order]))
-    return with_value(steady, jnp.where(jnp.isinf(results), 0, results))
+    in_turn = jnp.zeros_like(results).at[order].set(running_max(known[order]))
+    return with_value(in_turn, jnp.where(jnp.isinf(results), 0, results))
 
 
-def quantile(law: "Law", q: Levels, from_top: Array | bool) -> Array:
+def quantile(law: Contract, q: Levels, from_top: Array | bool) -> Array:
     law, q = lax.stop_gradient((law, q))
     # Search in the smaller tail, which is the accurate one.
     level, complemented = q.log, q.complemented
     from_below = complemented == from_top
     # A level that is met but for rounding counts as met, so that ppf(cdf(x)) is x.
-    roundings = 2 if not law._holds_sum() else 100 if _precision.is_single() else 2000
+    roundings = 2 if not law.holds_sum() else 100 if _precision.is_single() else 2000
     slack = jnp.where(complemented & q.exact, jnp.minimum(_precision.epsilon() / 4 * jnp.exp(-level), 0.75), 0)
     fuzz = roundings * _precision.epsilon() * (1 - level)
     settled = ~(level > -jnp.inf)
     level += jnp.log1p(jnp.where(from_below, -slack, slack)) + jnp.where(from_below, -fuzz, fuzz)
-    first, last = law._support()
+    first, last = law.member_ends()
     low, high = (jnp.where(settled, jnp.where(from_below, first, last), end) for end in (first, last))
     hint = None
-    if law._holds_sum():
+    if law.holds_sum():
         low, high, guess = _from_table(law, from_below, level, low, high)
-        hint = Hint(guess, jnp.sqrt(law._variance()), min(_MOST_PROBES, _MOST_PROBES_IN_ALL // len(level)))
+        hint = Hint(guess, jnp.sqrt(variance(law)), min(_MOST_PROBES, _MOST_PROBES_IN_ALL // len(level)))
     found, known = _search(law, from_below, level, low, high, hint)
     return nan_unless(~jnp.isnan(q.log) & known, found)
 
 
 def _search(
-    law: "Law", from_below: Array, level: Array, low: Array, high: Array, hint: Hint | None = None
+    law: Contract, from_below: Array, level: Array, low: Array, high: Array, hint: Hint | None = None
 ) -> tuple[Array, Array]:
     """The least x at which the log of the lower tail rises to `level`, or that of the upper falls to it."""
-    tails, listed = law._tails(Depth.LEVEL), law._listed()
+    tails, listed = law.member_tails(Depth.LEVEL), law.member_values()
     if listed is not None and len(level) > len(listed):
         # For so many levels, it is quicker to work out every value's tails once.
         below, above = (side.log() for side in tails(listed))
@@ -97,12 +136,12 @@ def _search(
     return rising_search(margin, low, high, hint)
 
 
-def _from_table(law: "Law", from_below: Array, level: Array, low: Array, high: Array) -> tuple[Array, Array, Array]:
+def _from_table(law: Contract, from_below: Array, level: Array, low: Array, high: Array) -> tuple[Array, Array, Array]:
     """Bounds that allow for the table's error, and its own answer. They settle most quantiles of a sum."""
     levels = jnp.exp(level) + _precision.table_error() * jnp.array([[-1], [1], [0]]) * jnp.where(from_below, 1, -1)
     logs = jnp.log(jnp.maximum(levels, _precision.NEGLIGIBLE_MASS))
     sides, logs, lows, highs = (part.reshape(-1) for part in jnp.broadcast_arrays(from_below, logs, low, high))
-    found = _search(law._tabulated(), sides, logs, lows, highs)[0].reshape(levels.shape)
+    found = _search(law.tabulated(), sides, logs, lows, highs)[0].reshape(levels.shape)
     sure = levels > _precision.table_error() / 2
     return jnp.where(sure[0], found[0], low), jnp.where(sure[1], found[1], high), found[2]
 
@@ -115,18 +154,20 @@ def between_integers(
     return (1 - fraction) * lower[0] + fraction * lower[1], (1 - fraction) * upper[0] + fraction * upper[1]
 
 
-def excess(law: "Law", t: Points, upper: Array) -> Array:
+def excess(law: Contract, t: Points, upper: Array) -> Array:
     # Past the last integer the fraction is large, but there the outward excess is 0 anyway.
-    below, above = between_integers(law._excesses, t.floor, jnp.where(abs(t.fraction) <= 1, t.fraction, 0))
-    lower, higher = both_excesses(law._moments(), t.floor, lambda outward: jnp.where(outward, above, below), t.fraction)
+    below, above = between_integers(law.member_excesses, t.floor, jnp.where(abs(t.fraction) <= 1, t.fraction, 0))
+    lower, higher = both_excesses(
+        law.member_moments(), t.floor, lambda outward: jnp.where(outward, above, below), t.fraction
+    )
     return nan_unless(~jnp.isnan(t.fraction), jnp.where(upper, higher, lower))
 
 
-def tail_mean(law: "Law", level: Levels) -> Array:
+def tail_mean(law: Contract, level: Levels) -> Array:
     # Rockafellar and Uryasev's form, which shares out an atom at the quantile, and needs no derivative of it.
     threshold = quantile(law, level, False)
     top, whole = (level.log == -jnp.inf) & level.complemented, (level.log == -jnp.inf) & ~level.complemented
     share = jnp.where(level.complemented, jnp.exp(jnp.where(top, 0, level.log)), -jnp.expm1(level.log))
-    mean = as_float(threshold) + law._excesses(jnp.maximum(threshold, -_precision.largest_value()))[1] / share
-    mean = jnp.where(top & (threshold == _precision.largest_value()), jnp.inf, mean)
-    return nan_unless(threshold != _precision.bad_integer(), jnp.where(whole, law._mean(), mean))
+    found = as_float(threshold) + law.member_excesses(jnp.maximum(threshold, -_precision.largest_value()))[1] / share
+    found = jnp.where(top & (threshold == _precision.largest_value()), jnp.inf, found)
+    return nan_unless(threshold != _precision.bad_integer(), jnp.where(whole, mean(law), found))

@@ -7,9 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsiirv import _input, _precision
-from jsiirv._pytree import broadcast_batch, map_leaves
-from jsiirv.kernels.numerics import nan_unless
-from jsiirv.laws.base import Law
+from jsiirv._input import nan_unless
+from jsiirv._trees import broadcast_batch, map_leaves
+from jsiirv.laws import queries
+from jsiirv.laws.batched import of_members
+from jsiirv.laws.law import Law
 
 L = TypeVar("L", bound=Law)
 
@@ -27,7 +29,7 @@ def poisoned_law(law: L, good: jax.Array) -> L:
 def within_range(law: L, factor: Any, shift: Any, good: Any) -> L:
     """`law`, once `factor * law + shift` is seen to fit. If that is traced, it is NaN where not, or not `good`."""
     with _input.kept_concrete(law):
-        low, high = (_input.as_floats("the law", end) for end in law._each("_reach"))
+        low, high = (_input.as_floats("the law", end) for end in of_members(law, queries.reach))
     factor, shift, largest = (
         _input.as_floats("factor", factor),
         _input.as_floats("shift", shift),

@@ -1,6 +1,7 @@
 """The built-in learners. Each is a small frozen object, called as `learner(key, histogram)`."""
 
 from jsiirv.learners.auto import Auto
+from jsiirv.learners.base import Learner
 from jsiirv.learners.birge import Birge
 from jsiirv.learners.decomposition import FlatDecomposition
 from jsiirv.learners.empirical import Empirical
@@ -20,6 +21,7 @@ __all__ = [
     "FlatDecomposition",
     "Fourier",
     "Heavy",
+    "Learner",
     "Monotone",
     "PoissonBinomial",
     "Sparse",

@@ -12,16 +12,16 @@ from jax import Array, lax
 from jsiirv import _input
 from jsiirv._chunks import sum_in_blocks
 from jsiirv.histogram import Histogram
-from jsiirv.kernels.numerics import as_float
-from jsiirv.laws.cells import Atoms
-from jsiirv.laws.curve import Curve
-from jsiirv.laws.mixture import Mixture
+from jsiirv.laws.combinators.mixture import Mixture
+from jsiirv.laws.families.atoms import Atoms
+from jsiirv.laws.families.curve import Curve
 from jsiirv.learners.base import LARGEST_K, Fit, Learner
 from jsiirv.learners.bounds import possible_range
 from jsiirv.learners.smoothing.core import core_of
 from jsiirv.learners.smoothing.hermite import fit_hermite
 from jsiirv.learners.smoothing.segments import fit_segments
 from jsiirv.learners.smoothing.stride import find_comb
+from jsiirv.numerics.floats import as_float
 from jsiirv.status import Status
 
 _FAMILIES = ("a normal curve", "a normal curve with corrections", "a free-form curve", "the histogram")
@@ -67,14 +67,14 @@ class Auto(Learner):
     def __post_init__(self) -> None:
         self._settle(k=None if self.k is None else _input.as_size("k", self.k, most=LARGEST_K))
 
-    def _fit(self, key: Array, data: Histogram) -> Fit:
+    def fit_histogram(self, key: Array, data: Histogram) -> Fit:
         longest = _LONGEST_BY_DEFAULT if self.k is None else max(self.k - 1, 1)
         smooth, kept = _without_spikes(data, longest)
         weight = jnp.where(_is_scattered(data.counts, smooth.expected), 1, _histogram_weight(as_float(kept), smooth))
         atoms = as_float(data.counts - kept) + weight * as_float(kept)
         weights = jnp.stack([(1 - weight) * as_float(kept.sum()), atoms.sum()])
         atoms = jnp.where(weights[1] > 0, atoms, as_float(data.counts))
-        curve = smooth.curve.within(*possible_range(data, *self._domain()))
+        curve = smooth.curve.within(*possible_range(data, *self.domain()))
         law = Mixture.of(weights / weights.sum(), (curve, Atoms(data.values, atoms / atoms.sum())))
         family = jnp.where(weights[1] > weights[0], len(_FAMILIES) - 1, smooth.family)
         return Fit(law, jnp.asarray(Status.OK), curve.stride, family, _FAMILIES)
@@ -89,7 +89,7 @@ def _best_curve(data: Histogram, longest: int) -> _Smooth:
     normal, corrections = fit_hermite(core, comb, comb.counts / total)
     free, freedom = fit_segments(data, comb, comb.counts / total)
     curves = jax.tree.map(lambda *pair: jnp.stack(pair), normal, free.padded(len(normal.masses)))
-    of_normal, of_free = total * jax.vmap(lambda curve: curve._pmf(data.values))(curves)
+    of_normal, of_free = total * jax.vmap(lambda curve: curve.member_pmf(data.values))(curves)
     ratio = jnp.log(jnp.where(core.counts > 0, of_free * total / (of_normal * core.total + 1e-30), 1))
     # Strays would stay as atoms, at the cost in likelihood of a smooth error as large as their mass.
     strays = jnp.sum(counts - core.counts)

@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -15,12 +15,14 @@ from jax.tree_util import Partial
 from jsiirv import _input, _precision
 from jsiirv._chunks import map_batch_in_chunks
 from jsiirv._programs import kernel
-from jsiirv._pytree import index_batch, pytree, static
-from jsiirv._staging import staged
+from jsiirv._staging import is_settled, staged
+from jsiirv._trees import index_batch, pytree, static
 from jsiirv.histogram import Histogram, as_histogram, in_bucket
-from jsiirv.kernels.counts import halve
-from jsiirv.laws.base import Law
+from jsiirv.laws import queries
+from jsiirv.laws.batched import of_members
+from jsiirv.laws.law import Law
 from jsiirv.laws.ranges import poisoned_law
+from jsiirv.random.counts import halve
 from jsiirv.status import Status
 
 # Comparing all pairs of strides costs k**4.
@@ -58,7 +60,7 @@ class Fit:
         status = Status(int(self.status))
         if status:
             return f"Fit({status.name}: {status.advice})"
-        anchor, shift, variance = (part.item() for part in self.law._each("_moments"))
+        anchor, shift, variance = (part.item() for part in of_members(self.law, queries.moments))
         stride = "" if self.stride is None else f", stride {self.stride}"
         # Enough digits to place the mean well within a standard deviation, however large it is.
         digits = 4 + max(0, round(math.log10((abs(anchor) + 1) / (variance**0.5 + 1))))
@@ -71,15 +73,15 @@ AnyLearner = Callable[[Array, Histogram], Law | Fit]
 
 def fit_one(learner: AnyLearner, key: Array, data: Histogram) -> Fit:
     """Run any learner on one histogram, and see that its status tells the truth."""
-    result = learner._fit(key, data) if isinstance(learner, Learner) else learner(key, data)
+    result = learner.fit_histogram(key, data) if isinstance(learner, Learner) else learner(key, data)
     fit = result if isinstance(result, Fit) else Fit(result, jnp.asarray(Status.OK))
     if not isinstance(fit.law, Law):
         raise TypeError(f"learner returned a {type(fit.law).__name__}; return a law, such as js.table(...)")
     if fit.law.batch_shape:
         raise ValueError(f"learner returned a batch {fit.law.batch_shape} of laws for one histogram; return one")
-    status = jnp.where((fit.status == Status.OK) & ~fit.law._valid(), Status.NOT_A_NUMBER, fit.status)
+    status = jnp.where((fit.status == Status.OK) & ~fit.law.member_is_valid(), Status.NOT_A_NUMBER, fit.status)
     if isinstance(learner, Learner):
-        status = jnp.where(learner._outside(data).any(), Status.OUT_OF_RANGE, status)
+        status = jnp.where(_outside(learner, data).any(), Status.OUT_OF_RANGE, status)
     status = jnp.where(data.total > 0, status, Status.BAD_DATA).astype(jnp.int32)
     return dataclasses.replace(fit, law=poisoned_law(fit.law, status == Status.OK), status=status)
 
@@ -94,7 +96,7 @@ _compiled_fit = kernel()(_fit_batch)
 
 def fit_batch(learner: AnyLearner, key: Array, data: Histogram) -> Fit:
     """Run any learner on each histogram. Given one alone, a user's function sees it as it is, concrete or traced."""
-    if not data.batch_shape and not isinstance(learner, Learner):
+    if not data.batch_shape and not is_settled(learner):
         return fit_one(learner, key, data)
     return _compiled_fit(with_learner(fit_one, learner, key, data.counts.shape[-1]), key, data)
 
@@ -102,7 +104,7 @@ def fit_batch(learner: AnyLearner, key: Array, data: Histogram) -> Fit:
 def with_learner(function: Callable[..., Any], learner: AnyLearner, key: Array, cells: int) -> Callable[..., Any]:
     """`function(learner, key, histogram)` as a pytree, which a jitted function can take as an argument."""
     bound = Partial(function, learner)
-    return bound if isinstance(learner, Learner) else staged(bound, key, histogram_shapes(cells))
+    return bound if is_settled(learner) else staged(bound, key, histogram_shapes(cells))
 
 
 def histogram_shapes(cells: int) -> Histogram:
@@ -111,41 +113,50 @@ def histogram_shapes(cells: int) -> Histogram:
 
 
 class Learner(abc.ABC):
-    """The base of the built-in learners. Each ignores empty cells, which in trials reveal the target's range."""
+    """The base of learners that have settings. A subclass writes `fit_histogram`, and may say more of itself.
+
+    A fair learner ignores empty cells, which in trials reveal the target's range.
+    """
+
+    #: Whether its family is all laws of a shape. `check_fit` then draws from a flat law, the least favourable one.
+    fits_a_shape: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         jax.tree_util.register_static(cls)
 
     @abc.abstractmethod
-    def _fit(self, key: Array, data: Histogram) -> Law | Fit:
-        """For one histogram, which may be bad: `fit_one` reports that."""
+    def fit_histogram(self, key: Array, data: Histogram) -> Law | Fit:
+        """The fit to one histogram, by steps that JAX can trace. Empty or bad data are reported by the caller."""
 
-    def __call__(self, key: Array, histogram: Any) -> Fit:
-        return self._checked_fit(_input.as_key(key), as_histogram("histogram", histogram))
-
-    def _checked_fit(self, key: Array, data: Histogram) -> Fit:
-        if not _input.is_traced(data) and self._domain() != (None, None):
-            strays = np.asarray(data.values)[self._outside(jax.device_get(data))]
-            if strays.size:
-                raise ValueError(f"the data hold {strays[0]}, which {self!r} rules out; widen its range, or drop that")
-        return fit_batch(self, key, in_bucket(data))
-
-    def _domain(self) -> tuple[int | None, int | None]:
-        """The least and greatest value that the settings allow."""
+    def domain(self) -> tuple[int | None, int | None]:
+        """The least and greatest value that the settings allow. A sample outside them is refused."""
         return None, None
 
-    # Whether its family is all laws of a shape, among which a flat one is the farthest from its own refits.
-    _fits_a_shape = False
-
-    def _outside(self, data: Histogram) -> Array:
-        low, high = self._domain()
-        below, above = low is not None and data.values < low, high is not None and data.values > high
-        return (data.counts > 0) & (below | above)
+    def __call__(self, key: Array, histogram: Any) -> Fit:
+        """The fit to samples or a `Histogram`, with or without batch axes."""
+        return checked_fit(self, _input.as_key(key), as_histogram("histogram", histogram))
 
     def _settle(self, **checked: Any) -> None:
         """Store checked settings as plain numbers, so that equal learners compile once."""
         for name, value in checked.items():
             object.__setattr__(self, name, value)
+
+
+def _outside(learner: Learner, data: Histogram) -> Array:
+    low, high = learner.domain()
+    below, above = low is not None and data.values < low, high is not None and data.values > high
+    return (data.counts > 0) & (below | above)
+
+
+def checked_fit(learner: AnyLearner, key: Array, data: Histogram) -> Fit:
+    """`fit_batch`, once concrete data are seen to lie in the learner's domain."""
+    if not isinstance(learner, Learner):
+        return fit_batch(learner, key, data)
+    if not _input.is_traced(data) and learner.domain() != (None, None):
+        strays = np.asarray(data.values)[_outside(learner, jax.device_get(data))]
+        if strays.size:
+            raise ValueError(f"the data hold {strays[0]}, which {learner!r} rules out; widen its range, or drop that")
+    return fit_batch(learner, key, in_bucket(data))
 
 
 def as_learner(learner: Any) -> AnyLearner:

@@ -11,7 +11,7 @@ from jax import Array
 
 from jsiirv import _input
 from jsiirv.histogram import Histogram
-from jsiirv.laws.flat import Flat
+from jsiirv.laws.families.flat import Flat
 from jsiirv.learners.base import Learner
 from jsiirv.learners.order_statistics import flattened
 
@@ -62,7 +62,7 @@ class Birge(Learner):
         self._settle(eps=_input.as_fraction("eps", self.eps), low=low, high=high, increasing=increasing)
         self._ends()
 
-    def _domain(self) -> tuple[int, int]:
+    def domain(self) -> tuple[int, int]:
         return self.low, self.high
 
     def _ends(self) -> np.ndarray:
@@ -72,7 +72,7 @@ class Birge(Learner):
         """Samples that provably give an error of at most `eps` with probability 1 - `delta`."""
         return samples_for_histogram(len(self._ends()) - 1, self.eps / 2, _input.as_fraction("delta", delta))
 
-    def _fit(self, key: Array, data: Histogram) -> Flat:
+    def fit_histogram(self, key: Array, data: Histogram) -> Flat:
         ends = self._ends().astype(np.int64)
         edges = self.high + 1 - ends[::-1] if self.increasing else self.low + ends
         return flattened(data, jnp.asarray(edges, data.values.dtype))

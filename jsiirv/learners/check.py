@@ -12,16 +12,17 @@ from jax import Array, lax
 
 from jsiirv import _input, _precision
 from jsiirv._chunks import map_batch_in_chunks, map_in_chunks
+from jsiirv._input import nan_unless
 from jsiirv._programs import kernel
-from jsiirv._pytree import for_kernel, map_batch, pytree
+from jsiirv._trees import map_batch, pytree
 from jsiirv.distances import kolmogorov, tv
 from jsiirv.histogram import Histogram, as_histogram
-from jsiirv.kernels.numerics import as_float, distance, nan_unless
-from jsiirv.laws.base import Law
-from jsiirv.laws.flat import Flat
+from jsiirv.laws.families.flat import Flat
+from jsiirv.laws.law import Law
 from jsiirv.laws.ranges import poisoned_law
 from jsiirv.learners.base import AnyLearner, Fit, Learner, as_learner, fit_one, with_learner
 from jsiirv.learners.learn import learn
+from jsiirv.numerics.floats import as_float, distance
 from jsiirv.sampling import Sampling, count_points, plan_sampling, trimmed
 from jsiirv.status import Status
 
@@ -74,13 +75,13 @@ def check_fit(key: Array, learner: AnyLearner, data: Any, *, draws: int = 999, c
     fit_key, draw_key = jax.random.split(key)
     fit = learn(histogram, learner, key=fit_key)
     law = fit.law
-    if isinstance(learner, Learner) and learner._fits_a_shape:
-        law = _flat_laws(law, histogram.total, learner._domain())
+    if isinstance(learner, Learner) and learner.fits_a_shape:
+        law = _flat_laws(law, histogram.total, learner.domain())
     routes = _routes(law, _most_samples(data, histogram), _ROOM * (histogram.counts.shape[-1] + 16))
     refit = with_learner(_refit_distances, learner, key, routes[0].sampling.cells)
     sources, samplings = zip(*routes, strict=True)
-    distances, pvalue = _pvalues(draw_key, for_kernel(fit.law), histogram, for_kernel(sources), samplings, refit, draws)
-    return _finished(fit, pvalue, distances, histogram, confidence, 1 - confidence)
+    distances, pvalue = _pvalues(draw_key, fit.law, histogram, sources, samplings, refit, draws)
+    return FitCheck(_marked(fit, pvalue), pvalue, *_bounds(distances, histogram, confidence, 1 - confidence))
 
 
 def _most_samples(given: Any, data: Histogram) -> int | None:
@@ -111,17 +112,17 @@ def _flat_laws(fits: Law, samples: Array, domain: tuple[int | None, int | None])
 
 def _flat_law(fit: Law, samples: Array, domain: tuple[int | None, int | None]) -> Flat:
     """It reaches one mean gap beyond the fit. Else its draws would span less than the data do, and be nearer."""
-    (low, high), largest = fit._support(), _precision.largest_value()
+    (low, high), largest = fit.member_ends(), _precision.largest_value()
     least, most = (
         jnp.asarray(end if end is not None else limit) for end, limit in zip(domain, (-largest, largest), strict=True)
     )
     gap = distance(high, low) // jnp.maximum(samples - 1, 1).astype(_precision.word_type())
     below, above = (jnp.minimum(gap, room).astype(low.dtype) for room in (distance(low, least), distance(most, high)))
-    return Flat.of(jnp.stack([low - below, high + above + 1]), nan_unless(fit._valid(), jnp.ones(1)))
+    return Flat.of(jnp.stack([low - below, high + above + 1]), nan_unless(fit.member_is_valid(), jnp.ones(1)))
 
 
 def _distances(law: Law, data: Histogram) -> Array:
-    return jnp.stack([metric(law._tabulated(), data._law()) for metric in (kolmogorov, tv)])
+    return jnp.stack([metric(law.tabulated(), data.law()) for metric in (kolmogorov, tv)])
 
 
 def _refit_distances(learner: AnyLearner, key: Array, drawn: Histogram) -> Array:
@@ -144,7 +145,7 @@ def _pvalues(
 
     def one(key: Array, law: Law, data: Histogram, sources: tuple[Law, ...]) -> tuple[Array, Array]:
         drawers = [
-            dataclasses.replace(sampling, samples=jnp.maximum(data.total, 0)).drawer(source._tabulated())
+            dataclasses.replace(sampling, samples=jnp.maximum(data.total, 0)).drawer(source.tabulated())
             for source, sampling in zip(sources, samplings, strict=True)
         ]
         route = (data.total > samplings[0].samples).astype(int)
@@ -166,14 +167,19 @@ def _pvalues(
 
 
 @kernel()
-def _finished(fit: Fit, pvalue: Array, distances: Array, data: Histogram, confidence: float, risk: float) -> FitCheck:
-    """With the bounds: the fit's distance from the data, plus a bound on the data's from the truth."""
+def _bounds(distances: Array, data: Histogram, confidence: float, risk: float) -> tuple[Array, Array, Array]:
+    """The fit's distances from the data, plus bounds on the data's from the truth; and their confidence."""
     total = as_float(data.total)
     # Dvoretzky, Kiefer and Wolfowitz, with Massart's constant.
     margin = jnp.sqrt(jnp.log(2 / risk) / (2 * total))
     # Twice the empirical Rademacher complexity of all sets, and McDiarmid's inequality twice over.
     scatter = jnp.sqrt(as_float(data.counts)).sum(axis=-1) / total + 3 * margin
     bound, tv_bound = jnp.minimum(distances[..., 0] + margin, 1), jnp.minimum(distances[..., 1] + scatter, 1)
+    return bound, tv_bound, jnp.full_like(bound, confidence)
+
+
+@jax.jit
+def _marked(fit: Fit, pvalue: Array) -> Fit:
+    """A fit that could not be checked does not count as sound."""
     status = jnp.where((fit.status == Status.OK) & jnp.isnan(pvalue), Status.NOT_A_NUMBER, fit.status)
-    fit = dataclasses.replace(fit, law=poisoned_law(fit.law, status == Status.OK), status=status)
-    return FitCheck(fit, pvalue, bound, tv_bound, jnp.full_like(bound, confidence))
+    return dataclasses.replace(fit, law=poisoned_law(fit.law, status == Status.OK), status=status)

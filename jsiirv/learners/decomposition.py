@@ -7,12 +7,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from jsiirv import _input, _precision
+from jsiirv._xla.running import running_max
 from jsiirv.histogram import Histogram
-from jsiirv.kernels.numerics import as_float
-from jsiirv.kernels.running import running_max
-from jsiirv.laws.flat import Flat
+from jsiirv.laws.families.flat import Flat
 from jsiirv.learners.base import Learner
 from jsiirv.learners.order_statistics import OrderStatistics, flat_between
+from jsiirv.numerics.floats import as_float
 
 
 def flatten_quotients(data: Histogram, stride: Array | int, parts: int) -> Flat:
@@ -56,5 +56,5 @@ class FlatDecomposition(Learner):
     def _parts(self) -> int:
         return checked_parts(4 * self.pieces / self.eps, repr(self))
 
-    def _fit(self, key: Array, data: Histogram) -> Flat:
+    def fit_histogram(self, key: Array, data: Histogram) -> Flat:
         return flatten_quotients(data, 1, self._parts())

@@ -5,7 +5,7 @@ import dataclasses
 from jax import Array
 
 from jsiirv.histogram import Histogram
-from jsiirv.laws.base import Law
+from jsiirv.laws.law import Law
 from jsiirv.learners.base import Learner
 
 
@@ -17,5 +17,5 @@ class Empirical(Learner):
     On a sum, w grows like the square root of the number of terms.
     """
 
-    def _fit(self, key: Array, data: Histogram) -> Law:
-        return data._law()
+    def fit_histogram(self, key: Array, data: Histogram) -> Law:
+        return data.law()

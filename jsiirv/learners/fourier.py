@@ -7,14 +7,14 @@ import numpy as np
 from jax import Array, lax
 
 from jsiirv import _input
+from jsiirv._xla.indexing import lookup, rank
 from jsiirv.histogram import Histogram
-from jsiirv.kernels.indexing import lookup, rank
-from jsiirv.kernels.numerics import as_float, difference
-from jsiirv.laws.curve import Curve, edges_at
+from jsiirv.laws.families.curve import Curve, edges_at
 from jsiirv.learners.base import LARGEST_K, Fit, Learner
 from jsiirv.learners.bounds import possible_range
 from jsiirv.learners.smoothing.core import core_of
 from jsiirv.learners.smoothing.stride import find_comb
+from jsiirv.numerics.floats import as_float, difference
 from jsiirv.status import Status
 
 _PIECES = 256
@@ -47,7 +47,7 @@ class Fourier(Learner):
     def __post_init__(self) -> None:
         self._settle(k=_input.as_size("k", self.k, most=LARGEST_K))
 
-    def _fit(self, key: Array, data: Histogram) -> Fit:
+    def fit_histogram(self, key: Array, data: Histogram) -> Fit:
         longest = max(self.k - 1, 1)
         core = core_of(data, 4 * self.k)
         comb = find_comb(data, core.median, longest)
@@ -80,4 +80,4 @@ class Fourier(Learner):
         tilts = jnp.clip((around[2:] - around[:-2]) / (4 * jnp.where(masses > 0, masses, 1)), -1, 1)
         # The barrier stops XLA from working the curve out again in each kernel of the cut, which also normalises it.
         curve = lax.optimization_barrier(Curve(edges, masses, tilts, stride))
-        return Fit(curve.within(*possible_range(data, *self._domain())), jnp.asarray(Status.OK), stride)
+        return Fit(curve.within(*possible_range(data, *self.domain())), jnp.asarray(Status.OK), stride)

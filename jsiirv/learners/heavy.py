@@ -7,12 +7,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from jsiirv import _input, _precision
+from jsiirv._xla.indexing import tally
 from jsiirv.histogram import Histogram
-from jsiirv.kernels.indexing import tally
-from jsiirv.kernels.numerics import as_float
-from jsiirv.laws.lattice import Lattice
+from jsiirv.laws.combinators.lattice import Lattice
 from jsiirv.learners.base import Learner
 from jsiirv.learners.decomposition import checked_parts, flatten_quotients
+from jsiirv.numerics.floats import as_float
 
 
 def parts_for_normal(eps: float) -> int:
@@ -46,6 +46,6 @@ class Heavy(Learner):
         self._settle(stride=stride, eps=_input.as_fraction("eps", self.eps))
         parts_for_normal(self.eps)
 
-    def _fit(self, key: Array, data: Histogram) -> Lattice:
+    def fit_histogram(self, key: Array, data: Histogram) -> Lattice:
         stride = jnp.asarray(self.stride, _precision.int_type())
         return fit_stride(data, stride, self.stride, parts_for_normal(self.eps))

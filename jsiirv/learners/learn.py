@@ -8,7 +8,7 @@ from jax import Array
 from jsiirv import _input
 from jsiirv.histogram import as_histogram
 from jsiirv.learners.auto import Auto
-from jsiirv.learners.base import AnyLearner, Fit, Learner, as_learner, fit_batch
+from jsiirv.learners.base import AnyLearner, Fit, as_learner, checked_fit
 
 
 def learn(data: Any, learner: AnyLearner = Auto(), *, key: Array | None = None) -> Fit:
@@ -23,4 +23,4 @@ def learn(data: Any, learner: AnyLearner = Auto(), *, key: Array | None = None) 
     """
     learner, histogram = as_learner(learner), as_histogram("data", data)
     key = jax.random.key(0) if key is None else _input.as_key(key)
-    return learner._checked_fit(key, histogram) if isinstance(learner, Learner) else fit_batch(learner, key, histogram)
+    return checked_fit(learner, key, histogram)

@@ -7,10 +7,10 @@ from jax import Array
 
 from jsiirv import _input
 from jsiirv.histogram import Histogram
-from jsiirv.kernels.pooling import last_corners
-from jsiirv.laws.flat import Flat
+from jsiirv.laws.families.flat import Flat
 from jsiirv.learners.base import Learner
 from jsiirv.learners.order_statistics import OrderStatistics, flat_between
+from jsiirv.learners.pooling import last_corners
 
 
 def mirrored(data: Histogram) -> Histogram:
@@ -45,16 +45,16 @@ class Monotone(Learner):
     increasing: bool = dataclasses.field(default=False, kw_only=True)
     high: int | None = dataclasses.field(default=None, kw_only=True)
 
-    _fits_a_shape = True
+    fits_a_shape = True
 
     def __post_init__(self) -> None:
         low, high = _input.as_domain(self.low, self.high)
         self._settle(low=low, high=high, increasing=_input.as_flag("increasing", self.increasing))
 
-    def _domain(self) -> tuple[int | None, int | None]:
+    def domain(self) -> tuple[int | None, int | None]:
         return self.low, self.high
 
-    def _fit(self, key: Array, data: Histogram) -> Flat:
+    def fit_histogram(self, key: Array, data: Histogram) -> Flat:
         falling, start = (mirrored(data), self.high and -self.high) if self.increasing else (data, self.low)
         low = OrderStatistics.of(falling).ends()[0] if start is None else jnp.asarray(start, data.values.dtype)
         edges, below = falling_edges(falling, low, low + 1)

@@ -6,11 +6,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from jsiirv._input import ArrayLike
+from jsiirv._xla.indexing import rank
+from jsiirv._xla.running import running_total
 from jsiirv.histogram import Histogram
-from jsiirv.kernels.indexing import rank
-from jsiirv.kernels.numerics import as_float
-from jsiirv.kernels.running import running_total
-from jsiirv.laws.flat import Flat
+from jsiirv.laws.families.flat import Flat
+from jsiirv.numerics.floats import as_float
 
 
 class OrderStatistics(NamedTuple):

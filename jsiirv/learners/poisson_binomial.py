@@ -7,18 +7,19 @@ from jax import Array
 
 from jsiirv import _input
 from jsiirv.histogram import Histogram
-from jsiirv.kernels.numerics import as_float
-from jsiirv.laws.base import Law
-from jsiirv.laws.mixture import Mixture
-from jsiirv.laws.poisson import TranslatedPoisson, translated_poisson
-from jsiirv.laws.terms import check_terms, poisson_binomial
+from jsiirv.laws.combinators.mixture import Mixture
+from jsiirv.laws.families.floored_poisson import FlooredPoisson
+from jsiirv.laws.families.poisson import TranslatedPoisson, translated_poisson
+from jsiirv.laws.law import Law
 from jsiirv.learners.base import Fit, Learner, halves
-from jsiirv.learners.bounds import FlooredPoisson, possible_range
+from jsiirv.learners.bounds import possible_range
 from jsiirv.learners.order_statistics import packed
 from jsiirv.learners.smoothing.chances import fit_chances, group_sizes
 from jsiirv.learners.smoothing.core import core_of
-from jsiirv.selection.rules import MinimumDistance
+from jsiirv.numerics.floats import as_float
+from jsiirv.selection.rules import MinimumDistance, choose
 from jsiirv.selection.scores import score
+from jsiirv.sums.building import check_terms, poisson_binomial
 
 _FAMILIES = ("the histogram", "a translated Poisson law")
 # Rare events may put a sample this far from all the others.
@@ -59,22 +60,22 @@ class PoissonBinomial(Learner):
             self._settle(terms=_input.as_size("terms", self.terms))
             check_terms(self.terms)
 
-    def _domain(self) -> tuple[int | None, int | None]:
+    def domain(self) -> tuple[int | None, int | None]:
         return (None, None) if self.terms is None else (0, self.terms)
 
-    def _fit(self, key: Array, data: Histogram) -> Law | Fit:
+    def fit_histogram(self, key: Array, data: Histogram) -> Law | Fit:
         if self.terms is not None:
             sizes = group_sizes(self.terms)
             # Empty cells among the others would regroup the sums over cells, and the search magnifies their rounding.
             core = core_of(packed(data), _SLACK)
             return poisson_binomial(logits=fit_chances(core, sizes), counts=sizes)
         training, held_out = halves(key, data)
-        candidates = Mixture.of(jnp.ones(2), (training._law(), _poisson(training))).groups
-        index, status = MinimumDistance()._choose(score(candidates, held_out))
+        candidates = Mixture.of(jnp.ones(2), (training.law(), _poisson(training))).groups
+        index, status = choose(MinimumDistance(), score(candidates, held_out))
         poisson = _poisson(data)
         # Data far wider than any such sum have no translated Poisson law, and a NaN would spoil the mixture.
-        index *= poisson._valid()
+        index *= poisson.member_is_valid()
         poisson = dataclasses.replace(poisson, fraction=jnp.nan_to_num(poisson.fraction))
-        low, _ = possible_range(data, *self._domain())
-        law = Mixture.of(as_float(jnp.arange(2) == index), (data._law(), FlooredPoisson.of(poisson, low)))
+        low, _ = possible_range(data, *self.domain())
+        law = Mixture.of(as_float(jnp.arange(2) == index), (data.law(), FlooredPoisson.of(poisson, low)))
         return Fit(law, status, choice=index, families=_FAMILIES)

@@ -7,10 +7,10 @@ from jax import Array
 
 from jsiirv import _input, _precision
 from jsiirv.histogram import Histogram
-from jsiirv.kernels.numerics import as_float, distance
-from jsiirv.laws.table import Table
+from jsiirv.laws.families.table import Table
 from jsiirv.learners.base import Fit, Learner
 from jsiirv.learners.order_statistics import OrderStatistics
+from jsiirv.numerics.floats import as_float, distance
 from jsiirv.status import Status
 
 
@@ -30,7 +30,7 @@ class Sparse(Learner):
         width = _input.as_size("width", self.width, least=0, most=_precision.max_cells() - 1)
         self._settle(width=width, eps=_input.as_fraction("eps", self.eps, below=0.25))
 
-    def _fit(self, key: Array, data: Histogram) -> Fit:
+    def fit_histogram(self, key: Array, data: Histogram) -> Fit:
         ordered = OrderStatistics.of(data)
         # Cutting only eps would often leave the window outside the one that the lemma promises.
         cut = jnp.floor(2 * self.eps * as_float(ordered.total)).astype(ordered.total.dtype)

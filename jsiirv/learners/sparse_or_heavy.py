@@ -9,13 +9,13 @@ from jax import Array
 
 from jsiirv import _input, _precision
 from jsiirv.histogram import Histogram
-from jsiirv.laws.flat import Flat
-from jsiirv.laws.lattice import Lattice
-from jsiirv.laws.table import Table
+from jsiirv.laws.combinators.lattice import Lattice
+from jsiirv.laws.families.flat import Flat
+from jsiirv.laws.families.table import Table
 from jsiirv.learners.base import LARGEST_K, Fit, Learner, fit_one, halves
 from jsiirv.learners.heavy import fit_stride, parts_for_normal
 from jsiirv.learners.sparse import Sparse
-from jsiirv.selection.rules import MinimumDistance, Rule
+from jsiirv.selection.rules import MinimumDistance, Rule, choose
 from jsiirv.selection.scores import score
 from jsiirv.selection.select import as_rule
 
@@ -62,13 +62,13 @@ class SparseOrHeavy(Learner):
         cells = max(self._sparse().width, 2 * parts_for_normal(self.eps))
         return math.ceil((1.5 * cells + 8 * math.log(self.k / _input.as_fraction("delta", delta))) / self.eps**2)
 
-    def _fit(self, key: Array, data: Histogram) -> Fit:
+    def fit_histogram(self, key: Array, data: Histogram) -> Fit:
         training, held_out = halves(key, data)
         longest, parts = max(self.k - 1, 1), parts_for_normal(self.eps)
         sparse = fit_one(self._sparse(), key, training).law
         assert isinstance(sparse, Table)
         heavy = jax.vmap(lambda stride: fit_stride(training, stride, longest, parts))(jnp.arange(1, longest + 1))
-        index, status = self.rule._choose(score((jax.tree.map(lambda leaf: leaf[None], sparse), heavy), held_out))
+        index, status = choose(self.rule, score((jax.tree.map(lambda leaf: leaf[None], sparse), heavy), held_out))
         best_heavy = jax.tree.map(lambda leaf: leaf[jnp.maximum(index - 1, 0)], heavy)
         unit_pieces = Flat.of(sparse.offset + jnp.arange(len(sparse.probs) + 1), sparse.probs)
         as_lattice = Lattice.of(unit_pieces, jnp.zeros(longest).at[0].set(1), jnp.ones_like(best_heavy.stride))

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from jsiirv.histogram import Histogram
-from jsiirv.kernels.numerics import as_float, difference
-from jsiirv.laws.flat import Flat
+from jsiirv.laws.families.flat import Flat
 from jsiirv.learners.base import Learner
 from jsiirv.learners.monotone import falling_edges, mirrored
 from jsiirv.learners.order_statistics import OrderStatistics, flattened, packed
+from jsiirv.numerics.floats import as_float, difference
 
 
 def _plateau(data: Histogram) -> tuple[Array, Array]:
@@ -50,9 +50,9 @@ class Unimodal(Learner):
     [0.1  0.5  0.15 0.15 0.1 ]
     """
 
-    _fits_a_shape = True
+    fits_a_shape = True
 
-    def _fit(self, key: Array, data: Histogram) -> Flat:
+    def fit_histogram(self, key: Array, data: Histogram) -> Flat:
         low, high = _plateau(data)
         sides = jax.tree.map(lambda *pair: jnp.stack(pair), mirrored(data), data)
         (left, right), _ = jax.vmap(falling_edges)(sides, jnp.stack([-high, low]), jnp.stack([1 - low, high + 1]))

@@ -8,14 +8,14 @@ import numpy as np
 from jax import Array
 
 from jsiirv import _input, _precision
+from jsiirv._xla.running import running_max
 from jsiirv.histogram import Histogram
-from jsiirv.kernels.numerics import distance
-from jsiirv.kernels.running import running_max
-from jsiirv.laws.flat import Flat
+from jsiirv.laws.families.flat import Flat
 from jsiirv.learners.base import Learner, halves
 from jsiirv.learners.birge import bucket_ends, samples_for_histogram
 from jsiirv.learners.decomposition import checked_parts
 from jsiirv.learners.order_statistics import OrderStatistics, flattened
+from jsiirv.numerics.floats import distance
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +37,7 @@ class UnimodalBuckets(Learner):
         self._settle(eps=_input.as_fraction("eps", self.eps), low=low, high=high)
         checked_parts(self._pilots() * len(self._ends()), repr(self))
 
-    def _domain(self) -> tuple[int, int]:
+    def domain(self) -> tuple[int, int]:
         return self.low, self.high
 
     def _pilots(self) -> int:
@@ -58,7 +58,7 @@ class UnimodalBuckets(Learner):
         # The two halves are unequal by chance.
         return math.ceil(2 * (each + math.sqrt(2 * each * math.log(6 / delta))))
 
-    def _fit(self, key: Array, data: Histogram) -> Flat:
+    def fit_histogram(self, key: Array, data: Histogram) -> Flat:
         first, second = halves(key, data)
         pilots = OrderStatistics.of(first).quantiles(np.linspace(0, 1, self._pilots()))[:, None]
         ends, end = self._ends().astype(_precision.word_type()), jnp.asarray(self.high + 1, pilots.dtype)

@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -14,24 +15,28 @@ __all__ = ["MinimumDistance", "Rule", "Scheffe", "Tournament"]
 
 
 class Rule(abc.ABC):
-    """The base of the rules that `js.select` takes."""
+    """The base of the rules that `js.select` takes. A subclass writes `eligible`."""
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_static(cls)
 
     @abc.abstractmethod
-    def _eligible(self, scores: ScheffeScores) -> Array:
-        """Which candidates the rule may return."""
+    def eligible(self, scores: ScheffeScores) -> Array:
+        """Which candidates the rule may return, as booleans. Of several, the one nearest the data is taken."""
 
-    def _choose(self, scores: ScheffeScores) -> tuple[Array, Array]:
-        """The index and status. Of several eligible candidates, the nearest the data is taken."""
-        usable = scores._usable()
-        distance = jnp.where(usable, scores._gaps(), 0).max(axis=1)
-        eligible = self._eligible(scores)
-        index = jnp.argmin(jnp.where(eligible, distance, jnp.inf))
-        status = jnp.select(
-            [~usable.any(), jnp.isnan(scores.data).all(), jnp.isnan(distance[index]), ~eligible.any()],
-            [Status.NOT_A_NUMBER, Status.BAD_DATA, Status.NOT_A_NUMBER, Status.NO_WINNER],
-            Status.OK,
-        )
-        return index, status
+
+def choose(rule: Rule, scores: ScheffeScores) -> tuple[Array, Array]:
+    """The index and the status, from the scores on one histogram."""
+    usable = scores.usable()
+    distance = jnp.where(usable, scores.gaps(), 0).max(axis=1)
+    eligible = usable & rule.eligible(scores)
+    index = jnp.argmin(jnp.where(eligible, distance, jnp.inf))
+    status = jnp.select(
+        [~usable.any(), jnp.isnan(scores.data).all(), jnp.isnan(distance[index]), ~eligible.any()],
+        [Status.NOT_A_NUMBER, Status.BAD_DATA, Status.NOT_A_NUMBER, Status.NO_WINNER],
+        Status.OK,
+    )
+    return index, status
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,8 +49,8 @@ class MinimumDistance(Rule):
     them. It has nothing to tune, and always picks one.
     """
 
-    def _eligible(self, scores: ScheffeScores) -> Array:
-        return scores._usable()
+    def eligible(self, scores: ScheffeScores) -> Array:
+        return scores.usable()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,14 +67,14 @@ class Tournament(Rule):
     def __post_init__(self) -> None:
         object.__setattr__(self, "eps", _input.as_fraction("eps", self.eps))
 
-    def _eligible(self, scores: ScheffeScores) -> Array:
+    def eligible(self, scores: ScheffeScores) -> Array:
         # The printed rule has no draws, so that close candidates knock each other out, and its margin of
         # eps leaves no room for sampling noise.
         contested = scores.first - scores.second > 5 * self.eps
         first_wins = contested & (scores.data > scores.first - 1.5 * self.eps)
         second_wins = contested & ~first_wins & (scores.data < scores.second + 1.5 * self.eps)
         # Each pair plays once, on the set where the earlier candidate is the larger.
-        return scores._usable() & ~(jnp.triu(second_wins).any(axis=1) | jnp.triu(first_wins).any(axis=0))
+        return ~(jnp.triu(second_wins).any(axis=1) | jnp.triu(first_wins).any(axis=0))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,9 +86,9 @@ class Scheffe(Rule):
     fresh samples. With two candidates the factors are 3 and 2.
     """
 
-    def _eligible(self, scores: ScheffeScores) -> Array:
-        usable = scores._usable()
+    def eligible(self, scores: ScheffeScores) -> Array:
+        usable = scores.usable()
         played = jnp.triu(usable[:, None] & usable, 1)
         first_wins = abs(scores.first - scores.data) <= abs(scores.second - scores.data)
         wins = jnp.sum(played & first_wins, axis=1) + jnp.sum(played & ~first_wins, axis=0)
-        return usable & (wins == wins.max())
+        return wins == wins.max()

@@ -9,13 +9,14 @@ import numpy as np
 from jax import Array, lax
 
 from jsiirv._chunks import map_batch_in_chunks, map_in_chunks
+from jsiirv._input import nan_unless
 from jsiirv._programs import kernel
-from jsiirv._pytree import for_kernel, map_batch, map_leaves, pytree
+from jsiirv._trees import map_batch, map_leaves, pytree
 from jsiirv.distances import Total, check_compared, sum_over_pair
 from jsiirv.histogram import Histogram, as_histogram, in_bucket
-from jsiirv.kernels.numerics import as_float, nan_unless
-from jsiirv.laws.base import Law, as_law
-from jsiirv.laws.mixture import stacked
+from jsiirv.laws.combinators.mixture import stacked
+from jsiirv.laws.law import Law, as_law
+from jsiirv.numerics.floats import as_float
 
 # Candidates in order, with neighbours of one kind stacked on a batch axis so that they compile once.
 Groups = tuple[Law, ...]
@@ -36,11 +37,12 @@ class ScheffeScores:
     def __repr__(self) -> str:
         return f"ScheffeScores({self.data.shape[-1]} candidates, batch {self.data.shape[:-2]})"
 
-    def _gaps(self) -> Array:
+    def gaps(self) -> Array:
         """How far candidate i is from the data, on the worse of its two sets with candidate j."""
         return jnp.maximum(abs(self.first - self.data), abs(self.second - self.data).T)
 
-    def _usable(self) -> Array:
+    def usable(self) -> Array:
+        """Which candidates are valid laws."""
         return ~jnp.isnan(jnp.diagonal(self.first, axis1=-2, axis2=-1))
 
 
@@ -76,8 +78,8 @@ def score(groups: Groups, data: Histogram) -> ScheffeScores:
     """For tabulated candidates and one histogram."""
     sizes = [group.batch_shape[0] for group in groups]
     firsts, count = np.cumsum([0, *sizes]), sum(sizes)
-    empirical = data._law()
-    at_data = [map_batch(lambda law: law._pmf(data.values), (group, group.batch_shape)) for group in groups]
+    empirical = data.law()
+    at_data = [map_batch(lambda law: law.member_pmf(data.values), (group, group.batch_shape)) for group in groups]
     scores = jnp.zeros((3, count, count))
     for g, h in itertools.combinations_with_replacement(range(len(groups)), 2):
         rows, columns = np.triu_indices(sizes[g], 1) if g == h else np.indices((sizes[g], sizes[h])).reshape(2, -1)
@@ -85,9 +87,11 @@ def score(groups: Groups, data: Histogram) -> ScheffeScores:
             pairs = _score_pairs((groups[g], at_data[g], rows), (groups[h], at_data[h], columns), empirical.probs)
             i, j = firsts[g] + rows, firsts[h] + columns
             scores = scores.at[:, i, j].set(pairs[:, 0].T).at[:, j, i].set(pairs[:, 1].T)
-    valid = jnp.concatenate([map_batch(lambda law: law._valid(), (group, group.batch_shape)) for group in groups])
+    valid = jnp.concatenate(
+        [map_batch(lambda law: law.member_is_valid(), (group, group.batch_shape)) for group in groups]
+    )
     first, second, share = nan_unless(valid[:, None] & valid, scores)
-    return ScheffeScores(first, second, nan_unless(empirical._valid(), share))
+    return ScheffeScores(first, second, nan_unless(empirical.member_is_valid(), share))
 
 
 def _score_pairs(left: tuple[Law, Array, np.ndarray], right: tuple[Law, Array, np.ndarray], shares: Array) -> Array:
@@ -119,12 +123,12 @@ def scheffe_scores(candidates: Law | Sequence[Law], data: Any) -> ScheffeScores:
 
 
 def checked_scores(groups: Groups, data: Any) -> ScheffeScores:
-    scores = _batched_scores(for_kernel(groups), in_bucket(as_histogram("data", data)))
+    scores = _batched_scores(groups, in_bucket(as_histogram("data", data)))
     check_compared(scores.first, groups)
     return scores
 
 
 @kernel()
 def _batched_scores(groups: Groups, data: Histogram) -> ScheffeScores:
-    tabulated = tuple(group._tabulated() for group in groups)
+    tabulated = tuple(group.tabulated() for group in groups)
     return map_batch_in_chunks(lambda one: score(tabulated, one), (data,), data.batch_shape)

@@ -1,21 +1,25 @@
 """Picking one of several candidate laws."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 
 from jsiirv import _input
+from jsiirv._input import nan_unless
 from jsiirv._programs import kernel
-from jsiirv._pytree import map_batch, map_leaves, pytree
-from jsiirv.kernels.numerics import as_float, nan_unless
-from jsiirv.laws.base import Law
-from jsiirv.laws.mixture import Mixture
+from jsiirv._staging import is_settled, staged
+from jsiirv._trees import map_batch, map_leaves, pytree
+from jsiirv.laws.combinators.mixture import Mixture
+from jsiirv.laws.families.table import Table
+from jsiirv.laws.law import Law
 from jsiirv.laws.ranges import poisoned_law
-from jsiirv.laws.table import Table
-from jsiirv.selection.rules import MinimumDistance, Rule
+from jsiirv.numerics.floats import as_float
+from jsiirv.selection.rules import MinimumDistance, Rule, choose
 from jsiirv.selection.scores import Groups, ScheffeScores, as_groups, checked_scores
 from jsiirv.status import Status
 
@@ -58,15 +62,18 @@ def select(candidates: Law | Sequence[Law], data: Any, rule: Rule = MinimumDista
     """
     groups, rule = as_groups(candidates), as_rule(rule)
     scores = checked_scores(groups, data)
-    index, status = _choose(rule, scores)
+    chooser, square = Partial(choose, rule), jax.ShapeDtypeStruct(scores.data.shape[-2:], scores.data.dtype)
+    index, status = _choose(
+        chooser if is_settled(rule) else staged(chooser, jax.tree.map(lambda _: square, scores)), scores
+    )
     if not index.shape and not _input.is_traced(index) and status == Status.OK:
         return Selection(index, candidates[int(index)], scores, status)
     return Selection(index, chosen_law(groups, index), scores, status)
 
 
-@kernel(0)
-def _choose(rule: Rule, scores: ScheffeScores) -> tuple[Array, Array]:
-    index, status = map_batch(rule._choose, (scores, scores.data.shape[:-2]))
+@kernel()
+def _choose(chooser: Callable[[ScheffeScores], tuple[Array, Array]], scores: ScheffeScores) -> tuple[Array, Array]:
+    index, status = map_batch(chooser, (scores, scores.data.shape[:-2]))
     return nan_unless(status == Status.OK, index), status
 
 

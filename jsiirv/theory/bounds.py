@@ -8,9 +8,9 @@ import numpy as np
 from jax import Array
 
 from jsiirv import _input
-from jsiirv._input import ArrayLike
-from jsiirv.laws.sums import Sum
+from jsiirv._input import ArrayLike, nan_unless
 from jsiirv.learners.birge import bucket_ends
+from jsiirv.sums.law import Sum
 from jsiirv.theory.bezout import bezout_vector
 from jsiirv.theory.terms import terms_of
 
@@ -25,7 +25,7 @@ def _sizes(**given: ArrayLike) -> list[Array]:
     for name, array in arrays.items():
         low, high = _RANGES.get(name, (0, np.inf))
         good = _input.check_range(name, array, low, high, f"it must lie in {low}..{high}")
-        checked.append(_input.on_device(_input.poisoned(array, good)))
+        checked.append(_input.on_device(nan_unless(good, array)))
     return checked
 
 

@@ -7,9 +7,9 @@ import numpy as np
 from jax import Array
 
 from jsiirv import _input
-from jsiirv.laws.flat import Flat, flat
-from jsiirv.laws.sums import Sum
-from jsiirv.laws.terms import check_terms, poisson_binomial
+from jsiirv.laws.families.flat import Flat, flat
+from jsiirv.sums.building import check_terms, poisson_binomial
+from jsiirv.sums.law import Sum
 
 _MOST_CHOICES = 2**20
 

@@ -9,9 +9,9 @@ import numpy as np
 from jax import Array
 
 from jsiirv import _input, _precision
-from jsiirv._pytree import Shape
-from jsiirv.laws.sums import Sum
-from jsiirv.laws.table import table
+from jsiirv._trees import Shape
+from jsiirv.laws.families.table import table
+from jsiirv.sums.law import Sum
 from jsiirv.theory.terms import Terms, light_and_heavy, terms_of
 
 

@@ -9,14 +9,16 @@ from jax import Array
 
 from jsiirv import _input, _precision
 from jsiirv._programs import kernel
+from jsiirv._sizes import bucket
 from jsiirv.distances import tv
-from jsiirv.kernels.numerics import as_float
-from jsiirv.kernels.sizes import bucket
-from jsiirv.laws.base import Law, as_law
-from jsiirv.laws.lattice import Lattice
-from jsiirv.laws.normal import DiscretizedNormal
-from jsiirv.laws.sums import Sum
-from jsiirv.laws.table import Table, table
+from jsiirv.laws import queries
+from jsiirv.laws.batched import of_members
+from jsiirv.laws.combinators.lattice import Lattice
+from jsiirv.laws.families.normal import DiscretizedNormal
+from jsiirv.laws.families.table import Table, table
+from jsiirv.laws.law import Law, as_law
+from jsiirv.numerics.floats import as_float
+from jsiirv.sums.law import Sum
 from jsiirv.theory.sizes import proof_constants
 from jsiirv.theory.terms import light_and_heavy, terms_of
 
@@ -98,7 +100,7 @@ def structure(
 def _by_proof(law: Law, bulk: Table, k: int, eps: float, threshold: float | None, matched: bool) -> Structure:
     constants = proof_constants(k, eps)
     stride = light_and_heavy(law, constants.threshold if threshold is None else threshold).stride  # type: ignore[arg-type]
-    anchor, shift, variance = (part.item() for part in bulk._each("_moments"))
+    anchor, shift, variance = (part.item() for part in of_members(bulk, queries.moments))
     # With no heavy value there is no stride, which the proof's condition on the variance rules out.
     if stride and (threshold is not None or variance >= constants.variance):
         return _lattice(bulk, stride, matched)
@@ -135,10 +137,10 @@ def _lattice(bulk: Table, stride: int, matched: bool) -> Structure:
 @kernel(3)
 def _with_normal(bulk: Table, residues: Array, stride: Array, matched: bool) -> tuple[Lattice, Array]:
     stride = jnp.asarray(stride, bulk.offset.dtype)
-    (anchor, shift, variance), fine = bulk._moments(), Table(residues, jnp.zeros_like(stride))
+    (anchor, shift, variance), fine = bulk.member_moments(), Table(residues, jnp.zeros_like(stride))
     # As printed, Z has mean mu / c, which counts the mean of Y twice.
-    rest = (anchor % stride + shift - fine._mean()) / stride
-    spread = (variance - matched * fine._variance()) / as_float(stride) ** 2 - matched / 12
+    rest = (anchor % stride + shift - queries.mean(fine)) / stride
+    spread = (variance - matched * queries.variance(fine)) / as_float(stride) ** 2 - matched / 12
     nearest = jnp.floor(rest + 0.5)
     normal = DiscretizedNormal(anchor // stride + nearest.astype(anchor.dtype), rest - nearest, jnp.maximum(spread, 0))
     found = Lattice(normal, fine, stride)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jsiirv import _input
-from jsiirv.laws.sums import Sum
-from jsiirv.laws.terms import siirv
+from jsiirv.sums.building import siirv
+from jsiirv.sums.law import Sum
 
 
 def figure_1(terms: int = 50) -> Sum:

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jsiirv import _input
-from jsiirv.kernels.scaled import Scaled
-from jsiirv.laws.sums import Sum
-from jsiirv.laws.terms import siirv
+from jsiirv.numerics.scaled import Scaled
+from jsiirv.sums.building import siirv
+from jsiirv.sums.law import Sum
 
 
 class Terms(NamedTuple):
@@ -42,7 +42,7 @@ def terms_of(law: Any) -> Terms:
         raise TypeError(f"law must be a sum, from js.siirv or js.poisson_binomial, but is a {type(law).__name__}")
     if _input.is_traced(law) or law.batch_shape:
         raise ValueError("law is traced or batched, but the result's size depends on it; give one concrete sum")
-    mantissas, scales, values, counts, shift = law._as_given()
+    mantissas, scales, values, counts, shift = law.as_given()
     with _input.kept_concrete(law):
         probs = np.asarray(mantissas if scales is None else Scaled(mantissas, scales).value(), float)
     order = np.argsort(values, axis=1)

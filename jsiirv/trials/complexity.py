@@ -12,7 +12,7 @@ from jax import Array
 
 from jsiirv import _input
 from jsiirv.distances import tv
-from jsiirv.laws.base import Law
+from jsiirv.laws.law import Law
 from jsiirv.learners.base import AnyLearner
 from jsiirv.trials.experiment import Metric, as_designs, as_single_target
 from jsiirv.trials.results import Trials

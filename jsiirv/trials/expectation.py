@@ -12,15 +12,17 @@ from jax.custom_derivatives import SymbolicZero
 from jsiirv import _input, _precision
 from jsiirv._chunks import map_in_chunks
 from jsiirv._programs import kernel
+from jsiirv._xla.indexing import rank
 from jsiirv.distances import tv
 from jsiirv.histogram import Histogram
-from jsiirv.kernels.derivatives import refusing_derivatives, slope_only
-from jsiirv.kernels.indexing import rank
-from jsiirv.kernels.numerics import as_float
-from jsiirv.kernels.runs import count_runs
-from jsiirv.kernels.uniform import uniform_below
-from jsiirv.laws.base import Law
+from jsiirv.laws.contract import points_of
+from jsiirv.laws.law import Law
 from jsiirv.learners.base import AnyLearner
+from jsiirv.numerics.derivatives import refusing_derivatives, slope_only
+from jsiirv.numerics.floats import as_float
+from jsiirv.numerics.runs import count_runs
+from jsiirv.random.stream import uniform_below
+from jsiirv.sampling import SingleDraws
 from jsiirv.trials.experiment import Experiment, Metric, as_designs, trial
 from jsiirv.trials.run import run_trials
 from jsiirv.trials.workers import check_results
@@ -120,12 +122,13 @@ def _sensitivities(experiment: Experiment, source: Law, index: Array) -> tuple[A
     score that is m times the errors' variance.
     """
     key, data = experiment.drawn(index)
-    masses = source._pmf(data.values) if isinstance(experiment.draw.source, Law) else source._points()[1]  # type: ignore[index]
+    points = None if isinstance(experiment.draw, SingleDraws) else points_of(source)
+    masses = source.member_pmf(data.values) if points is None else points.masses
     held, zero = lax.stop_gradient(masses), jnp.zeros(())
     score = jnp.sum(as_float(data.counts) * masses / jnp.where(held > 0, held, 1))
     sample_key, cell_key = jax.random.split(jax.random.fold_in(key, _OWN_STREAM))
     taken = _one_of(sample_key, data.counts)
-    if isinstance(experiment.draw.source, Law):
+    if points is None:
         return score, zero, _move_to_any_empty_value(experiment, source, key, data, taken, cell_key), zero + jnp.inf
     all_tried, empty = len(held) <= _MOST_MOVES, as_float(jnp.sum(held == 0))
     cells = jnp.arange(len(held)) if all_tried else _one_of(cell_key, held == 0)[None]
@@ -152,15 +155,15 @@ def _move_to_any_empty_value(
     experiment: Experiment, source: Law, key: Array, data: Histogram, taken: Array, value_key: Array
 ) -> Array:
     """For single draws, whose histogram has no cell for a value of mass 0. One such value is drawn to stand for all."""
-    proposal = lax.stop_gradient(source)._opened()
-    value = proposal._sample(value_key, (1,))
+    proposal = lax.stop_gradient(source).member_opened()
+    value = proposal.member_sample(value_key, 1)
     counts = data.counts.at[taken].add(-1)
     # Empty cells merge with the new value, which leaves room for it.
     values, counts = count_runs(jnp.append(jnp.where(counts > 0, data.values, value), value), jnp.append(counts, 1))
     both = jax.tree.map(lambda *pair: jnp.stack(pair), Histogram(values[:-1], counts[:-1]), data)
     after, before = jax.vmap(lambda drawn: experiment.outcome(key, drawn).errors)(both)
-    weight = as_float(experiment.draw.samples) * (after - before) / proposal._pmf(value)[0]
-    (mass,) = source._pmf(value)
+    weight = as_float(experiment.draw.samples) * (after - before) / proposal.member_pmf(value)[0]
+    (mass,) = source.member_pmf(value)
     return lax.stop_gradient(jnp.where((mass == 0) & jnp.isfinite(weight), weight, 0)) * mass
 
 

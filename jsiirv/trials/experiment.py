@@ -11,14 +11,14 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jsiirv import _input
+from jsiirv._input import nan_unless
 from jsiirv._programs import kernel
-from jsiirv._pytree import for_kernel, map_leaves, pytree, reshape_batch
-from jsiirv._staging import staged
+from jsiirv._staging import is_settled, staged
+from jsiirv._trees import map_leaves, pytree, reshape_batch
 from jsiirv.distances import hellinger, kl, kolmogorov, tv
 from jsiirv.histogram import Histogram
-from jsiirv.kernels.numerics import nan_unless
-from jsiirv.laws.base import Law, as_law
-from jsiirv.learners.base import AnyLearner, Learner, as_learner, fit_one, histogram_shapes
+from jsiirv.laws.law import Law, as_law
+from jsiirv.learners.base import AnyLearner, as_learner, fit_one, histogram_shapes
 from jsiirv.sampling import Drawer, Sampling, plan_sampling, trimmed
 from jsiirv.status import Status
 from jsiirv.trials.results import Trials
@@ -55,7 +55,7 @@ def _outcome(learner: AnyLearner, metric: Metric, key: Array, data: Histogram, t
     if error.shape:
         raise ValueError(f"metric must give one number for two laws, but gave shape {error.shape}")
     status = jnp.where((fit.status == Status.OK) & jnp.isnan(error), Status.NOT_A_NUMBER, fit.status)
-    status = jnp.where(target._valid(), status, Status.BAD_TARGET).astype(jnp.int32)
+    status = jnp.where(target.member_is_valid(), status, Status.BAD_TARGET).astype(jnp.int32)
     return Trials(nan_unless(status == Status.OK, error), status)
 
 
@@ -96,7 +96,7 @@ def _prepared(source: Law, scored: Law | None, sampling: Sampling, member: Array
     laws = reshape_batch((source, scored), batch, (math.prod(batch),))
     # An empty batch cannot be indexed, even in a trace that will not run.
     source, scored = map_leaves(lambda leaf: leaf[member] if len(leaf) else leaf.sum(0, leaf.dtype), laws)
-    source = source._tabulated()
+    source = source.tabulated()
     return sampling.drawer(source), source if scored is None else scored
 
 
@@ -107,11 +107,11 @@ def as_designs(key: Array, target: Any, learners: Iterable[Any], samples: Any, m
         raise TypeError(f"metric must be a function of two laws, such as js.tv, not {metric!r}")
     source = trimmed(target, samples)
     # TV needs only the bulk, which is already at hand. Another metric may want the target as it was given.
-    shared = for_kernel(source), None if metric is tv else for_kernel(target), plan_sampling(source, samples)
+    shared = source, None if metric is tv else target, plan_sampling(source, samples)
 
     def scoring(learner: AnyLearner) -> Outcome:
         bound = Partial(_outcome, learner, Partial(metric))
-        if isinstance(learner, Learner) and any(metric is own for own in (tv, kolmogorov, hellinger, kl)):
+        if is_settled(learner) and any(metric is own for own in (tv, kolmogorov, hellinger, kl)):
             return bound
         member = jax.eval_shape(_prepared, *shared, 0)[1]
         return staged(bound, key, histogram_shapes(shared[2].cells), member, differentiable=_input.is_traced(target))

@@ -27,12 +27,12 @@ class Sweep:
     def load(path: str | os.PathLike[str]) -> "Sweep":
         """What a checkpoint holds, whichever versions wrote it. Trials that it lacks have the status `NOT_RUN`."""
         settings, errors, status = checkpoint.read(path)
-        result = Sweep._blank(settings, errors.dtype)
+        result = Sweep.blank(settings, errors.dtype)
         result.errors.flat[: len(errors)], result.status.flat[: len(errors)] = errors, status
         return result
 
     @staticmethod
-    def _blank(settings: dict[str, Any], dtype: np.dtype[Any]) -> "Sweep":
+    def blank(settings: dict[str, Any], dtype: np.dtype[Any]) -> "Sweep":
         targets, learners, samples = (tuple(settings[axis]) for axis in ("targets", "learners", "samples"))
         shape = (len(targets), len(learners), len(samples), settings["trials"])
         return Sweep(

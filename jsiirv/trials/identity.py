@@ -10,10 +10,10 @@ from jax import Array
 from jax.extend.core import Literal
 
 from jsiirv import _precision
-from jsiirv._pytree import for_kernel
 from jsiirv._staging import digest
+from jsiirv._trees import for_kernel
 from jsiirv._version import __version__
-from jsiirv.laws.base import Law
+from jsiirv.laws.law import Law
 from jsiirv.trials.experiment import Design, trial
 
 _PROBES = 16

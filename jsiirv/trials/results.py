@@ -9,11 +9,11 @@ import numpy as np
 from jax import Array, lax
 
 from jsiirv import _input
-from jsiirv._input import ArrayLike
+from jsiirv._input import ArrayLike, nan_unless
 from jsiirv._programs import kernel
-from jsiirv._pytree import pytree
-from jsiirv.kernels.log_masses import binomial_log_mass
-from jsiirv.kernels.numerics import as_float, nan_unless
+from jsiirv._trees import pytree
+from jsiirv.numerics.floats import as_float
+from jsiirv.numerics.log_masses import binomial_log_mass
 from jsiirv.status import Status
 
 _HALVINGS = 60

@@ -9,11 +9,11 @@ import numpy as np
 from jax import Array
 
 from jsiirv import _input, _precision
-from jsiirv._pytree import map_leaves
+from jsiirv._trees import map_leaves
 from jsiirv.distances import tv
-from jsiirv.kernels.derivatives import refusing_derivatives
-from jsiirv.laws.base import Law, as_law
+from jsiirv.laws.law import Law, as_law
 from jsiirv.learners.base import AnyLearner
+from jsiirv.numerics.derivatives import refusing_derivatives
 from jsiirv.trials.experiment import Metric, as_designs
 from jsiirv.trials.results import Trials
 from jsiirv.trials.workers import as_workers, check_results, progress_bar

@@ -12,7 +12,7 @@ from jax.experimental import multihost_utils
 
 from jsiirv import _input, _precision
 from jsiirv.distances import tv
-from jsiirv.laws.base import Law
+from jsiirv.laws.law import Law
 from jsiirv.learners.base import AnyLearner
 from jsiirv.trials.checkpoint import Checkpoint
 from jsiirv.trials.experiment import Design, Metric, as_designs, as_single_target
@@ -60,7 +60,7 @@ def sweep(
         for label, design in zip(methods, as_designs(key, law, methods.values(), max(sizes), metric), strict=True)
     }
     settings = {"targets": list(laws), "learners": list(methods), "samples": sizes, "trials": trials}
-    result = Sweep._blank(settings, _precision.float_type())
+    result = Sweep.blank(settings, _precision.float_type())
     errors, status = result.errors.reshape(-1), result.status.reshape(-1)
 
     store, done = None, 0

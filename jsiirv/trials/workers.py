@@ -12,14 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.experimental import multihost_utils
-from jax.extend.core import Jaxpr, Primitive
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 from tqdm.auto import tqdm
 
 from jsiirv import _input, _precision
-from jsiirv._chunks import chunk_for, steps_of
+from jsiirv._chunks import chunk_for
 from jsiirv._programs import kernel
-from jsiirv.kernels.sizes import bucket
+from jsiirv._sizes import bucket
+from jsiirv._xla.thread_pool import waits_in_pool
 from jsiirv.trials.experiment import Experiment, trial
 from jsiirv.trials.results import Trials
 
@@ -27,7 +27,6 @@ from jsiirv.trials.results import Trials
 MOST_RESULTS = 2**28
 # Each holds a chunk in memory.
 _MOST_THREADS = 16
-_WAITING = {value.name for value in vars(jax.lax.linalg).values() if isinstance(value, Primitive)} | {"fft", "ffi_call"}
 _PROGRAMS_KEPT = 32
 # JAX gives the same program for every run of a trial, and reading one takes milliseconds.
 _chunk_for_trial = functools.lru_cache(maxsize=_PROGRAMS_KEPT)(chunk_for)
@@ -68,7 +67,7 @@ class Workers(NamedTuple):
         shared = experiment if self.mesh is None else _on_every_device(experiment, self.mesh)
         # Compiled here, since JAX's settings belong to the calling thread.
         traced, is_double = run_chunk.trace(shared, np.int32(0), self), not _precision.is_single()
-        may_deadlock = jax.default_backend() == "cpu" and _waits_in_pool(traced.jaxpr.jaxpr)
+        may_deadlock = jax.default_backend() == "cpu" and waits_in_pool(traced.jaxpr.jaxpr)
         if self.devices > 1 and not self.span_hosts and may_deadlock:
             # CPU devices share one thread pool, so one of them does the work.
             yield from self._replace(mesh=None).stream(experiment, start, stop)
@@ -100,12 +99,6 @@ class Workers(NamedTuple):
         if self.mesh is not None:
             return 1
         return min(os.cpu_count() or 1, _MOST_THREADS) if jax.default_backend() == "cpu" else 2
-
-
-@functools.lru_cache(maxsize=_PROGRAMS_KEPT)
-def _waits_in_pool(program: Jaxpr) -> bool:
-    """On a CPU, transforms and LAPACK wait for XLA's thread pool from inside it, so several at once can deadlock."""
-    return any(step.primitive.name in _WAITING or "callback" in step.primitive.name for step in steps_of(program))
 
 
 @kernel(1)

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jsiirv.kernels.numerics import as_float
 from jsiirv.learners.smoothing.core import Core
+from jsiirv.numerics.floats import as_float
 
 # This many terms have probabilities of their own. The others share them in groups.
 _SINGLES = 12

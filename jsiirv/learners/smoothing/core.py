@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jsiirv.histogram import Histogram
-from jsiirv.kernels.numerics import as_float, difference
 from jsiirv.learners.order_statistics import OrderStatistics
+from jsiirv.numerics.floats import as_float, difference
 
 # In distances between the first and last deciles, so nearly 8 standard deviations of a normal law.
 _REACH = 3

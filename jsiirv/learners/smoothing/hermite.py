@@ -8,10 +8,10 @@ import numpy as np
 from jax import Array, lax
 
 from jsiirv._chunks import sum_in_blocks
-from jsiirv.kernels.numerics import as_float, difference, distance
-from jsiirv.laws.curve import Curve, edges_at
+from jsiirv.laws.families.curve import Curve, edges_at
 from jsiirv.learners.smoothing.core import Core
 from jsiirv.learners.smoothing.stride import Comb
+from jsiirv.numerics.floats import as_float, difference, distance
 
 _PIECES = 128
 # The prior cost in nats of each shared term, from the skewness on, and of each term that differs by residue.

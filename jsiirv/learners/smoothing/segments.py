@@ -5,13 +5,13 @@ import numpy as np
 from jax import Array, lax
 
 from jsiirv import _precision
+from jsiirv._xla.indexing import rank
+from jsiirv._xla.running import running_total
 from jsiirv.histogram import Histogram
-from jsiirv.kernels.indexing import rank
-from jsiirv.kernels.numerics import as_float, difference, distance
-from jsiirv.kernels.running import running_total
-from jsiirv.laws.curve import Curve
+from jsiirv.laws.families.curve import Curve
 from jsiirv.learners.order_statistics import OrderStatistics
 from jsiirv.learners.smoothing.stride import Comb
+from jsiirv.numerics.floats import as_float, difference, distance
 
 # The first knots are quantiles, closest in the tails. Each round then halves the pieces that a line fits worst.
 _LEVELS = tuple(np.sin(np.linspace(0, np.pi / 2, 17)[:-1]) ** 2)

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jsiirv._xla.indexing import tally
 from jsiirv.histogram import Histogram
-from jsiirv.kernels.indexing import tally
-from jsiirv.kernels.numerics import as_float
+from jsiirv.numerics.floats import as_float
 
 # The evidence, in nats, that a stride must show, and what each further residue adds to that.
 _ENTRY, _PER_RESIDUE = 4.5, 2.7

@@ -1,0 +1,136 @@
+"""Whatever users hold, as an array of numbers."""
+
+import decimal
+import numbers
+import reprlib
+from collections.abc import Mapping
+from fractions import Fraction
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpy.typing as npt
+
+from jsiirv import _precision
+from jsiirv._input.checks import MISSING, check, check_entries, check_range, place_of
+from jsiirv._input.tracing import Numbers, is_traced, namespace
+
+# What users may give: a number, a list, or a NumPy, pandas or JAX array.
+ArrayLike = jax.Array | npt.ArrayLike
+
+
+def as_numbers(name: str, given: Any) -> Numbers:
+    """`given` as an array of booleans, integers or floats."""
+    array = as_array(name, given)
+    return _from_objects(name, array) if array.dtype == object else array
+
+
+def as_array(name: str, given: Any) -> Numbers:
+    """As `as_numbers`, but Python objects such as fractions are neither checked nor rounded yet."""
+    if isinstance(given, jax.core.Tracer):
+        array: Numbers = given
+    elif isinstance(given, range):
+        check_entries(name, (given.stop - given.start) // given.step)
+        array = np.arange(given.start, given.stop, given.step)
+    elif (masked := _first_masked(given)) is not None:
+        raise ValueError(f"{place_of(name, masked)} is masked; {MISSING}")
+    else:
+        try:
+            array = np.asarray(given)
+        except jax.errors.TracerArrayConversionError:
+            array = jnp.asarray(given)
+        except ValueError as error:
+            raise ValueError(
+                f"{name} has rows of unequal length; give one at a time, or pad probabilities, never samples, with 0"
+            ) from error
+    check_entries(name, array.size)
+    if isinstance(given, list | tuple) and array.dtype == np.float64 and not is_traced(array):
+        # NumPy turns a list that mixes types into floats, which would round a large integer.
+        array = np.array(given, object) if ((abs(array) >= 2**53) & (abs(array) < 2**63)).any() else array
+    # Types such as bfloat16 have a kind of their own.
+    if array.dtype.kind not in "biufO" and (array.dtype.kind != "V" or not jnp.issubdtype(array.dtype, np.number)):
+        raise TypeError(f"{name} must hold real numbers, but holds {array.dtype}; convert it first")
+    return array
+
+
+def _first_masked(given: Any) -> tuple[int, ...] | None:
+    """NumPy drops the masks of arrays in a list."""
+    if not isinstance(given, list | tuple):
+        return (
+            tuple(np.argwhere(np.ma.getmaskarray(given))[0])
+            if isinstance(given, np.ndarray) and np.ma.is_masked(given)
+            else None
+        )
+    if any(issubclass(kind, list | tuple | np.ma.MaskedArray) for kind in set(map(type, given))):
+        for index, item in enumerate(given):
+            if (inner := _first_masked(item)) is not None:
+                return (index, *inner)
+    return None
+
+
+def _from_objects(name: str, array: np.ndarray) -> np.ndarray:
+    for index, item in np.ndenumerate(array):
+        if not isinstance(item, numbers.Number | np.bool_) or isinstance(item, complex):
+            remedy = f"give numbers only; {MISSING}" if index else "give a number, a list or an array"
+            if isinstance(item, Mapping):
+                remedy = "give its values as a list, and its keys too if they say where the masses lie"
+            raise TypeError(f"{place_of(name, index)} is {reprlib.repr(item)}, not a real number; {remedy}")
+        if isinstance(item, decimal.Decimal) and item.is_nan():
+            raise ValueError(f"{place_of(name, index)} is {item}; {MISSING}")
+    if all(abs(item) < 2**63 and item == int(item) for item in array.flat):
+        return np.array([int(item) for item in array.flat], np.int64).reshape(array.shape)
+    if any(isinstance(item, int | Fraction) and int(item).bit_length() > 1023 for item in array.flat):
+        raise ValueError(f"{name} holds a number too large even for a float; use a coarser unit")
+    floats = array.astype(np.float64)
+    # A number just beside a whole one must stay on its side of it, or 3 - 1e-20 would pass for 3.
+    for index in map(tuple, np.argwhere((floats == np.floor(floats)) & (floats != 0) & (abs(floats) < 2**52))):
+        if array[index] != (whole := int(floats[index])):
+            floats[index] = np.nextafter(floats[index], np.inf if array[index] > whole else -np.inf)
+    return floats
+
+
+def as_floats(name: str, given: Any) -> Numbers:
+    array = as_numbers(name, given)
+    return array.astype(_precision.float_type()) if is_traced(array) else np.asarray(array, np.float64)
+
+
+def as_integers(name: str, given: Any, *, counting: bool = False) -> tuple[Numbers, Numbers]:
+    """Whole numbers that the integer type holds, and the mask of those that are. Counts are not negative."""
+    array = as_numbers(name, given)
+    high = _precision.largest_count() if counting else _precision.largest_value()
+    low = 0 if counting else -high
+    remedy = "use fewer" if counting else "subtract an offset, use a coarser unit"
+    rule = f"it must lie in {low}..{high}: {remedy}{_precision.x64_remedy()}"
+    if counting:
+        check_range(name, array, 0, np.inf, "a count must be 0 or more, and not missing")
+    if jnp.issubdtype(array.dtype, np.floating):
+        array = as_floats(name, array)
+        xp = namespace(array)
+        whole = "it must be a whole number" + (
+            ", not a share or a weight"
+            if counting
+            else ": rescale all values alike, as by doubling halves; rounding more than float error changes the law"
+        )
+        good = check(xp.floor(array) == array, name, array, whole, gaps=True)
+        # Checked as floats first, so that the conversion below cannot overflow.
+        good = good & check(abs(array) < 2.0 ** _precision.largest_count().bit_length(), name, array, rule)
+    elif array.dtype.kind == "u" and np.iinfo(array.dtype).max > high:
+        good = check(array <= array.dtype.type(high), name, array, rule)
+    else:
+        good = True
+    if not is_traced(array):
+        array = array.astype(np.int64, copy=False)
+        return array, check_range(name, array, low, high, rule)
+    array = array.astype(_precision.int_type())
+    good = good & (array >= low) & (array <= high)
+    return jnp.where(good, array, 0), good
+
+
+def as_concrete_integers(name: str, given: Any, *, counting: bool = False) -> np.ndarray:
+    if is_traced(as_numbers(name, given)):
+        raise TypeError(
+            f"{name} decides array sizes, so it cannot be traced; "
+            "build it with NumPy, or outside the transformed function"
+        )
+    return as_integers(name, given, counting=counting)[0]

@@ -1,0 +1,133 @@
+"""Refusing pandas objects whose labels say something that positions would lose."""
+
+import contextlib
+import itertools
+import reprlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from jsiirv._input.arrays import as_numbers
+from jsiirv._input.tracing import is_traced
+
+_TALLIES = ("count", "proportion")
+
+
+def check_aligned(**given: Any) -> None:
+    """Rows are matched by position, which for pandas objects must agree with their labels."""
+    labelled = [(name, item.index) for name, item in given.items() if hasattr(item, "iloc")]
+    for (name, labels), (other, others) in itertools.pairwise(labelled):
+        if (
+            len(labels) == len(others)
+            and not labels.equals(others)
+            and (labels.isin(others) & (labels != others)).any()
+        ):
+            raise ValueError(
+                f"{name} and {other} have the same labels in different places; reindex one like the other, or if the "
+                "labels are stale and the positions right, give their .to_numpy()"
+            )
+
+
+def _with_labels(name: str, given: Any) -> Iterator[tuple[str, Any]]:
+    """`given` if it is a pandas object, or the rows of a list of them; each with its name."""
+    if hasattr(given, "iloc"):
+        yield name, given
+    elif isinstance(given, list | tuple) and given and hasattr(given[0], "iloc"):
+        yield from ((f"{name}[{index}]", row) for index, row in enumerate(given) if hasattr(row, "iloc"))
+
+
+def _is_counted(series: Any) -> bool:
+    """Whether a series has the marks that pandas leaves on the result of `value_counts` or `groupby(...).size`."""
+    labels = series.index
+    if series.ndim != 1 or not labels.is_unique:
+        return False
+    if any(name is not None for name in labels.names):
+        # A column of a frame has a name of its own, whatever its index.
+        return series.name is None or series.name in (*_TALLIES, *labels.names)
+    # A column that only shares the name has a range from 0 as its index, and is seldom sorted by size.
+    numbered = hasattr(labels, "step") and (labels.start, labels.step) == (0, 1)
+    return series.name in _TALLIES and (not numbered or series.is_monotonic_decreasing)
+
+
+def _as_values(labels: Any) -> np.ndarray | None:
+    """pandas labels as floats, if they could be values of a variable: numbers or bins, but not dates or words."""
+    if hasattr(labels, "levels"):
+        levels = (_as_values(labels.get_level_values(level)) for level in reversed(range(labels.nlevels)))
+        return next((values for values in levels if values is not None), None)
+    with contextlib.suppress(TypeError, ValueError):
+        array = np.asarray(labels.dropna())
+        if array.dtype == object:
+            return np.array([getattr(label, "mid", label) for label in array], object).astype(float)
+        return None if array.dtype.kind in "mM" else array.astype(float)
+    return None
+
+
+def check_samples(name: str, given: Any) -> None:
+    """Refuse data that are, or may be, already counted, since the counts would be read as the samples."""
+    if hasattr(given, "columns"):
+        raise TypeError(
+            f"{name} is a data frame; give the one column that holds the samples, or an array with them along its last "
+            "axis, or if they are already counted, js.histogram(frame[values], frame[counts])"
+        )
+    if isinstance(given, Mapping):
+        raise TypeError(
+            f"{name} is a {type(given).__name__}; if it maps values to counts, give js.histogram(list(tally), "
+            "list(tally.values())), or if its values are the samples themselves, a list of them"
+        )
+    for place, row in _with_labels(name, given):
+        if _is_counted(row) and _as_values(row.index) is not None and not (as_numbers(place, row) < 0).any():
+            raise TypeError(
+                f"{place} looks like the result of value_counts() or groupby().size(); give js.histogram(tally.index, "
+                "tally), or if these are the samples themselves, their .to_numpy()"
+            )
+
+
+def check_labels(name: str, given: Any, remedy: str, first: Any = 0) -> None:
+    """Masses stand for `first`, `first` + 1, ... by position, so refuse labels that seem to give other values."""
+    check_columns(name, given)
+    for place, row in _with_labels(name, given):
+        labels = row.axes[-1]
+        # What is left of a frame's own row numbers, after filtering or shuffling, says nothing of values.
+        numbered = row.ndim == 1 and row.name is not None and labels.names == [None] and not _is_counted(row)
+        if numbered or not labels.is_unique or (values := _as_values(labels)) is None:
+            continue
+        # Labels from 0 on are the positions themselves, so they suit any offset.
+        starts = [0] if is_traced(first) else [0, first]
+        if not any(
+            len(values) == len(labels) and (values == np.add.outer(start, np.arange(len(labels)))).all()
+            for start in starts
+        ):
+            raise TypeError(
+                f"{place} has the labels {reprlib.repr(labels[:7].tolist())}, which would be lost; if they are the "
+                f"values, as after value_counts() or groupby().size(), {remedy}; if not, give its .to_numpy()"
+            )
+    check_order(name, given)
+
+
+def check_same_order(name: str, given: Any, values: np.ndarray) -> None:
+    """Refuse masses whose labels are these `values`, but in another order."""
+    for place, row in _with_labels(name, given):
+        labels = _as_values(row.axes[-1])
+        if labels is None or labels.shape != values.shape or (labels == np.arange(len(labels))).all():
+            continue
+        if (np.sort(labels) == np.sort(values)).all() and (labels != values).any():
+            raise ValueError(f"{place} is labelled with values, but in another order; give its labels as values=")
+
+
+def check_columns(name: str, given: Any) -> None:
+    """A frame's last axis runs across its columns, so one column would be many rows of one entry."""
+    if hasattr(given, "columns") and len(given.columns) == 1:
+        raise TypeError(
+            f"{name} is a data frame of one column, so each entry would be a row of its own; give the column, "
+            f"frame[{given.columns[0]!r}], or if rows of one entry are meant, its .to_numpy()"
+        )
+
+
+def check_order(name: str, given: Any) -> None:
+    for place, row in _with_labels(name, given):
+        if _is_counted(row) and row.name in _TALLIES and not row.index.is_monotonic_increasing:
+            raise TypeError(
+                f"{place} looks like the result of value_counts(), which sorts by frequency, but masses are matched by "
+                "position; order it with .sort_index() or .reindex(...), and give its .to_numpy()"
+            )

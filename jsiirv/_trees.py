@@ -1,0 +1,149 @@
+"""Pytrees with leading batch axes, and mapping one-member functions over them."""
+
+import dataclasses
+import functools
+import hashlib
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jsiirv import _input, _precision
+
+T = TypeVar("T")
+Shape = tuple[int, ...]
+
+
+def static(**options: Any) -> Any:
+    """A field that is part of a pytree's structure."""
+    return dataclasses.field(metadata={"static": True}, **options)
+
+
+def _pickled(node: Any) -> tuple[Any, ...]:
+    fields = {field.name: getattr(node, field.name) for field in dataclasses.fields(node) if field.name != "_kind"}
+    return unpickled, (type(node), _precision.float_type().name, fields)
+
+
+def unpickled(cls: type[T], precision: str, fields: dict[str, Any]) -> T:
+    """Stored pickles name this function, and their classes and fields."""
+    # JAX would narrow the arrays in silence.
+    if precision != _precision.float_type().name:
+        raise ValueError(
+            f"this was pickled in {precision}; set jax_enable_x64 to {precision == 'float64'} before loading it"
+        )
+    return cls(**fields)
+
+
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static,))
+def pytree(cls: type[T]) -> type[T]:
+    # JAX takes dataclasses with equally many fields to have equal structures, so each carries its name.
+    cls.__annotations__ = {**inspect.get_annotations(cls), "_kind": str}
+    cls._kind = static(default=cls.__name__, kw_only=True)  # type: ignore[attr-defined]
+    cls.__reduce__ = _pickled  # type: ignore[method-assign, assignment]
+    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls))
+
+
+@pytree
+class Shared(Generic[T]):
+    """Arrays without batch axes, common to every member of a batch."""
+
+    content: T
+
+
+@jax.tree_util.register_static
+class Concrete(Shared[T]):
+    """Shared NumPy arrays that the caller's `jit`, `vmap` and `grad` leave concrete.
+
+    Our own kernels take them as arguments (see `for_kernel`), so that new values compile nothing.
+    """
+
+    @functools.cached_property
+    def _identity(self) -> tuple[Any, ...]:
+        leaves, structure = jax.tree.flatten(self.content)
+        digests = ((leaf.shape, hashlib.sha256(leaf.tobytes()).digest()) for leaf in map(np.asarray, leaves))
+        return (structure, *digests)
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Concrete) and self._identity == other._identity
+
+
+def is_own(thing: object) -> bool:
+    """Whether its class is the library's, and not one that a user wrote."""
+    return type(thing).__module__.startswith("jsiirv.")
+
+
+def _is_shared(node: Any) -> bool:
+    return isinstance(node, Shared)
+
+
+def for_kernel(tree: T) -> T:
+    """`tree` with its concrete arrays turned into leaves."""
+    if isinstance(tree, jax.Array | np.ndarray):
+        return tree
+    nodes, structure = jax.tree.flatten(tree, is_leaf=_is_shared)
+    first = tree[0] if isinstance(tree, tuple) and tree else tree
+    is_law, other = (
+        is_own(first) and hasattr(type(first), "batch_shape"),
+        "float64" if _precision.is_single() else "float32",
+    )
+    if is_law and any(getattr(node, "dtype", None) is np.dtype(other) for node in nodes):
+        raise ValueError("this law was built in the other precision; set jax_enable_x64 once, before building any law")
+    if not any(map(_is_shared, nodes)):
+        return tree
+    return jax.tree.unflatten(structure, [Shared(node.content) if _is_shared(node) else node for node in nodes])
+
+
+def map_leaves(function: Callable[..., Any], tree: T, *rest: T) -> T:
+    """Apply `function` to the leaves that have batch axes."""
+    return jax.tree.map(
+        lambda node, *others: node if _is_shared(node) else function(node, *others), tree, *rest, is_leaf=_is_shared
+    )
+
+
+def reshape_batch(tree: T, old: Shape, new: Shape) -> T:
+    return map_leaves(lambda leaf: leaf.reshape(new + leaf.shape[len(old) :]), tree)
+
+
+def broadcast_batch(tree: T, old: Shape, new: Shape) -> T:
+    if old == new:
+        return tree
+    with _input.kept_concrete(tree):
+        return map_leaves(lambda leaf: jnp.broadcast_to(leaf, new + leaf.shape[len(old) :]), tree)
+
+
+def index_batch(tree: T, shape: Shape, index: Any) -> T:
+    index = index if isinstance(index, tuple) else (index,)
+    if not _input.is_traced(index):
+        # JAX would clamp an index that is out of range; NumPy raises.
+        np.broadcast_to(0, shape)[index]
+    xp = _input.namespace(index)
+    members = xp.arange(math.prod(shape)).reshape(shape)[index]
+    with _input.kept_concrete(tree, index):
+        return _members(tree, shape, members)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _members(tree: T, shape: Shape, members: jax.Array) -> T:
+    return map_leaves(lambda leaf: leaf[members], reshape_batch(tree, shape, (math.prod(shape),)))
+
+
+def map_batch(function: Callable[..., T], *arguments: tuple[Any, Shape]) -> T:
+    """Map over (tree, batch shape) pairs that broadcast. Work on a tree is not repeated for its copies."""
+    shape = np.broadcast_shapes(*(own for _, own in arguments))
+    aligned = [(1,) * (len(shape) - len(own)) + own for _, own in arguments]
+    for axis in reversed(range(len(shape))):
+        in_axes = tuple(
+            jax.tree.map(lambda node: None if _is_shared(node) else 0, tree, is_leaf=_is_shared)
+            if own[axis] != 1
+            else None
+            for (tree, _), own in zip(arguments, aligned, strict=True)
+        )
+        function = jax.vmap(function, in_axes, axis_size=shape[axis])
+    return function(*(reshape_batch(tree, own, tuple(n for n in own if n != 1)) for tree, own in arguments))

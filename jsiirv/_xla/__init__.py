@@ -1,0 +1,1 @@
+"""Every workaround for XLA. `benchmarks/workarounds.py` times each beside the built-in that it replaces."""

@@ -1,0 +1,24 @@
+"""Padding a long axis to a length that XLA vectorises."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jsiirv import _precision
+
+MANY_DIVISORS = 480
+
+
+def to_divisible(size: int) -> int:
+    """What a long axis lacks of a length that has many divisors.
+
+    XLA does not vectorise a loop that its threads cannot share evenly, which costs up to five times.
+    """
+    return -size % MANY_DIVISORS if 16 * MANY_DIVISORS < size < _precision.MOST_ENTRIES - MANY_DIVISORS else 0
+
+
+def divisible(array: Array, *, edge: bool = True) -> Array:
+    """With its last axis padded to such a length, by its last entry or by zeros."""
+    if not (extra := to_divisible(array.shape[-1])):
+        return array
+    fill = array[..., -1:] if edge else jnp.zeros_like(array[..., -1:])
+    return lax.optimization_barrier(jnp.concatenate([array, jnp.repeat(fill, extra, axis=-1)], axis=-1))

@@ -1,1 +1,0 @@
-"""Arrays in, arrays out. Nothing here checks input or knows of laws."""

@@ -1,0 +1,167 @@
+"""From a question about one member of a law to a compiled answer for its whole batch."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jsiirv import _input, _precision
+from jsiirv._chunks import map_batch_in_chunks, map_broadcast
+from jsiirv._input import ArrayLike, Levels, Points, nan_unless
+from jsiirv._programs import bucket_length, first_rows, kernel, padded_draws
+from jsiirv._trees import Shape, reshape_batch
+from jsiirv._xla.padding import divisible
+from jsiirv.laws import queries
+from jsiirv.laws.contract import Contract
+from jsiirv.numerics.series import MOST_REACH
+from jsiirv.numerics.streaming import MOST_POINTS
+
+T = TypeVar("T")
+# The points or levels at which a law is asked.
+Query = TypeVar("Query", Points, Levels)
+
+
+def of_members(law: Contract, question: Callable[[Contract], T], *, bulk: bool = False) -> T:
+    """`question(member)` over the batch. With `bulk`, sums are first replaced by their tables."""
+    return _over_members(law, question, bulk)
+
+
+def checked_summary(law: Contract, question: Callable[[Contract], Array], *, bulk: bool = False) -> Array:
+    result = of_members(law, question, bulk=bulk)
+    if (bulk or law.may_refuse()) and _input.is_concrete_nan(result) and not _input.is_concrete_nan(law):
+        raise ValueError(f"this is a sum over more than {MOST_POINTS:,} of the law's values; use a coarser unit")
+    return result
+
+
+def concrete_ends(law: Contract, question: Callable[[Contract], tuple[Array, Array]]) -> tuple[np.ndarray, np.ndarray]:
+    """The ends of a range for each member, as Python integers, whose differences cannot overflow."""
+    with _input.kept_concrete(law):
+        low, high = of_members(law, question, bulk=question is queries.bulk)
+    return np.asarray(low).astype(object), np.asarray(high).astype(object)
+
+
+def bulk_width(law: Contract) -> int:
+    """The most values in the bulk of any member of a concrete law."""
+    low, high = concrete_ends(law, queries.bulk)
+    return int(np.max(high - low, initial=0)) + 1
+
+
+def checked_answers(law: Contract, answer: Callable[..., Array], query: Query, *flags: bool, **options: bool) -> Array:
+    """`answers`, of which none is NaN unless something is traced or the law is NaN."""
+    result = answers(law, answer, query, *flags, **options)
+    if not _input.is_traced(result) and law.may_refuse():
+        found = np.asarray(result)
+        failed = np.isnan(found) if found.dtype.kind == "f" else found == _precision.bad_integer()
+        if failed.any() and not _input.is_concrete_nan((law, query)):
+            raise ValueError(
+                "a query is too costly to answer accurately: it lies in a hole or a valley of a large sum, or so far "
+                f"out that it needs over {MOST_REACH:,} of a wide law's values on one side; ask law.table(), whose "
+                "errors are absolute, or use a coarser unit"
+            )
+    return result
+
+
+def check_possible(law: Contract, s: ArrayLike, name: str, *, at_least: bool) -> None:
+    """Refuse a concrete condition of probability 0."""
+    if not _input.is_traced(law, s):
+        given = _input.as_numbers(name, s)
+        with _input.kept_concrete():
+            logs = checked_answers(law, queries.log_evidence, _input.as_points(name, given), at_least=bool(at_least))
+        _input.check(np.asarray(logs) > -np.inf, name, given, "it has probability 0, so nothing can be said given it")
+
+
+def answers(law: Contract, answer: Callable[..., Array], query: Query, *flags: bool, **options: bool) -> Array:
+    """`answer(member, queries, *flags, **options)` over the batch, with `flags` traced. Its own axes come last."""
+    shape = _input.broadcast_batches(**{"the law": law.batch_shape, "the query": query[0].shape})
+    _input.check_entries("the answer", *shape)
+    # One number that NumPy only broadcast need not be copied out.
+    query = type(query)(query[0], *(part.flat[0] if _is_one_number(part) else part for part in query[1:]))
+
+    def answered(query: Query) -> Array:
+        return _over_queries(law, query, flags, answer, tuple(options.items()))
+
+    members = math.prod(law.batch_shape)
+    if math.prod(shape) <= members or _input.is_traced(law, query):
+        return answered(query)
+    return _in_a_bucket(answered, query, law.batch_shape, members * law.breadth())
+
+
+@kernel(1, 2)
+def _over_members(law: Contract, question: Callable[[Contract], T], bulk: bool) -> T:
+    def checked(member: Contract) -> T:
+        return jax.tree.map(functools.partial(nan_unless, member.member_is_valid()), question(member))
+
+    return map_batch_in_chunks(checked, (law.tabulated() if bulk else law,), law.batch_shape)
+
+
+def sample(law: Contract, key: Array, shape: Shape) -> Array:
+    _input.check_entries("the sample", *shape, *law.batch_shape)
+    return padded_draws(functools.partial(_samples, key, law), shape, math.prod(law.batch_shape), (key, law))
+
+
+def _in_a_bucket(answered: Callable[[Any], Array], query: Any, batch: Shape, cost: int) -> Array:
+    """Put the axes along which a member has many queries on one first axis, padded to one of a few lengths."""
+    shape = np.broadcast_shapes(batch, query[0].shape)
+    own = (1,) * (len(shape) - len(batch)) + batch
+    free = [axis for axis, size in enumerate(own) if size == 1]
+    lengths, front = tuple(shape[axis] for axis in free), range(len(free))
+    count = math.prod(lengths)
+
+    def padded(part: np.ndarray) -> np.ndarray:
+        part = np.moveaxis(part.reshape((1,) * (len(shape) - part.ndim) + part.shape), free, front)
+        sizes = iter(part.shape[len(free) :])
+        part = part.reshape(count, *(1 if size == 1 else next(sizes) for size in batch))
+        # Copies of the last query share its work, and keep sorted queries sorted.
+        return np.concatenate([part, part[-1:].repeat(bucket_length(count, cost) - count, axis=0)])
+
+    def restored(answers: Any) -> Any:
+        rest = tuple(size for size in batch if size != 1) + answers.shape[1 + len(batch) :]
+        return _input.namespace(answers).moveaxis(answers.reshape(lengths + rest), front, free)
+
+    return first_rows(answered(query._make([padded(part) if part.ndim else part for part in query])), count, restored)
+
+
+def _is_one_number(array: Any) -> bool:
+    return isinstance(array, np.ndarray) and array.size > 1 and not any(array.strides)
+
+
+@kernel(3, 4)
+def _over_queries(
+    law: Contract, query: Any, flags: tuple[Array, ...], answer: Callable[..., Array], options: tuple[Any, ...]
+) -> Array:
+    """Give each member all of its queries as one vector, so that they share their work."""
+    shape = np.broadcast_shapes(law.batch_shape, query[0].shape)
+    own = (1,) * (len(shape) - len(law.batch_shape)) + law.batch_shape
+    order = sorted(range(len(shape)), key=lambda axis: own[axis] == 1)
+    members, each = (math.prod(own), math.prod(size for size, mine in zip(shape, own, strict=True) if mine == 1))
+
+    def arranged(leaf: Array) -> Array:
+        # With no queries, one stands in, so that the kernel still gives the result's type.
+        leaf = jnp.broadcast_to(leaf, shape).transpose(order).reshape(members, each)
+        return divisible(jnp.pad(leaf, ((0, 0), (0, each == 0))))
+
+    def checked(member: Contract, asked: Any) -> Array:
+        return nan_unless(member.member_is_valid(), answer(member, asked, *flags, **dict(options)))
+
+    # A single number needs no padding, which would write it out for every query.
+    first = arranged(query[0])
+    query = query._make([first, *(arranged(part) if part.ndim else jnp.full(first.shape, part) for part in query[1:])])
+    result = map_batch_in_chunks(checked, (reshape_batch(law, law.batch_shape, (members,)), query), (members,))
+    result = jax.lax.optimization_barrier(result)[:, :each]
+    result = result.reshape(*(shape[axis] for axis in order), *result.shape[2:])
+    return result.transpose(*np.argsort(order).tolist(), *range(len(shape), result.ndim))
+
+
+@kernel(2)
+def _samples(key: Array, law: Contract, shape: Shape) -> Array:
+    def checked(member: Contract, key: Array) -> Array:
+        return nan_unless(member.member_is_valid(), member.member_sample(key, count))
+
+    batch, count = law.batch_shape, math.prod(shape)
+    draws = map_broadcast(checked, (law.tabulated(), batch), (jax.random.split(key, batch), batch))
+    return jnp.moveaxis(draws, -1, 0).reshape(shape + batch)

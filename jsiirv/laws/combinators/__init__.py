@@ -1,0 +1,1 @@
+"""Laws that are made of other laws, one a file."""

@@ -1,0 +1,212 @@
+"""Weighted mixtures of laws."""
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jsiirv import _input, _precision
+from jsiirv._chunks import block_for, map_broadcast, map_in_blocks
+from jsiirv._input import ArrayLike, nan_unless
+from jsiirv._trees import Shape, broadcast_batch, map_batch, map_leaves, pytree
+from jsiirv._words import counted
+from jsiirv._xla.reducing import over_values
+from jsiirv.laws.batched import answers, check_possible
+from jsiirv.laws.combinators.components import draw_from_chosen
+from jsiirv.laws.contract import Tails, points_of
+from jsiirv.laws.families.table import Table, indexed
+from jsiirv.laws.forms import Form, LinearPieces, PointMasses, as_lines
+from jsiirv.laws.law import Law, as_law
+from jsiirv.laws.moments import Moments, weighted_moments
+from jsiirv.laws.queries import evidence
+from jsiirv.numerics.runs import count_runs
+from jsiirv.numerics.scaled import Depth, Scaled
+from jsiirv.numerics.streaming import sum_over
+
+T = TypeVar("T")
+
+
+@pytree
+class Mixture(Law):
+    """`choice` picks a component. Each of `groups` holds some of the components on its last batch axis."""
+
+    choice: Table
+    groups: tuple[Law, ...]
+
+    @staticmethod
+    def of(weights: Array, laws: Sequence[Law]) -> "Mixture":
+        """From laws without batch axes."""
+        groups = tuple(map_leaves(lambda leaf: leaf[None], law) for law in laws)
+        return Mixture(Table(weights, jnp.zeros((), _precision.int_type())), groups)
+
+    @property
+    def weights(self) -> Array:
+        return self.choice.probs
+
+    @property
+    def batch_shape(self) -> Shape:
+        return self.choice.batch_shape
+
+    def of_components(self, function: Callable[[Law], Any]) -> Any:
+        parts = [map_broadcast(function, (group, group.batch_shape)) for group in self.groups]
+        return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *parts)
+
+    def _weighted(self, of_components: Scaled) -> Scaled:
+        return self.choice.cell_masses().take((slice(None), None)).times(of_components)
+
+    def _mixed(self, answer: Callable[[Law, Array], T], x: Array) -> T:
+        """The weighted sum of the components' answers, which are arrays or `Scaled`, a block of queries at a time."""
+
+        def total(part: Array | Scaled) -> Array | Scaled:
+            return (
+                self._weighted(part).total()
+                if isinstance(part, Scaled)
+                else over_values(jnp.add, self.weights[:, None] * part)
+            )
+
+        def of_block(x: Array) -> T:
+            found = self.of_components(lambda law: answer(law, x))
+            return jax.tree.map(total, found, is_leaf=lambda node: isinstance(node, Scaled))
+
+        return map_in_blocks(of_block, x, block_for(self.breadth()))
+
+    def member_mass(self, x: Array, depth: Depth) -> Scaled:
+        if not depth:
+            return Scaled.plain(self._mixed(lambda law, x: law.member_pmf(x), x))
+        return self._mixed(lambda law, x: law.member_mass(x, depth), x)
+
+    def member_tails(self, depth: Depth) -> Tails:
+        return functools.partial(self._mixed, lambda law, x: law.member_tails(depth)(x))
+
+    def member_excesses(self, x: Array) -> tuple[Array, Array]:
+        return self._mixed(lambda law, x: law.member_excesses(x), x)
+
+    def _hull(self, ends: tuple[Array, Array], present: Array) -> tuple[Array, Array]:
+        largest = _precision.largest_value()
+        return ends[0].min(where=present, initial=largest), ends[1].max(where=present, initial=-largest)
+
+    def member_support(self) -> tuple[Array, Array]:
+        return self._hull(self.of_components(lambda law: law.member_ends()), self.choice.cell_masses().mantissa > 0)
+
+    def member_bulk(self) -> tuple[Array, Array]:
+        return self._hull(self.of_components(lambda law: law.member_bulk()), self.weights > 0)
+
+    def member_moments(self) -> Moments:
+        return weighted_moments(self.weights, self.of_components(lambda law: law.member_moments()))
+
+    def member_form(self) -> Form | None:
+        found = [map_batch(points_of, (group, group.batch_shape)) for group in self.groups]
+        if len(points := [form for form in found if form]) == len(found):
+            ends = list(itertools.accumulate(len(form.values) for form in points))
+            weights = jnp.split(self.weights[:, None], ends[:-1])
+            values = jnp.concatenate([form.values.reshape(-1) for form in points])
+            masses = [(weight * form.masses).reshape(-1) for form, weight in zip(points, weights, strict=True)]
+            return PointMasses(*count_runs(values, jnp.concatenate(masses)))
+        # One of each kind is the case that matters: a learnt curve with its atoms.
+        if any(group.batch_shape != (1,) for group in self.groups):
+            return None
+        own = [map_leaves(lambda leaf: leaf[0], group).member_form() for group in self.groups]
+        return functools.reduce(LinearPieces.joined, [as_lines(form) for form in own if form]) if all(own) else None
+
+    def member_residues(self, modulus: int) -> Array:
+        return jnp.sum(self.weights[:, None] * self.of_components(lambda part: part.member_residues(modulus)), axis=0)
+
+    def member_entropy(self) -> Array:
+        if points_of(self):
+            return super().member_entropy()
+
+        def surprise(laws: tuple[Law, Law], x: Array, weight: Array) -> Array:
+            mass = laws[1].member_pmf(x)
+            return -jnp.sum(weight * laws[0].member_pmf(x) * jnp.log(jnp.where(mass > 0, mass, 1)))
+
+        # Component by component, so that the space between them costs nothing.
+        def mean_surprise(part: Law) -> Array:
+            points = points_of(part)
+            if points is None:
+                return sum_over(surprise, (part, self), *part.member_bulk())
+            return surprise((part, self), points.values, points.masses > 0)
+
+        return jnp.sum(self.weights * self.of_components(mean_surprise))
+
+    def member_sample(self, key: Array, count: int) -> Array:
+        choice_key, draw_key = jax.random.split(key)
+        chosen = self.choice.member_sample(choice_key, count)
+        return draw_from_chosen(lambda law, key, count: law.member_sample(key, count), draw_key, self.groups, chosen)
+
+    def with_groups(self, change: Callable[[Law], Law]) -> "Mixture":
+        return Mixture(self.choice, tuple(map(change, self.groups)))
+
+    def describe(self) -> str:
+        return counted(self.weights.shape[-1], "component")
+
+    def listed_range(self) -> tuple[int, int] | None:
+        ranges = [found for group in self.groups if (found := group.listed_range())]
+        return (min(ranges)[0], max(last for _, last in ranges)) if len(ranges) == len(self.groups) else None
+
+    def weights_given(self, likelihoods: Scaled) -> Array:
+        """`[queries, components]`; NaN where the outcome is impossible."""
+        joint, _ = self._weighted(likelihoods).aligned()
+        total = joint.sum(axis=0)
+        return nan_unless(total > 0, joint / jnp.where(total > 0, total, 1)).T
+
+    def posterior(self, x: ArrayLike) -> Array:
+        """The components' weights given the outcome x, on a new last axis. An impossible x is an error."""
+        query = _input.as_points("x", x)
+        with _input.kept_concrete(self, query):
+            result = answers(self, _posterior, query)
+        if _input.is_concrete_nan(result):
+            check_possible(self, x, "x", at_least=False)
+        return result
+
+
+def _posterior(law: Mixture, x: _input.Points) -> Array:
+    return law.weights_given(law.of_components(lambda part: evidence(part, x, False)))
+
+
+def stacked(laws: Sequence[Law], batch: Shape) -> tuple[Law, ...]:
+    """Laws of one batch shape, with neighbours of one kind stacked on a last batch axis so that they compile once."""
+
+    def kind(law: Law) -> Any:
+        return jax.tree.structure(law), [np.shape(leaf) for leaf in jax.tree.leaves(law)]
+
+    with _input.kept_concrete(laws):
+        alike = (group for _, group in itertools.groupby(laws, kind))
+        return tuple(map_leaves(lambda *leaves: jnp.stack(leaves, axis=len(batch)), *group) for group in alike)
+
+
+def mixture(weights: ArrayLike, laws: Law | Sequence[Law]) -> Mixture:
+    """Mix a list of laws of any kinds, or the last batch axis of one law, with `weights[..., components]`.
+
+    Terms that are independent only given a latent factor are a mixture of sums, one for each value of it.
+
+    >>> import jsiirv as js
+    >>> coins = js.mixture([0.5, 0.5], js.poisson_binomial([[0.5, 0.5], [1.0, 1.0]]))
+    >>> print(coins.pmf(2), coins.posterior(2))
+    0.625 [0.2 0.8]
+    """
+    masses = _input.as_distributions("weights", weights)
+    groups: tuple[Law, ...]
+    if isinstance(laws, Law):
+        count = laws.batch_shape[-1] if laws.batch_shape else 0
+        batch = _input.broadcast_batches(weights=masses.shape[:-1], laws=laws.batch_shape[:-1])
+    elif isinstance(laws, Sequence):
+        count = len(laws)
+        shapes = {f"laws[{index}]": as_law(f"laws[{index}]", law).batch_shape for index, law in enumerate(laws)}
+        batch = _input.broadcast_batches(weights=masses.shape[:-1], **shapes)
+    else:
+        raise TypeError(f"laws must be a list of laws or a batched law, not a {type(laws).__name__}")
+    if count != masses.shape[-1]:
+        raise ValueError(
+            f"weights has {masses.shape[-1]} entries, but laws has {count} components, in a list or on its last "
+            "batch axis; give one weight for each"
+        )
+    if isinstance(laws, Law):
+        groups = (broadcast_batch(laws, laws.batch_shape, (*batch, count)),)
+    else:
+        groups = stacked([broadcast_batch(law, law.batch_shape, batch) for law in laws], batch)
+    return Mixture(indexed(masses, batch), groups)

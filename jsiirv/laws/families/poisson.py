@@ -1,0 +1,148 @@
+"""The translated Poisson law, which matches a mean exactly and a variance to within 1."""
+
+import functools
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jsiirv import _input, _precision
+from jsiirv._chunks import map_batch_in_chunks
+from jsiirv._input import ArrayLike, nan_unless
+from jsiirv._trees import Shape, pytree
+from jsiirv.laws.contract import Tails
+from jsiirv.laws.families.normal import centred_moments, is_steep
+from jsiirv.laws.law import Law
+from jsiirv.laws.moments import Moments
+from jsiirv.numerics.floats import as_float, difference
+from jsiirv.numerics.log_masses import log1p_less_linear, poisson_log_mass
+from jsiirv.numerics.scaled import Depth, Scaled
+from jsiirv.numerics.sides import both_excesses, both_tails
+from jsiirv.random.counts import poisson
+from jsiirv.random.stream import Stream
+
+_NODES, _WEIGHTS = map(tuple, np.polynomial.legendre.leggauss(28))
+# An integral stops where its integrand has fallen by a factor of exp(_FALL).
+_FALL = 40
+
+
+@pytree
+class TranslatedPoisson(Law):
+    """`least` plus a Poisson variable of rate `whole + fraction`, held in two parts so that it stays exact."""
+
+    least: Array
+    whole: Array
+    fraction: Array
+
+    @property
+    def batch_shape(self) -> Shape:
+        return self.least.shape
+
+    def _rate(self) -> Array:
+        return as_float(self.whole) + self.fraction
+
+    def _count(self, x: Array) -> tuple[Array, Array]:
+        """The Poisson count at x, or -1 below the support; and how far it is above the rate."""
+        most = _precision.largest_value()
+        count = jnp.where(difference(x, self.least) < float(most), jnp.maximum(x, self.least - 1) - self.least, most)
+        return count, difference(count, self.whole) - self.fraction
+
+    def member_mass(self, x: Array, depth: Depth) -> Scaled:
+        count, excess = self._count(x)
+        mass = Scaled.from_log(poisson_log_mass(count, self._rate(), excess))
+        return Scaled.where((self._rate() == 0) & (count > 0), self._near_rate_zero(count, 1), mass)
+
+    def _near_rate_zero(self, events: Array, decay: float) -> Scaled:
+        """rate**events / events! * (1 - decay * rate), to second order: 0, with the derivatives that a log loses."""
+        rate = self._rate()
+        return Scaled.plain(jnp.select([events == 1, events == 2], [rate * (1 - decay * rate), rate**2 / 2]))
+
+    def _integral(self, count: Array, excess: Array, upper: Array, power: int) -> Scaled:
+        """The Poisson mass at `count`, times |t - rate|**power, integrated over rates t below this one or above.
+
+        These are the incomplete gamma integrals for the upper and the lower tail. Taken outwards from the mean,
+        the integrand is smooth and falls, so one Gauss-Legendre rule is accurate at every rate and depth.
+        """
+        rate = jnp.where(self._rate() > 0, self._rate(), 1)
+        # Distances are shares of the rate, which keeps them in range however small it is.
+        by_curvature = jnp.where(
+            upper, jnp.minimum(1, 9.5 * lax.rsqrt(as_float(jnp.maximum(count, 1)))), 10 * lax.rsqrt(rate) + 50 / rate
+        )
+        by_slope = (_FALL + 5 * power) / jnp.maximum(jnp.where(upper, excess, -excess), 1e-12)
+        reach = lax.stop_gradient(jnp.where(upper, -1, 1) * jnp.minimum(by_curvature, by_slope))
+
+        def integral(reach: Array, excess: Array, count: Array) -> Array:
+            """In units of the mass at the rate itself."""
+            change = reach * ((np.array(_NODES) + 1) / 2)
+            ratios = jnp.exp(excess * change + count * log1p_less_linear(change))
+            return abs(reach) / 2 * jnp.sum(ratios * abs(change) ** power * np.array(_WEIGHTS))
+
+        given = lax.optimization_barrier((reach, excess, as_float(count)))
+        area = map_batch_in_chunks(integral, given, count.shape, _precision.working_cells() // len(_NODES))
+        factors = map(Scaled.plain, [area, *[rate] * (1 + power)])
+        total = functools.reduce(Scaled.times, factors, Scaled.from_log(poisson_log_mass(count, rate, excess)))
+        return Scaled.where(self._rate() > 0, total, self._near_rate_zero(upper * (count + 1 + power), 0.5))
+
+    def member_tails(self, depth: Depth) -> Tails:
+        def tails(x: Array) -> tuple[Scaled, Scaled]:
+            count, excess = self._count(x)
+            upper = (count >= 0) & (excess > -0.5)
+            return both_tails(upper, self._integral(count, excess, upper, 0))
+
+        return tails
+
+    def member_tails_are_monotone(self, depth: Depth) -> Array | bool:
+        return not depth and is_steep(self._rate())
+
+    def member_excesses(self, x: Array) -> tuple[Array, Array]:
+        return both_excesses(
+            self.member_moments(), x, lambda upper: self._integral(*self._count(x - 1), upper, 1).value()
+        )
+
+    def member_support(self) -> tuple[Array, Array]:
+        return self.least, jnp.where(self._rate() > 0, _precision.largest_value(), self.least)
+
+    def member_bulk(self) -> tuple[Array, Array]:
+        reach = jnp.ceil(8.7 * jnp.sqrt(self._rate()) + 24).astype(self.whole.dtype)
+        return self.least + jnp.maximum(self.whole - reach, 0), self.least + self.whole + reach
+
+    def member_moments(self) -> Moments:
+        return Moments(self.least + self.whole, self.fraction, self._rate())
+
+    def member_sample(self, key: Array, count: int) -> Array:
+        return self.least + poisson(Stream.of(key), self.whole, lax.stop_gradient(self.fraction), (count,))
+
+    def member_opened(self) -> "TranslatedPoisson":
+        return TranslatedPoisson(self.least, self.whole, jnp.where(self._rate() == 0, 0.5, self.fraction))
+
+    def describe(self) -> str:
+        if not _input.can_show(self, self.batch_shape):
+            return "mean, variance"
+        return f"{int(self.least)} + Poisson({int(self.whole) + round(float(self.fraction), 6):.15g})"
+
+
+def translated_poisson(mean: ArrayLike, variance: ArrayLike) -> TranslatedPoisson:
+    """The law of s + Poisson(mean - s), with s = floor(mean - variance).
+
+    Its mean is `mean`, and its variance is at least `variance` and less than `variance + 1`. It changes with
+    `variance` only in steps, so its derivative in that is 0.
+
+    >>> import jsiirv as js
+    >>> print(js.translated_poisson(10, 4).support()[0])
+    6
+    """
+    centre, shift, _ = centred_moments(mean, variance)
+    point, size = _input.as_points("mean", mean), _input.as_points("variance", variance)
+    xp, largest = _input.namespace(point, size), _precision.largest_value()
+    lowest = _input.as_floats("mean", mean) - _input.as_floats("variance", variance)
+    rule = f"it, and the mean less it, must lie within {largest // 2} of 0{_precision.x64_remedy()}"
+    good = _input.check((size.floor < largest // 2) & (lowest > -largest / 2), "variance", size.floor, rule)
+    # Compared as received, since the two fractions may differ by less than a rounding.
+    borrows = _input.as_floats("mean", mean) % 1 < _input.as_floats("variance", variance) % 1
+    whole = xp.where(good, size.floor + borrows, 0)
+    if not _input.is_traced(point, size):
+        rest = _input.as_floats("mean", mean) % 1
+        held = (whole > 0) | (rest == 0) | (rest >= np.finfo(_precision.float_type()).tiny)
+        _input.check(held, "mean", rest, f"that rate would underflow: make it 0{_precision.x64_remedy()}")
+    fraction = nan_unless(good, point.fraction + 0 * shift if _input.is_traced(shift) else point.fraction)
+    return TranslatedPoisson(*(_input.on_device(part, centre.shape) for part in (point.floor - whole, whole, fraction)))

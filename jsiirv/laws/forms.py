@@ -1,0 +1,97 @@
+"""The forms in which a law can be listed, and the common refinement on which two piecewise laws can be compared."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jsiirv import _precision
+from jsiirv._xla.indexing import lookup, rank, tally
+from jsiirv._xla.running import running_total
+from jsiirv.numerics.floats import as_float, distance
+
+
+class PointMasses(NamedTuple):
+    """Sorted `values` that include every possible one, and their `masses`. A repeat has mass 0."""
+
+    values: Array
+    masses: Array
+
+
+class Consecutive(PointMasses):
+    """Masses on values that follow one another with no gap."""
+
+
+class FlatPieces(NamedTuple):
+    """The mass at x is `heights[j] * residues[x % stride]`, for `edges[j] <= x < edges[j + 1]`."""
+
+    edges: Array
+    heights: Array
+    residues: Array
+    stride: Array
+
+
+class LinearPieces(NamedTuple):
+    """Between neighbouring `edges`, in any order, the mass is linear along each residue of `stride`."""
+
+    edges: Array
+    stride: Array
+    longest: int  # A static bound on the stride.
+
+    def joined(self, other: "LinearPieces") -> "LinearPieces":
+        return LinearPieces(
+            jnp.concatenate([self.edges, other.edges]), self.stride * other.stride, self.longest * other.longest
+        )
+
+
+Form = PointMasses | FlatPieces | LinearPieces
+
+
+def as_lines(form: Form) -> LinearPieces:
+    """Every form is linear between some edges."""
+    if isinstance(form, PointMasses):
+        return LinearPieces(jnp.concatenate([form.values, form.values + 1]), jnp.ones((), form.values.dtype), 1)
+    return LinearPieces(form.edges, form.stride, len(form.residues)) if isinstance(form, FlatPieces) else form
+
+
+def refine_lines(knots: LinearPieces, masses: Callable[[Array], Array]) -> tuple[Array, Array, Array]:
+    """As `refine`, but with mean masses on runs where one law is the larger throughout. `masses` gives both laws'."""
+    edges, period = jnp.sort(knots.edges), knots.stride
+    step, residue = period.astype(_precision.word_type()), jnp.arange(knots.longest)[:, None]
+    turns, left = jnp.divmod(distance(edges[1:], edges[:-1]), step)
+    count = jnp.where(residue < period, turns + (residue < left.astype(period.dtype)), 0)
+    ends = edges[:-1] + residue + period * jnp.stack([0 * count, jnp.maximum(count, 1) - 1]).astype(period.dtype)
+    first, last = masses(ends.reshape(-1)).reshape(2, *ends.shape).swapaxes(0, 1)
+    points = as_float(count)
+    gaps = lax.stop_gradient((first[0] - first[1], last[0] - last[1]))
+    crosses = jnp.sign(gaps[0]) * jnp.sign(gaps[1]) < 0
+    before = jnp.where(crosses, jnp.ceil((points - 1) * (gaps[0] / jnp.where(crosses, gaps[0] - gaps[1], 1))), points)
+    middles = jnp.stack([before - 1, before + points - 1]) / 2 / jnp.maximum(points - 1, 1)
+    a, b = first[:, None] + (last - first)[:, None] * middles
+    return jnp.concatenate(a), jnp.concatenate(b), jnp.concatenate([before, points - before])
+
+
+def refine(a: FlatPieces, b: FlatPieces) -> tuple[Array, Array, Array]:
+    """For each interval and each residue modulo both strides: a's mass at a point, b's, and how many points.
+
+    The size depends on the pieces and the strides, not on how wide the laws are.
+    """
+    # Both are sorted, so the place of each of b's edges among all of them settles the merge.
+    size = len(a.edges) + len(b.edges)
+    places = rank(a.edges, b.edges, inclusive=True) + jnp.arange(len(b.edges))
+    is_b = tally(places, jnp.ones(len(places), jnp.int32), size)
+    b_piece = running_total(is_b) - 1
+    a_piece = jnp.arange(size, dtype=jnp.int32) - 1 - b_piece
+    edges = jnp.where(is_b > 0, b.edges[b_piece], a.edges[a_piece])
+    # Any common multiple will do, and the product fills no more of the static size than is there.
+    period = a.stride * b.stride
+    residue = jnp.arange(len(a.residues) * len(b.residues))[:, None]
+    turns, past = jnp.divmod(edges, period)
+    gained = (past[1:] > residue).astype(edges.dtype) - (past[:-1] > residue)
+    points = jnp.where(residue < period, as_float(distance(turns[1:] + gained, turns[:-1])), 0)
+
+    def mass(law: FlatPieces, piece: Array) -> Array:
+        return lookup(law.heights, piece[:-1]) * law.residues[residue % law.stride]
+
+    return mass(a, a_piece), mass(b, b_piece), points

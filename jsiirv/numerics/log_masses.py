@@ -1,0 +1,58 @@
+"""Poisson and binomial log masses that stay accurate at any size.
+
+They follow Loader, "Fast and Accurate Computation of Binomial Probabilities": Stirling's remainder and
+the deviance are each small, so nothing large is subtracted.
+"""
+
+import functools
+import math
+
+import jax.numpy as jnp
+from jax import Array
+
+from jsiirv import _precision
+from jsiirv.numerics.floats import as_float
+
+_SMALL_RATIO = 0.1
+_SERIES_FROM = 16
+_REMAINDERS = [0.0] + [
+    math.lgamma(n + 1) - (n + 0.5) * math.log(n) + n - math.log(2 * math.pi) / 2 for n in range(1, _SERIES_FROM)
+]
+
+
+def _stirling_remainder(n: Array) -> Array:
+    inverse = 1 / n
+    series = inverse * jnp.polyval(jnp.array([1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12]), inverse**2)
+    tabled = jnp.array(_REMAINDERS)[jnp.minimum(n, _SERIES_FROM - 1).astype(_precision.int_type())]
+    return jnp.where(n < _SERIES_FROM, tabled, series)
+
+
+def _odd_terms(ratio: Array) -> Array:
+    """log((1 + ratio) / (1 - ratio)) - 2 ratio, for a ratio within `_SMALL_RATIO` of 0."""
+    return 2 * ratio**3 * functools.reduce(lambda inner, odd: inner * ratio**2 + 1 / odd, range(17, 1, -2), 0 * ratio)
+
+
+def _deviance(x: Array, rate: Array, excess: Array) -> Array:
+    """x log(x / rate) - excess."""
+    ratio = excess / (x + rate)
+    by_logs = x * (jnp.log(x / (x + rate)) - jnp.log(rate / (x + rate))) - excess
+    return jnp.where(abs(ratio) < _SMALL_RATIO, excess * ratio + x * _odd_terms(ratio), by_logs)
+
+
+def log1p_less_linear(x: Array) -> Array:
+    """log(1 + x) - x."""
+    ratio = x / (2 + x)
+    return jnp.where(abs(ratio) < _SMALL_RATIO, _odd_terms(ratio) - x * ratio, jnp.log(1 + x) - x)
+
+
+def poisson_log_mass(count: Array, rate: Array, excess: Array) -> Array:
+    """log P(Poisson(rate) = count). `excess` is count - rate, taken before either was rounded."""
+    x, positive_rate = as_float(jnp.maximum(count, 1)), jnp.where(rate > 0, rate, 1)
+    log = -_stirling_remainder(x) - _deviance(x, positive_rate, excess) - jnp.log(2 * jnp.pi * x) / 2
+    return jnp.where(count == 0, -rate, jnp.where((count > 0) & (rate > 0), log, -jnp.inf))
+
+
+def binomial_log_mass(count: Array, trials: Array, rates: tuple[Array, Array], excess: Array) -> Array:
+    """As two Poisson counts given their total. `rates` are the mean numbers of successes and of failures."""
+    joint = poisson_log_mass(count, rates[0], excess) + poisson_log_mass(trials - count, rates[1], -excess)
+    return joint - poisson_log_mass(trials, as_float(trials), jnp.zeros(()))

@@ -1,0 +1,17 @@
+"""Counting equal values at a fixed array size."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jsiirv._xla.running import running_total
+
+
+def count_runs(values: Array, weights: Array | None = None) -> tuple[Array, Array]:
+    """The distinct values in order, with their total weights; then copies of the last, with weight 0."""
+    if weights is None:
+        values, weights = jnp.sort(values), jnp.ones_like(values)
+    else:
+        values, weights = lax.sort_key_val(values, weights)
+    run = running_total(jnp.pad(values[1:] != values[:-1], (1, 0)).astype(values.dtype))
+    distinct = jnp.full_like(values, values[-1]).at[run].set(values, indices_are_sorted=True)
+    return distinct, jnp.zeros_like(weights).at[run].add(weights, indices_are_sorted=True)

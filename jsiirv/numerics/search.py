@@ -1,0 +1,50 @@
+"""Finding where a rising function of the integers crosses 0, for many functions at once."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jsiirv import _precision
+from jsiirv.numerics.floats import as_float, distance
+
+
+class Hint(NamedTuple):
+    """For a function that answers at many nearby points for the price of one."""
+
+    guess: Array
+    reach: Array  # How far from each other points still count as nearby.
+    probes: int  # Points to ask on each side of a centre.
+
+
+def rising_search(
+    margin: Callable[[Array], Array], low: Array, high: Array, hint: Hint | None = None
+) -> tuple[Array, Array]:
+    """The least integer in low..high at which `margin` is not negative, or else `high`; and whether it was found.
+
+    `margin` takes `[points, searches]`. Where it gives only NaN, the search fails.
+    """
+
+    def probes(number: Array, low: Array, high: Array) -> Array:
+        middle = low + (distance(high, low) >> 1).astype(low.dtype)
+        if hint is None:
+            return middle[None]
+        # First each value next to the guess, then its wider neighbourhood, then the middle of what is left.
+        spread = jnp.minimum(as_float(distance(high, low)) / 2, hint.reach) / (hint.probes + 1)
+        spacing = jnp.where(number == 0, 1, jnp.ceil(spread)).astype(low.dtype)
+        offsets = jnp.arange(-hint.probes, hint.probes + 1)[:, None] * spacing
+        return jnp.clip(jnp.where(number < 2, hint.guess, middle) + offsets, low, high - 1)
+
+    def narrow(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        number, low, high, known = state
+        open_, x = known & (low < high), probes(number, low, high)
+        # A search that has ended asks about a value outside every support, which costs a law nothing.
+        found = margin(jnp.where(open_, x, -_precision.largest_value() - 1))
+        high = jnp.where(open_ & (found >= 0), x, high).min(axis=0)
+        low = jnp.minimum(jnp.where(open_ & (found < 0), x + 1, low).max(axis=0), high)
+        return number + 1, low, high, known & ~(open_ & jnp.isnan(found).all(axis=0))
+
+    start: tuple[Array, ...] = (jnp.int32(0), low, high, jnp.ones(low.shape, bool))
+    _, _, found, known = lax.while_loop(lambda state: jnp.any(state[3] & (state[1] < state[2])), narrow, start)
+    return found, known

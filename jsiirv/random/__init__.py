@@ -1,0 +1,1 @@
+"""Exact random draws, from a stream of bits up to multinomial counts."""

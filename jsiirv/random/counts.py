@@ -1,0 +1,100 @@
+"""Poisson and fair binomial draws of any size, exact to a rounding. JAX's own are not, above all in float32.
+
+Both laws are closed under sums. So the variance is written in base 64, and each digit's share is drawn from an alias
+table that serves every caller. A high digit's law is too wide to table, and only every K-th value of it is kept. By
+Poisson's summation formula, adding lower digits of variance v restores the law to within exp(-2 pi**2 v / K**2).
+Each digit but the highest is 128 or more, which makes v about 2 K**2, and that error 1e-16.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jsiirv import _input, _precision
+from jsiirv._xla.running import running_total
+from jsiirv.numerics.floats import as_float
+from jsiirv.numerics.log_masses import binomial_log_mass, poisson_log_mass
+from jsiirv.random import alias
+from jsiirv.random.stream import Stream
+
+_BASE_BITS, _LEAST_LOW_DIGIT, _DIGITS = 6, 128, 192
+# Of a table. They reach 8.7 standard deviations below the mean, and 9.8 above, where a Poisson tail is the longer.
+_COLUMNS, _MEAN_COLUMN = 256, 120
+# A rate below 1 passes this count with a probability below 1e-17.
+_MOST_EVENTS = 18
+
+# The log mass at a distance from the mean, given the variance.
+_Family = Callable[[Array, Array], Array]
+
+
+def _of_poisson(variance: Array, excess: Array) -> Array:
+    return poisson_log_mass(variance + excess, variance, excess)
+
+
+def _of_fair_coins(variance: Array, excess: Array) -> Array:
+    return binomial_log_mass(2 * variance + excess, 4 * variance, (2 * variance, 2 * variance), excess)
+
+
+def _excess(place: Array, digit: Array, column: Array) -> Array:
+    """How far above the mean a column's value is. A small digit has a narrow law, and needs a finer grid."""
+    return jnp.maximum((1 << place * (_BASE_BITS // 2)) >> (digit < _DIGITS // 4), 1) * (column - _MEAN_COLUMN)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _tables_of_place(family: _Family, place: Array) -> Array:
+    digit = jnp.arange(_DIGITS)[:, None]
+    variance = as_float(digit) * as_float(1 << place * _BASE_BITS)
+    return jax.vmap(alias.alias_row)(jnp.exp(family(variance, as_float(_excess(place, digit, jnp.arange(_COLUMNS))))))
+
+
+@functools.cache
+def _tables(family: _Family, count_bits: int) -> np.ndarray:
+    # The highest digit takes seven bits.
+    places = (count_bits - 2) // _BASE_BITS + 1
+    with _input.kept_concrete():
+        return np.concatenate([_tables_of_place(family, place) for place in range(places)])
+
+
+def _from_mean(family: _Family, stream: Stream, cell: Array, variance: Array) -> Array:
+    """Draws less their means, for whole variances. `cell` numbers their random bits."""
+    tables = jnp.asarray(_tables(family, _precision.largest_count().bit_length()))
+
+    def add_digit(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        place, rest, total = state
+        digit = jnp.where(rest < _DIGITS, rest, _LEAST_LOW_DIGIT + (rest & 2**_BASE_BITS - 1))
+        column = alias.draw_from_rows(stream.at(place).at(cell), tables, place * _DIGITS + digit)
+        return place + 1, (rest - digit) >> _BASE_BITS, total + _excess(place, digit, column)
+
+    zero = jnp.zeros((), variance.dtype)
+    return lax.while_loop(lambda state: jnp.any(state[1] > 0), add_digit, add_digit((zero, variance, zero)))[2]
+
+
+def _rare_events(uniform: Array, rate: Array) -> Array:
+    """For rates below 1, by inversion of the upper tail, which is summed from its far end."""
+    terms = (rate**count * (1 / math.factorial(count)) for count in range(_MOST_EVENTS, 0, -1))
+    tails = list(itertools.accumulate(terms))
+    # Fused with the integer work round them, these would run at half the speed.
+    level = lax.optimization_barrier(uniform) * (1 + tails[-1])
+    return lax.optimization_barrier(sum((level < tail).astype(_precision.int_type()) for tail in tails))
+
+
+@functools.partial(jax.jit, static_argnums=3)
+def poisson(stream: Stream, whole: Array, fraction: Array, shape: tuple[int, ...]) -> Array:
+    """Draws at the rates `whole + fraction`, which broadcast to `shape`. The fractions lie in 0..1."""
+    cell = jnp.arange(math.prod(shape)).reshape(shape)
+    rare = _rare_events(stream.at(0).at(cell).uniform(), fraction)
+    return whole + _from_mean(_of_poisson, stream.at(1), cell, whole) + rare
+
+
+@jax.jit
+def halve(key: Array, counts: Array) -> Array:
+    """Keep each of the counted samples with probability 1/2. Empty cells do not affect the draws."""
+    stream, cell, fours = Stream.of(key), running_total((counts > 0).astype(jnp.int32)), jnp.maximum(counts, 0) >> 2
+    odd_coins = stream.at(0).at(cell).words().astype(counts.dtype) & (1 << (counts & 3)) - 1
+    return 2 * fours + _from_mean(_of_fair_coins, stream.at(1), cell, fours) + lax.population_count(odd_coins)

@@ -1,0 +1,106 @@
+"""Exact multinomial counts, at a cost that follows the cells and not the sample size.
+
+Independent Poisson counts, given their total, are exactly multinomial. So draw them at a rate a little
+below the number of samples still missing, keep them unless they overshoot (a rule that looks at the total
+alone), repeat on the remainder, which is far smaller, and draw the final few singly.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jsiirv import _precision
+from jsiirv._sizes import bucket
+from jsiirv._trees import pytree, static
+from jsiirv._xla.indexing import tally
+from jsiirv.numerics.floats import as_float
+from jsiirv.random import alias
+from jsiirv.random.counts import poisson
+from jsiirv.random.stream import Stream
+
+# A round aims this many standard deviations short, since one overshoot makes a whole chunk of trials repeat it.
+_MARGIN = 4
+# In a chunk, the largest remainder is about this many standard deviations.
+_LARGEST_REMAINDER = _MARGIN + 3
+# For each cell, the first round and a later one cost about as much as this many single draws.
+_FIRST_COST, _LATER_COST = 3, 5
+
+
+class Route(NamedTuple):
+    """The static choices."""
+
+    rounds: int  # Poisson rounds to keep.
+    singles: int  # Single draws made at once.
+
+
+class _State(NamedTuple):
+    attempts: Array
+    rounds: Array
+    counts: Array
+    missing: Array
+
+
+@pytree
+class Multinomial:
+    """All that can be worked out once for many draws."""
+
+    probs: Array
+    samples: Array
+    cell_tables: tuple[Array, ...]
+    route: Route = static()
+
+
+def route(cells: int, samples: int | None) -> Route:
+    """For up to `samples`, or any if that is None."""
+    rounds, left = 0, samples or _precision.largest_count()
+    while (
+        left - (after := _LARGEST_REMAINDER * math.isqrt(left)) > (_LATER_COST if rounds else _FIRST_COST) * cells + 64
+    ):
+        rounds, left = rounds + 1, after
+    return Route(rounds, bucket(left // 4 if rounds else left, coarse_below=64))
+
+
+def prepare(probs: Array, samples: Array, route: Route) -> Multinomial:
+    """`probs[cells]` must be finite; they are divided by their sum."""
+    probs = lax.stop_gradient(probs / probs.sum())
+    return Multinomial(probs, samples, alias.cell_tables(probs), route)
+
+
+def draw(key: Array, law: Multinomial) -> Array:
+    """Counts that add to `law.samples`."""
+    stream, cells = Stream.of(key), len(law.probs)
+    # A route also serves smaller samples than it was made for, and may have more rounds than they need.
+    few = 2 * _MARGIN**2 + cells
+
+    def poisson_rounds(state: _State, rounds: int, aim: Callable[[Array], Array]) -> _State:
+        def attempt(state: _State) -> _State:
+            wanted = as_float(aim(state.missing))
+            # Fused into each use, a rate could be rounded differently for its two parts.
+            rates = lax.optimization_barrier((wanted - _MARGIN * jnp.sqrt(wanted)) * law.probs)
+            whole = jnp.floor(rates)
+            more = poisson(stream.at(state.attempts + 1), whole.astype(state.counts.dtype), rates - whole, (cells,))
+            # Unsigned, because an overshoot may pass the largest integer.
+            total = more.astype(_precision.word_type()).sum()
+            kept = total <= state.missing.astype(total.dtype)
+            counts = jnp.where(kept, state.counts + more, state.counts)
+            missing = state.missing - kept * total.astype(more.dtype)
+            return _State(state.attempts + 1, state.rounds + kept, counts, missing)
+
+        return lax.while_loop(lambda state: (state.rounds < rounds) & (state.missing > few), attempt, state)
+
+    def single_draws(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        counts, missing = state
+        number = missing - jnp.arange(law.route.singles)
+        drawn = alias.draw_cells(stream.at(0), law.cell_tables, number)
+        return counts + tally(drawn, (number > 0).astype(jnp.int32), cells), missing - len(number)
+
+    state = _State(jnp.int32(0), jnp.int32(0), jnp.zeros(cells, law.samples.dtype), law.samples)
+    if law.route.rounds > 0:
+        # Every trial has the same rates at first, so that `vmap` shares the work on them.
+        state = poisson_rounds(state, 1, lambda _: law.samples)
+    if law.route.rounds > 1:
+        state = poisson_rounds(state, law.route.rounds, lambda missing: missing)
+    return lax.while_loop(lambda state: state[1] > 0, single_draws, (state.counts, state.missing))[0]

@@ -1,0 +1,1 @@
+"""The law of a sum of terms, and its whole engine."""

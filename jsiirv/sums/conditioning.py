@@ -1,0 +1,119 @@
+"""Exact draws of the terms given their sum: build a binary tree of partial sums, then share the total down it."""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jsiirv import _precision
+from jsiirv._chunks import map_in_chunks
+from jsiirv._sizes import next_power_of_two
+from jsiirv._xla.indexing import rank, tally
+from jsiirv._xla.running import running_max, running_total
+from jsiirv.numerics.floats import as_float, safe_log
+from jsiirv.random.stream import Stream
+from jsiirv.sums import product_tree
+from jsiirv.sums.plan import Plan
+from jsiirv.sums.terms import Terms
+from jsiirv.sums.tilting import Tilt, band, tilt_towards, tilted
+
+# Up to this span, by whether there may be holes, the tree holds whole supports, convolved directly.
+_WIDEST_EXACT = {True: 2**15, False: 2**7}
+_MOST_TABLED = 2**22
+
+# Each node's log masses [nodes, width], and the value of its first cell. Node i has children i and i + nodes.
+Level = tuple[Array, Array]
+
+
+def leaf_cells(plan: Plan) -> int:
+    return next_power_of_two(plan.copies) * (plan.widest + 1)
+
+
+def _running_weights(logs: Array) -> Array:
+    """Along the last axis, from which `_pick` draws. It is level over a log mass of -inf, so that is never drawn."""
+    weights = jnp.moveaxis(jnp.exp(logs - logs.max(axis=-1, keepdims=True)), -1, 0)
+    return jnp.moveaxis(running_max(jnp.where(weights > 0, running_total(weights), 0)), 0, -1)
+
+
+def _pick(stream: Stream, running: Array, row: Array) -> Array:
+    return rank(running, stream.filling(row.shape).uniform() * running[row, -1], inclusive=False, row=row)
+
+
+def _splitter(logs: Array, draws: int) -> Callable[[Stream, Array], Array]:
+    """From each pair of nodes' total, counted from their first cells, to a draw of the first node's cell."""
+    (first, second), (nodes, width) = jnp.split(logs, 2), (len(logs) // 2, logs.shape[1])
+    backwards = jnp.pad(second[:, ::-1], ((0, 0), (width - 1, width - 1)), constant_values=-jnp.inf)
+
+    def running_given(totals: Array) -> Array:
+        partners = jax.vmap(functools.partial(lax.dynamic_slice_in_dim, slice_size=width))
+        return _running_weights(first + partners(backwards, 2 * width - 2 - totals))
+
+    if 2 * width > draws or nodes * 2 * width**2 > _MOST_TABLED:
+        return lambda stream, totals: _pick(stream, running_given(totals), jnp.arange(nodes))
+    # With more draws than possible totals, each total's weights are worked out once.
+    every = jnp.broadcast_to(jnp.arange(2 * width - 1)[:, None], (2 * width - 1, nodes))
+    running = jax.vmap(running_given)(every).reshape(-1, width)
+    return lambda stream, totals: _pick(stream, running, jnp.clip(totals, 0, 2 * width - 2) * nodes + jnp.arange(nodes))
+
+
+def _exact_levels(logs: Array, widest: int) -> list[Level]:
+    levels = [logs]
+    while len(logs) > 1:
+        first, second = jnp.split(logs, 2)
+        width = min(2 * logs.shape[1] - 1, widest)
+        padded = jnp.pad(second, ((0, 0), (width, width)), constant_values=-jnp.inf)
+
+        def add_cell(cell: Array, total: Array, first: Array = first, padded: Array = padded) -> Array:
+            moved = lax.dynamic_slice_in_dim(padded, total.shape[1] - cell, total.shape[1], axis=1)
+            return jnp.logaddexp(total, first[:, cell, None] + moved)
+
+        logs = lax.fori_loop(0, logs.shape[1], add_cell, jnp.full((len(first), width), -jnp.inf, logs.dtype))
+        levels.append(logs)
+    return [(logs, jnp.zeros(len(logs), _precision.int_type())) for logs in levels]
+
+
+def draw_given(key: Array, count: int, terms: Terms, s: Array, at_least: bool) -> tuple[Array, Array]:
+    """For `count` draws, every row's total given S = s, or S >= s; and whether such draws could be made."""
+    terms, plan = lax.stop_gradient(terms), terms.layout.plan
+    rows = terms.row_of_each_copy()
+    # Leaves that pad the tree get a row past the last, which is surely 0.
+    rows = jnp.pad(rows, (0, next_power_of_two(len(rows)) - len(rows)), constant_values=terms.layout.rows)
+    low, high = terms.support()
+    s = jnp.maximum(s, low) if at_least else s
+    tilt = tilt_towards(terms, s)
+    tilt = Tilt(jnp.maximum(tilt.theta, 0), tilt.spread) if at_least else tilt
+    values = jnp.pad(terms.values(), ((0, 0), (0, 1)))[:, rows]
+    leaf = (jnp.arange(len(rows)), values)
+    empty = jnp.zeros((len(rows), plan.widest + 1), _precision.float_type())
+    if plan.extent.span <= _WIDEST_EXACT[plan.holes]:
+        logs = jnp.pad(terms.logs() + tilt.theta * as_float(terms.values()), ((0, 0), (0, 1)))[:, rows]
+        # A value may be listed twice.
+        top = (empty - jnp.inf).at[leaf].max(logs)
+        logs = top + safe_log(empty.at[leaf].add(jnp.where(logs > -jnp.inf, jnp.exp(logs - top[leaf]), 0)))
+        levels = _exact_levels(logs - logs.max(axis=1, keepdims=True), plan.extent.span + 1)
+        trusted = jnp.asarray(True)
+    else:
+        probs = jnp.pad(tilted(terms, tilt.theta).probs, ((0, 0), (0, 1)), constant_values=1 / len(values))
+        windows = product_tree.binary_levels(empty.at[leaf].add(probs[:, rows]), plan)
+        levels = [(safe_log(jnp.maximum(masses, 0)), start) for masses, start in windows]
+        trusted = band(terms, tilt, s[None], int(at_least), jnp.asarray(True)).accurate[0] if plan.holes else s <= high
+    (root,), (start,) = levels[-1]
+    beyond = start + jnp.arange(len(root)) - s
+    root = jnp.where(beyond >= 0 if at_least else beyond == 0, root - tilt.theta * as_float(beyond), -jnp.inf)
+
+    running = _running_weights(root[None])
+    splits = [(_splitter(logs, count), jnp.split(starts, 2)) for logs, starts in reversed(levels[:-1])]
+
+    def one_draw(number: Array) -> Array:
+        own = stream.at(number)
+        totals = start + _pick(own.at(0), running, jnp.zeros(1, int))
+        for depth, (split, (first_start, second_start)) in enumerate(splits, 1):
+            share = first_start + split(own.at(depth), totals - first_start - second_start)
+            totals = jnp.concatenate([share, totals - share])
+        return totals if terms.layout.counts is None else tally(rows, totals, terms.layout.rows + 1)
+
+    stream = Stream.of(key)
+    draws = map_in_chunks(one_draw, count)[:, : terms.layout.rows]
+    return draws, trusted & (root.max() > -jnp.inf) & (s >= low)

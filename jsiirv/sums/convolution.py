@@ -1,0 +1,77 @@
+"""Three ways to add independent partial sums. Each takes `masses[group, nodes, width]`.
+
+A transform's error is absolute, and the errors of many nodes add up. So a result is cleared of noise
+before it goes on, by a cut at the noise floor or by its exact support, and never by clipping at 0, which
+would bias it. Cleared cells keep their derivatives, which are not 0 at a probability of 0.
+"""
+
+import functools
+import operator
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jsiirv import _precision
+from jsiirv._sizes import next_power_of_two
+from jsiirv._xla.sliding import convolve
+from jsiirv.numerics.floats import with_value
+
+# In roundings of the largest cell.
+NOISE_FLOOR = 6
+_WIDEST_UPRIGHT = 4
+
+# Integer vectors of this norm have a convolution below 2**19, which a float32 transform gets within 1/2.
+_EXACT_NORM = 700
+
+
+def transform_size(width: int) -> int:
+    """The least fast length of at least `width`."""
+    odd_parts = (1, 3, 5, 9, 15, 25, 27, 45, 75)
+    return min(odd * max(2, next_power_of_two(-(-width // odd))) for odd in odd_parts)
+
+
+def cut_below(masses: Array, floor: Array) -> Array:
+    return with_value(jnp.where(masses <= floor, 0, masses), masses)
+
+
+def direct_pairs(masses: Array) -> Array:
+    """Sums of products, with small relative error in every cell. For narrow nodes."""
+    if masses.shape[-1] > _WIDEST_UPRIGHT:
+        return convolve(masses[0], masses[1])
+    # These are too narrow to fill a vector, so the nodes go along the last axis.
+    first, second = masses[0].T, masses[1].T
+    width = first.shape[0]
+    shifted = (jnp.pad(first[i] * second, ((i, width - 1 - i), (0, 0))) for i in range(width))
+    # Left to fuse the levels, XLA would compute each one again for every use in the next.
+    return lax.optimization_barrier(functools.reduce(operator.add, shifted)).T
+
+
+def fourier_groups(masses: Array, width: int) -> Array:
+    """The cyclic convolution of each group, at a length of at least `width`."""
+    size = transform_size(width)
+    result = jnp.fft.irfft(functools.reduce(operator.mul, jnp.fft.rfft(masses, size)), size)
+    return cut_below(result, NOISE_FLOOR * _precision.epsilon() * result.max(axis=-1, keepdims=True))
+
+
+def split_pairs(masses: Array, *, holes: bool) -> Array:
+    """A transform with about eight more bits, for float32. The result is not normalised.
+
+    Each node is scaled and split into integers and a remainder. The integers' convolution is rounded
+    back to exact, so only the remainders bring noise. With `holes`, cells that no pair of possible
+    values reaches are set to 0, by convolving the supports.
+    """
+    size = transform_size(2 * masses.shape[-1] - 1)
+    fixed = lax.stop_gradient(masses)
+    peak = fixed.max(axis=-1, keepdims=True)
+    # The peak lands on an integer, so a node that is nearly an atom leaves a tiny remainder.
+    whole_peak = jnp.ceil(_EXACT_NORM * peak / jnp.linalg.norm(fixed, axis=-1, keepdims=True))
+    scaled = lax.optimization_barrier(masses * (whole_peak / peak))
+    whole = jnp.round(lax.stop_gradient(scaled))
+    exact, rest = jnp.fft.rfft(whole, size), jnp.fft.rfft(scaled - whole, size)
+    result = jnp.round(jnp.fft.irfft(exact[0] * exact[1], size))
+    result += jnp.fft.irfft(exact[0] * rest[1] + rest[0] * (exact[1] + rest[1]), size)
+    if not holes:
+        return result
+    support = jnp.fft.rfft((fixed != 0).astype(fixed.dtype), size)
+    impossible = jnp.fft.irfft(support[0] * support[1], size) < 0.5
+    return with_value(jnp.where(impossible, 0, result), result)

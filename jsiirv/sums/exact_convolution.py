@@ -1,0 +1,196 @@
+"""Term-by-term convolution with an exponent for each cell: slow, but accurate in every cell.
+
+It only adds and multiplies non-negative numbers, so it is right in holes and valleys, where no tilt helps.
+Exponents are whole powers of two, so rescaling rounds nothing.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jsiirv import _precision
+from jsiirv._xla.reducing import MOST_UNROLLED_VALUES, over_values
+from jsiirv._xla.running import running_total
+from jsiirv.numerics.floats import as_float
+from jsiirv.numerics.scaled import Scaled
+from jsiirv.sums.convolution import direct_pairs
+from jsiirv.sums.plan import WIDE_TERM
+
+T = TypeVar("T")
+
+_NOTHING = -1e30
+# A probability of 0 has derivatives. They are scaled as if it were this small.
+_EXPONENT_OF_ZERO = -20.0
+# A plain law is held at this multiple, so that the parts of a mass near the least float are not flushed to 0.
+_HEADROOM = 2.0**30
+
+
+class Binary(NamedTuple):
+    """The numbers `mantissa * 2**exponent`. With no exponent they are plain floats, which are faster but underflow."""
+
+    mantissa: Array
+    exponent: Any = None
+    # The mantissa without derivatives; or for a 0, the size that its derivatives have, which sets its exponent.
+    size: Any = None
+
+    @staticmethod
+    def of(masses: Scaled) -> "Binary":
+        scale = lax.stop_gradient(masses.scale)
+        whole = jnp.round(scale / math.log(2))
+        mantissa = masses.mantissa * jnp.exp(jnp.clip(scale - whole * math.log(2), -1, 1))
+        lowered = as_float(jnp.where(mantissa == 0, _EXPONENT_OF_ZERO, 0))
+        size = jnp.where(mantissa == 0, 1, lax.stop_gradient(mantissa))
+        return _normalised(mantissa * _power_of_two(-lowered), whole + lowered, size)
+
+    @staticmethod
+    def surely_zero(cells: int, *, plain: bool = False) -> "Binary":
+        first = jnp.arange(cells) == 0
+        if plain:
+            return Binary(as_float(first) * _HEADROOM)
+        return Binary(as_float(first), as_float(jnp.where(first, 0, _NOTHING)), as_float(first))
+
+    @staticmethod
+    def signed(mantissa: Array, exponent: Array) -> "Binary":
+        """For derivatives, which may be negative."""
+        return _normalised(mantissa, exponent, jnp.where(mantissa == 0, 1, abs(lax.stop_gradient(mantissa))))
+
+    def take(self, index: Any) -> "Binary":
+        return jax.tree.map(lambda leaf: leaf[index], self)
+
+    def plus(self, other: "Binary") -> "Binary":
+        return mixed(
+            jax.tree.map(lambda *pair: jnp.stack(pair), self, other), Binary(jnp.ones(2), jnp.zeros(2), jnp.ones(2))
+        )
+
+    def over(self, exponent: Array) -> Array:
+        """The numbers divided by `2**exponent`, as floats. They are scaled in two steps, so that they can overflow."""
+        half = jnp.floor((self.exponent - exponent) / 2)
+        return lax.optimization_barrier(self.mantissa * _power_of_two(half)) * _power_of_two(
+            self.exponent - exponent - half
+        )
+
+    def scaled(self) -> Scaled:
+        if self.exponent is None:
+            return Scaled.plain(self.mantissa / _HEADROOM)
+        # A moderate exponent goes into the mantissa, where it is exact.
+        moderate = jnp.where(self.exponent > _EXPONENT_OF_ZERO, self.exponent, 0)
+        scale = jnp.where(self.exponent > _NOTHING / 2, (self.exponent - moderate) * math.log(2), 0)
+        return Scaled(self.mantissa * _power_of_two(moderate), scale)
+
+
+def _power_of_two(exponent: Array) -> Array:
+    """Exact, from the float's bits; 0 below the least normal number."""
+    kind = jnp.finfo(_precision.float_type())
+    biased = jnp.clip(exponent + (kind.maxexp - 1), 0, 2 * kind.maxexp - 2)
+    # By way of 32 bits, which more processors can convert as vectors.
+    biased = biased.astype(jnp.int32).astype(_precision.int_type())
+    return lax.bitcast_convert_type(biased << kind.nmant, kind.dtype)
+
+
+def _normalised(mantissa: Array, exponent: Array, size: Array) -> Binary:
+    kind = jnp.finfo(_precision.float_type())
+    bits = lax.bitcast_convert_type(size, _precision.int_type())
+    own = as_float(jnp.where(size > 0, (bits >> kind.nmant).astype(jnp.int32) - (kind.maxexp - 1), 0))
+    return Binary(mantissa * _power_of_two(-own), exponent + own, size * _power_of_two(-own))
+
+
+def mixed(laws: Binary, weights: Binary) -> Binary:
+    """The sum of `laws[k, cells]` with `weights[k]`."""
+    mantissas = laws.mantissa * weights.mantissa[:, None]
+    if laws.exponent is None:
+        return Binary(over_values(jnp.add, mantissas))
+    exponents, sizes = laws.exponent + weights.exponent[:, None], laws.size * weights.size[:, None]
+    # Parts that are 0 set the scale only where all are.
+    counted = (mantissas != 0) | ~over_values(jnp.logical_or, mantissas != 0)
+    # Without the barriers, XLA would do all of this again for each of the three results.
+    common = lax.optimization_barrier(over_values(jnp.maximum, jnp.where(counted, exponents, -jnp.inf)))
+    factors = _power_of_two(jnp.minimum(exponents - common, jnp.finfo(mantissas.dtype).maxexp // 2))
+    factors = lax.optimization_barrier(factors)
+    size = lax.optimization_barrier(over_values(jnp.add, jnp.where(counted, sizes * factors, 0)))
+    return _normalised(over_values(jnp.add, mantissas * factors), common, size)
+
+
+def shifted(law: Binary, shifts: Array) -> Binary:
+    """A copy of `law` moved up by each of `shifts`."""
+    cells = len(law.mantissa)
+    firsts = cells - jnp.minimum(shifts, cells)
+
+    def copies(array: Array, fill: float) -> Array:
+        padded = jnp.concatenate([jnp.full_like(array, fill), array])
+        if len(shifts) <= MOST_UNROLLED_VALUES:
+            return jnp.stack([lax.dynamic_slice_in_dim(padded, first, cells) for first in firsts])
+        return jax.vmap(lambda first: lax.dynamic_slice_in_dim(padded, first, cells))(firsts)
+
+    if law.exponent is None:
+        return Binary(copies(law.mantissa, 0))
+    return Binary(copies(law.mantissa, 0), copies(law.exponent, _NOTHING), copies(law.size, 0))
+
+
+def with_term(law: Binary, masses: Binary, values: Array | None) -> Binary:
+    """A wide term is taken a few values at a time, so that the memory does not grow with their number."""
+    values = jnp.arange(len(masses.mantissa)) if values is None else values
+
+    def part(masses: Binary, values: Array) -> Binary:
+        return mixed(shifted(law, values), masses)
+
+    if len(values) <= WIDE_TERM:
+        return part(masses, values)
+    head = len(values) % WIDE_TERM or WIDE_TERM
+
+    @jax.checkpoint
+    def add_part(total: Binary, more: tuple[Binary, Array]) -> tuple[Binary, None]:
+        return total.plus(part(*more)), None
+
+    first = part(*jax.tree.map(lambda leaf: leaf[:head], (masses, values)))
+    return lax.scan(add_part, first, jax.tree.map(lambda leaf: leaf[head:].reshape(-1, WIDE_TERM), (masses, values)))[0]
+
+
+def as_runs(terms: T) -> T:
+    """Arrays `[n, k]` as runs of about sqrt(n) rows, so that a gradient keeps that many states and not all n."""
+    rows = len(jax.tree.leaves(terms)[0])
+    run = math.gcd(rows, 1 << (rows.bit_length() // 2))
+    return jax.tree.map(lambda leaf: leaf.reshape(-1, run, leaf.shape[-1]), terms)
+
+
+def in_runs(step: Callable[[T, Any], tuple[T, None]], state: T, terms: Any) -> T:
+    """The last state of `lax.scan`, in little memory under reverse mode."""
+    return lax.scan(
+        jax.checkpoint(lambda state, run: lax.scan(jax.checkpoint(step), state, run)), state, as_runs(terms)
+    )[0]
+
+
+def add_terms(law: Binary, masses: Binary, values: Array | None) -> Binary:
+    """Add the terms `masses[n, k]` on `values[n, k]` to `law[cells]`. What passes the last cell is lost.
+
+    None stands for the values 0..k-1, whose shifts the compiler then knows.
+    """
+    return in_runs(lambda law, term: (with_term(law, *term), None), law, (masses, values))
+
+
+def short_sum(probs: Array) -> Binary:
+    """The plain law of the terms `probs[k, n]` on 0..k-1, for n a power of two, by a tree of direct products."""
+    nodes = probs.T * _HEADROOM
+    while len(nodes) > 1:
+        nodes = direct_pairs(nodes.reshape(2, -1, nodes.shape[-1])) * (1 / _HEADROOM)
+    return Binary(nodes[0])
+
+
+def running_sums(law: Binary) -> Binary:
+    """The sums up to each cell: a product of the terms 1 + z**(2**i)."""
+    if law.exponent is None:
+        return Binary(running_total(law.mantissa))
+    reaches = 2 ** jnp.arange(max(len(law.mantissa) - 1, 1).bit_length())
+    ones = jnp.ones((len(reaches), 2), law.mantissa.dtype)
+    return add_terms(law, Binary(ones, 0 * ones, ones), reaches[:, None] * jnp.arange(2))
+
+
+def both_sides(law: Binary, order: int) -> Binary:
+    """`[2, cells]`: the law from its first cell and from its last, with running sums taken `order` times."""
+    sides = jax.tree.map(lambda leaf: jnp.stack([leaf, leaf[::-1]]), law)
+    for _ in range(order):
+        sides = jax.vmap(running_sums)(sides)
+    return sides

@@ -1,0 +1,165 @@
+"""The terms of a sum, or of a mixture of sums, given the total."""
+
+import dataclasses
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jsiirv import _input, _precision
+from jsiirv._chunks import map_broadcast
+from jsiirv._input import ArrayLike, Points, nan_unless
+from jsiirv._programs import kernel, padded_draws
+from jsiirv._trees import Shape, pytree, static
+from jsiirv.laws import queries
+from jsiirv.laws.batched import check_possible
+from jsiirv.laws.combinators.components import draw_from_chosen
+from jsiirv.laws.combinators.mixture import Mixture
+from jsiirv.laws.law import Law
+from jsiirv.numerics.derivatives import is_differentiated
+from jsiirv.numerics.floats import as_float, with_value
+from jsiirv.numerics.scaled import Scaled
+from jsiirv.random import alias
+from jsiirv.sums.conditioning import draw_given, leaf_cells
+from jsiirv.sums.law import Sum
+
+
+@pytree
+class GivenSum:
+    """The n terms of `law` given S = s, or S >= s. The batch axes are the law's, broadcast against s."""
+
+    law: Law
+    s: Points
+    at_least: bool = static()
+
+    @property
+    def batch_shape(self) -> Shape:
+        return np.broadcast_shapes(self.law.batch_shape, self.s.floor.shape)
+
+    def __repr__(self) -> str:
+        return f"GivenSum({self.law!r}, batch {self.batch_shape})"
+
+    def marginals(self) -> Array:
+        """`[..., n, k]`: the probability of each listed value of each term. With `counts`, of one copy of the row.
+
+        It costs about as much as one gradient of `logpmf`.
+        """
+        terms, k = sums_of(self.law)[0].given_shape()
+        return _marginals(self, terms, k)
+
+    def sample(self, key: Array, shape: int | Shape = ()) -> Array:
+        """Exact draws of the n values, of shape `shape + batch_shape + (n,)`. With `counts`, each row's total."""
+        cells = max(leaf_cells(law.layout.content.plan) for law in sums_of(self.law))
+        if cells > _precision.max_cells():
+            raise ValueError(
+                f"a draw needs the number of terms, with all their copies, times the widest term's range to be at "
+                f"most {_precision.max_cells():,}, but it is about {cells:,}; use a coarser unit or fewer terms"
+            )
+        terms, _ = sums_of(self.law)[0].given_shape()
+        shape = _input.as_shape(shape)
+        _input.check_entries("the sample", *shape, *self.batch_shape, terms)
+        key, cost = _input.as_key(key), math.prod(self.batch_shape) * terms
+        draws = padded_draws(lambda shape: _draws(key, self, shape, terms), shape, cost, (key, self))
+        if not _input.is_traced(draws) and (np.asarray(draws) == _precision.bad_integer()).any():
+            raise ValueError(
+                "s lies in a hole or a valley of a sum that is too wide for exact convolution, so no accurate "
+                "draw can be made; use a coarser unit"
+            )
+        return draws
+
+
+def sums_of(law: Law) -> list[Sum]:
+    """The law itself, or a mixture's groups, if they are sums of one size."""
+    groups = law.groups if isinstance(law, Mixture) else (law,)
+    sums = [group for group in groups if isinstance(group, Sum)]
+    if len(sums) < len(groups) or len({group.given_shape() for group in sums}) > 1:
+        raise TypeError(
+            "this needs a sum, or a mixture of sums that all have the same number of terms and of values; to make a "
+            "wide law one of the terms, add its table()"
+        )
+    return sums
+
+
+def given_sum(law: Law, s: ArrayLike, at_least: bool) -> GivenSum:
+    sums_of(law)
+    check_possible(law, s, "s", at_least=at_least)
+    given = GivenSum(law, _input.as_points("s", s), bool(at_least))
+    _input.broadcast_batches(**{"the law": law.batch_shape, "s": given.s.floor.shape})
+    return given
+
+
+def _by_component(law: Any, of_sum: Any) -> tuple[Array, Array]:
+    """The components' weights given the condition, and their results. `of_sum` gives evidence and a result."""
+    if isinstance(law, Sum):
+        evidence, result = of_sum(law)
+        return nan_unless(evidence.mantissa > 0, jnp.ones(1)), result[None]
+    evidence, results = law.of_components(of_sum)
+    return law.weights_given(evidence)[0], results
+
+
+@kernel(1, 2)
+def _marginals(given: GivenSum, terms: int, k: int) -> Array:
+    def of_sum(law: Sum, s: Points) -> tuple[Scaled, Array]:
+        probs = law.terms().probs()
+        # With mantissas of 1, no tilt can magnify the noise in their derivatives.
+        mantissas, scales = _input.split_logs(law.terms().masses().log())
+        # A log would lose the derivative at a probability of 0. Keeping it may take the slow route, so it is kept
+        # only if the marginals themselves are being differentiated.
+        kept = law.terms().could_rise() & (is_differentiated(law.mantissas) > 0)
+        mantissas, scales = Scaled.where(kept, law.terms().masses(), Scaled(mantissas, scales))
+
+        def evidence(boost: Array) -> tuple[Array, Scaled]:
+            # Raising one value's mass raises the evidence in proportion to that value's share of it.
+            # A tail may be found as 1 less the other, which holds only for rows that add to 1.
+            boost = boost / (1 + jnp.sum(probs * (boost - 1), axis=0)) if given.at_least else boost
+            found = queries.evidence(
+                dataclasses.replace(law, mantissas=mantissas * boost, scales=scales), s, given.at_least
+            )
+            return found.log()[0], found
+
+        slopes, found = jax.grad(evidence, has_aux=True)(jnp.ones_like(probs))
+        counts = law.terms().counts()
+        shares = slopes / as_float(jnp.maximum(counts, 1)) + probs * (given.at_least | (counts == 0))
+        shares = with_value(jnp.maximum(shares, 0), shares)[:k, :terms]
+        # A component that cannot give s has no weight, and must pass on no NaN.
+        return found, (shares / jnp.where(found.mantissa > 0, shares.sum(axis=0), 1)).T
+
+    def one(law: Law, s: Points) -> Array:
+        weights, shares = _by_component(law, lambda part: of_sum(part, jax.tree.map(jnp.atleast_1d, s)))
+        return nan_unless(law.member_is_valid(), jnp.sum(weights[:, None, None] * shares, axis=0))
+
+    return map_broadcast(one, (given.law, given.law.batch_shape), (given.s, given.s.floor.shape))
+
+
+@kernel(2, 3)
+def _draws(key: Array, given: GivenSum, shape: Shape, terms: int) -> Array:
+    count, batch = math.prod(shape), given.batch_shape
+
+    def of_sum(s: Points, law: Any, key: Array, count: int) -> Array:
+        layout = law.layout.content
+        t, rest = law.inward(s.floor + (given.at_least & (s.fraction > 0)))
+        totals, good = draw_given(key, count, law.terms(), t + (rest > 0), given.at_least)
+        good &= ~jnp.isnan(s.fraction) if given.at_least else (rest == 0) & (s.fraction == 0)
+        values = layout.step * totals + (0 if layout.least is None else law.terms().counts() * layout.least)
+        return nan_unless(good, values[:, :terms])
+
+    def one(law: Any, s: Points, key: Array) -> Array:
+        choice_key, draw_key = jax.random.split(key)
+        if isinstance(law, Sum):
+            return nan_unless(law.member_is_valid(), of_sum(s, law, draw_key, count))
+        query = jax.tree.map(jnp.atleast_1d, s)
+        weights = law.weights_given(law.of_components(lambda part: queries.evidence(part, query, given.at_least)))[0]
+        chosen = alias.sample_cells(choice_key, weights, count)
+        draws = draw_from_chosen(functools.partial(of_sum, s), draw_key, law.groups, chosen)
+        return nan_unless(law.member_is_valid() & (weights.sum() > 0), draws)
+
+    arguments = (
+        (given.law, given.law.batch_shape),
+        (given.s, given.s.floor.shape),
+        (jax.random.split(key, batch), batch),
+    )
+    return jnp.moveaxis(map_broadcast(one, *arguments), -2, 0).reshape(*shape, *batch, terms)

@@ -1,0 +1,122 @@
+"""Listing any two laws as the terms of one sum, as far out as their masses matter."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from jsiirv import _input, _precision
+from jsiirv._trees import Shape
+from jsiirv.laws import queries
+from jsiirv.laws.batched import concrete_ends
+from jsiirv.laws.combinators.affine import Affine
+from jsiirv.laws.combinators.pair import Pair
+from jsiirv.laws.families.atoms import Atoms
+from jsiirv.laws.families.table import Table
+from jsiirv.laws.law import Law
+from jsiirv.numerics.scaled import Scaled
+from jsiirv.sums.building import assembled
+from jsiirv.sums.law import Sum
+
+# A law of vast support is listed on the values this many standard deviations from its mean, where a normal's mass is
+# exp(-1e6); or, if they would be too many, on those where a float64 has not underflowed.
+_DEEP_REACH, _SHALLOW_REACH = 1415, 40
+_CELLS_FOR_DEEP_REACH = 2**16
+_MOST_LISTED = 2**22
+
+
+class _Terms(NamedTuple):
+    """The first five are as from `Sum.as_given`."""
+
+    mantissas: Any
+    scales: Any
+    values: np.ndarray
+    counts: np.ndarray
+    shift: Any
+    log_cut: Any = None  # Of the mass that the terms leave out; None if they are whole.
+
+
+def listed_sum(a: Law, b: Law, batch: Shape) -> tuple[Law, Any]:
+    """The sum of both laws' terms, and the log of the mass that they leave out, or None."""
+    parts = [_as_terms(law) for law in (a, b)]
+    if _listed(parts) > _MOST_LISTED and not (isinstance(a, Sum) and isinstance(b, Sum)):
+        # Every row would be padded to the wide term's length, so the sum becomes one term too.
+        parts = [_as_one_term(law) if len(part.values) > 1 else part for law, part in zip((a, b), parts, strict=True)]
+    if _listed(parts) > 2 * _precision.max_cells():
+        raise ValueError(
+            f"the sum would list {_listed(parts):,} values, over the limit of {2 * _precision.max_cells():,}; "
+            "add the laws' tables, or use a coarser unit"
+        )
+    k = max(part.values.shape[1] for part in parts)
+    mantissas, scales = _joined([part.mantissas for part in parts], batch, k), None
+    if any(part.scales is not None for part in parts):
+        scales = _joined(
+            [np.zeros(part.mantissas.shape) if part.scales is None else part.scales for part in parts], batch, k
+        )
+    values = np.concatenate(
+        [np.pad(part.values, ((0, 0), (0, k - part.values.shape[1])), mode="edge") for part in parts]
+    )
+    total: Law = assembled(mantissas, scales, values, np.concatenate([part.counts for part in parts]))
+    # A shift reads every term to check its range, so one of 0 is left out.
+    total = sum((part.shift for part in parts if _input.is_traced(part.shift) or np.asarray(part.shift).any()), total)
+    cuts = [part.log_cut for part in parts if part.log_cut is not None]
+    return total, functools.reduce(np.logaddexp, cuts) if cuts else None
+
+
+def _joined(arrays: list[Any], batch: Shape, k: int) -> Any:
+    xp = _input.namespace(*arrays)
+    padding = [[(0, 0)] * (array.ndim - 1) + [(0, k - array.shape[-1])] for array in arrays]
+    padded = [xp.pad(xp.asarray(array), pad) for array, pad in zip(arrays, padding, strict=True)]
+    return xp.concatenate([xp.broadcast_to(array, batch + array.shape[-2:]) for array in padded], axis=-2)
+
+
+def _listed(parts: list[_Terms]) -> int:
+    return max(part.values.shape[1] for part in parts) * max(sum(len(part.values) for part in parts), 16)
+
+
+def _as_terms(law: Law) -> _Terms:
+    if isinstance(law, Sum):
+        return _Terms(*law.as_given())
+    if isinstance(law, Pair) and law.listed is not None and not _input.is_traced(law.log_cut):
+        return _as_terms(law.listed)._replace(log_cut=np.asarray(law.log_cut))
+    if not isinstance(law, Affine):
+        return _as_one_term(law)
+    inner = _as_terms(law.law)
+    with _input.kept_concrete(law):
+        return inner._replace(values=law.factor * inner.values, shift=law.offset + law.factor * inner.shift)
+
+
+def _as_one_term(law: Law) -> _Terms:
+    log_cut = None
+    with _input.kept_concrete(law):
+        if isinstance(law, Table):
+            masses, values, first = law.cell_masses(), np.arange(law.probs.shape[-1]), law.offset
+        elif _input.is_traced(law) or (isinstance(law, Pair) and law.listed is None):
+            raise ValueError("this law's values cannot be listed")
+        elif isinstance(law, Atoms) and not law.batch_shape:
+            masses, values, first = law.cell_masses(), np.asarray(law.values, np.int64), jnp.zeros((), int)
+        else:
+            law, inner_cut = (law.listed, law.log_cut) if isinstance(law, Pair) and law.listed else (law, None)
+            first, values, is_whole = _every_value(law)
+            logs = law.logpmf(first + values.reshape(-1, *[1] * len(law.batch_shape)))
+            masses = Scaled(*_input.split_logs(np.moveaxis(np.asarray(logs), 0, -1)))
+            cuts = [] if is_whole else [law.logcdf(first - 1), law.logsf(first + values[-1])]
+            cuts += [] if inner_cut is None else [inner_cut]
+            log_cut = np.logaddexp.reduce(np.array(cuts)) if cuts else None
+        mantissas, scales = masses.take((..., None, slice(None)))
+    plain = isinstance(law, Table) and law.scaled is None
+    return _Terms(mantissas, None if plain else scales, values[None], np.ones(1, np.int64), first, log_cut)
+
+
+def _every_value(law: Law) -> tuple[Any, np.ndarray, bool]:
+    """Each member's first value, the steps from it that cover its support or enough of a vast one, and which it is."""
+    first, last = low, high = [np.asarray(end).astype(object) for end in law.support()]
+    if np.max(high - low) > _CELLS_FOR_DEEP_REACH:
+        bulk_low, bulk_high = concrete_ends(law, queries.bulk)
+        # A normal's bulk is about 17 standard deviations wide.
+        spread = (int(np.max(bulk_high - bulk_low)) + 1) / 17
+        reach = int(np.clip(_CELLS_FOR_DEEP_REACH / 2, _SHALLOW_REACH * spread, _DEEP_REACH * spread))
+        first, last = np.maximum(low, bulk_low - reach), np.minimum(high, bulk_high + reach)
+    steps = np.arange(_precision.check_width(int(np.max(last - first)) + 1))
+    return np.asarray(first, np.int64), steps, bool(np.all(first == low) and np.all(last == high))

@@ -1,0 +1,175 @@
+"""The table of a sum, by a product tree whose nodes keep only a window round their mean.
+
+A node of m terms needs a window about sqrt(m) wide, so the levels shrink and the whole costs O(n).
+"""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jsiirv import _precision
+from jsiirv._sizes import next_power_of_two
+from jsiirv._xla.indexing import lookup
+from jsiirv.numerics.floats import as_float, with_value
+from jsiirv.sums import convolution
+from jsiirv.sums.plan import Block, Extent, Layout, Plan
+from jsiirv.sums.powers import repeated_terms
+
+# By whether the precision is single, where a transform costs more and a product less.
+_WIDEST_DIRECT = {False: 56, True: 80}
+_GROUP = 8
+# The plain transforms whose noise float32 can bear, all told.
+_MOST_PLAIN_NODES = 256
+
+
+class _Nodes(NamedTuple):
+    masses: Array  # [nodes, extent.width]
+    start: Array  # [nodes]: the value of each window's first cell.
+    extent: Extent
+
+
+class _Tree(NamedTuple):
+    """What is fixed while nodes are merged."""
+
+    extent: Extent
+    holes: bool  # Whether a value between two possible ones may be impossible.
+    chunks: int = 1  # How many such trees make up the whole sum.
+
+
+def sum_table(probs: Array, layout: Layout) -> tuple[Array, Array]:
+    """From `probs[k, rows]`, the masses and the value of the first cell."""
+    plan = layout.plan
+    tree = _Tree(plan.extent, plan.holes)
+    entering, first = [], 0
+    for block in plan.blocks:
+        entering.append(_block_nodes(functools.partial(_leaves, probs, layout, block), first, block, tree))
+        first += block.rows
+    (masses,), (origin,), extent = _merge_all(entering, tree)
+    width = plan.extent.width
+    # Keep the window inside the exact span, which the plan only bounds.
+    wanted = origin + (_centred(_mean_cell(masses), width) if extent.width > width else 0)
+    start = jnp.clip(wanted, 0, jnp.maximum(layout.span + 1 - width, 0))
+    masses = lookup(masses, start - origin + jnp.arange(width))
+    masses = with_value(jnp.maximum(masses, 0), masses)
+    return masses / masses.sum(), start
+
+
+def binary_levels(leaves: Array, plan: Plan) -> list[tuple[Array, Array]]:
+    """The masses and first values of every level of a tree of pairs, from a power-of-two number of leaves up."""
+    levels = [_Nodes(leaves, jnp.zeros(len(leaves), _precision.int_type()), Extent(plan.widest, plan.widest**2))]
+    while len(levels[-1].start) > 1:
+        levels.append(_merged(levels[-1], _Tree(plan.extent, plan.holes), room=0))
+    return [(nodes.masses, nodes.start) for nodes in levels]
+
+
+def _block_nodes(leaves: Callable[[Array | int, int], _Nodes], first: int, block: Block, tree: _Tree) -> _Nodes:
+    """A block's leaves; or, if they would not fit the cache, one node for each chunk of them."""
+    fitting = _precision.working_cells() // block.extent.width
+    # A bucket's size is a small number times a power of two.
+    rows = min(next_power_of_two(max(fitting, _GROUP)), block.rows & -block.rows)
+    if block.rows <= max(fitting, rows):
+        return leaves(first, block.rows)
+    chunks = block.rows // rows
+
+    def one_chunk(index: Array) -> tuple[Array, Array]:
+        return _merge_all([leaves(first + index * rows, rows)], tree._replace(chunks=chunks))[:2]
+
+    masses, start = lax.map(jax.checkpoint(one_chunk), jnp.arange(chunks))
+    extent = block.extent.times(rows, tree.extent) if rows > 1 else block.extent
+    return _Nodes(masses[:, 0], start[:, 0], extent)
+
+
+def _leaves(probs: Array, layout: Layout, block: Block, first: Array | int, rows: int) -> _Nodes:
+    k, width = len(probs), block.extent.width
+
+    def of_rows(array: Array, axis: int) -> Array:
+        if layout.order is None:
+            return lax.dynamic_slice_in_dim(array, first, rows, axis)
+        return jnp.take(array, lax.dynamic_slice_in_dim(layout.order, first, rows), axis, mode="clip")
+
+    # Fused with this slice, the first level would not be vectorised.
+    terms = lax.optimization_barrier(of_rows(probs, 1))
+    start = jnp.zeros(rows, _precision.int_type())
+    if layout.values is None and not block.powered:
+        return _Nodes(jnp.pad(terms.T, ((0, 0), (0, width - k))), start, block.extent)
+    if layout.values is None:
+        values = jnp.broadcast_to(jnp.arange(k)[:, None], terms.shape)
+    else:
+        values = of_rows(jnp.asarray(layout.values), 1)
+    if not block.powered:
+        masses = jnp.zeros((rows, width), terms.dtype).at[jnp.arange(rows), values].add(terms)
+        return _Nodes(masses, start, block.extent)
+    counts = of_rows(jnp.asarray(layout.counts), 0)
+    mean = as_float(counts) * jnp.sum(terms * values, axis=0)
+    return _window(repeated_terms(terms, values, counts, width), start, mean, block.extent)
+
+
+def _merge_all(entering: list[_Nodes], tree: _Tree) -> _Nodes:
+    """Merge from the narrowest up. A block joins when the nodes have grown to about its width."""
+    pool, *waiting = sorted(entering, key=lambda nodes: nodes.extent.width)
+    while waiting or len(pool.start) > 1:
+        count = len(pool.start)
+        room = waiting[0].extent.width if waiting else None
+        if room is not None and (count == 1 or 4 * room < 5 * pool.extent.times(2, tree.extent).width - 8):
+            pool = _joined(pool, waiting.pop(0))
+        else:
+            pool = _merged(pool, tree, room)
+    return pool
+
+
+def _joined(first: _Nodes, second: _Nodes) -> _Nodes:
+    extent = Extent(*map(max, first.extent, second.extent))
+    both = (first, second)
+    masses = [jnp.pad(nodes.masses, ((0, 0), (0, extent.width - nodes.extent.width))) for nodes in both]
+    return _Nodes(jnp.concatenate(masses), jnp.concatenate([first.start, second.start]), extent)
+
+
+def _merged(pool: _Nodes, tree: _Tree, room: int | None) -> _Nodes:
+    """One level up, to a width of about `room` at most."""
+    count = len(pool.start)
+    direct = pool.extent.width <= _WIDEST_DIRECT[_precision.is_single()]
+    # In float32 a cut at the noise floor is safe only for a few nodes, each with one hump.
+    split = _precision.is_single() and (tree.holes or count * tree.chunks > _MOST_PLAIN_NODES)
+    # A large group pays only once its window is much narrower than its range.
+    windowed = pool.extent.times(_GROUP, tree.extent).width < _GROUP // 2 * pool.extent.width
+    most = _GROUP if windowed else _GROUP // 2
+    group = 2 if direct or split else count if count <= 2 * most else most
+    while room is not None and group > 2 and pool.extent.times(group, tree.extent).width > room + 1:
+        group -= 1
+    missing = -count % group
+    surely_zero = jnp.zeros((missing, pool.extent.width), pool.masses.dtype).at[:, 0].set(1)
+    masses = jnp.concatenate([pool.masses, surely_zero]).reshape(group, -1, pool.extent.width)
+    start = jnp.pad(pool.start, (0, missing)).reshape(group, -1).sum(axis=0)
+    extent = pool.extent.times(group, tree.extent)
+    if direct:
+        merged = convolution.direct_pairs(masses)
+    elif split:
+        merged = convolution.split_pairs(masses, holes=tree.holes)
+    else:
+        merged = convolution.fourier_groups(masses, max(extent.width, pool.extent.width))
+    if extent.width > extent.span and extent.width <= merged.shape[-1]:
+        kept = merged[:, : extent.width]
+        return _Nodes(kept if direct else kept / kept.sum(axis=-1, keepdims=True), start, extent)
+    return _window(merged, start, _mean_cell(masses).sum(axis=0), extent)
+
+
+def _mean_cell(masses: Array) -> Array:
+    masses = lax.stop_gradient(masses)
+    return jnp.sum(masses * jnp.arange(masses.shape[-1]), axis=-1) / jnp.sum(masses, axis=-1)
+
+
+def _centred(mean: Array, width: int) -> Array:
+    return jnp.round(jnp.nan_to_num(mean) - (width - 1) / 2).astype(_precision.int_type())
+
+
+def _window(cyclic: Array, start: Array, mean: Array, extent: Extent) -> _Nodes:
+    """Unwrap a law that is known modulo its length, given its `mean` as measured from `start`."""
+    size = cyclic.shape[-1]
+    shift = jnp.clip(_centred(mean, extent.width), 0, extent.span + 1 - extent.width)
+    twice = jnp.concatenate([cyclic, cyclic[:, : extent.width]], axis=-1)
+    masses = jax.vmap(lambda row, first: lax.dynamic_slice_in_dim(row, first, extent.width))(twice, shift % size)
+    return _Nodes(masses / masses.sum(axis=-1, keepdims=True), start + shift, extent)

@@ -1,0 +1,32 @@
+"""The law of a sum modulo a small number, by direct cyclic convolution, which keeps rare residues."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jsiirv._sizes import next_power_of_two
+
+
+def _cyclic(a: Array, b: Array) -> Array:
+    """Of `[modulus, rows]` arrays, column by column."""
+
+    def add_cell(total: Array, cell: Array) -> tuple[Array, None]:
+        return total + a[cell] * jnp.roll(b, cell, axis=0), None
+
+    result = lax.scan(add_cell, jnp.zeros_like(a), jnp.arange(len(a)))[0]
+    return result / result.sum(axis=0)
+
+
+def sum_modulo(probs: Array, residues: Array, counts: Array, modulus: int, count_bits: int) -> Array:
+    """For `counts[rows]` copies of terms that are `residues[k, rows]` with probabilities `probs[k, rows]`."""
+    rows = next_power_of_two(len(counts))
+    terms = jnp.zeros((modulus, rows), probs.dtype).at[residues, jnp.arange(len(counts))].add(probs)
+    terms, counts = terms.at[0, len(counts) :].set(1), jnp.pad(counts, (0, rows - len(counts)))
+    surely_zero = jnp.zeros_like(terms).at[0].set(1)
+
+    def next_bit(power: Array, bit: Array) -> tuple[Array, None]:
+        return _cyclic(_cyclic(power, power), jnp.where((counts >> bit) & 1, terms, surely_zero)), None
+
+    powers = lax.scan(next_bit, surely_zero, jnp.arange(count_bits)[::-1])[0]
+    while powers.shape[1] > 1:
+        powers = _cyclic(*jnp.split(powers, 2, axis=1))
+    return powers[:, 0]

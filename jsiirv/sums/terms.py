@@ -1,0 +1,114 @@
+"""The terms of one sum, and what can be read off them without convolving."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jsiirv import _precision
+from jsiirv._xla.indexing import rank
+from jsiirv._xla.reducing import over_values
+from jsiirv.numerics.floats import as_float, safe_log
+from jsiirv.numerics.scaled import Scaled
+from jsiirv.sums.plan import Layout
+
+_LARGEST_MODULUS = 256
+
+
+class Terms(NamedTuple):
+    """Row i takes `values[j, i]` with probability `mantissas[j, i] * exp(scales[j, i])`."""
+
+    mantissas: Array
+    scales: Array | None  # None stands for zeros.
+    layout: Layout
+
+    def masses(self) -> Scaled:
+        return Scaled.plain(self.mantissas) if self.scales is None else Scaled(self.mantissas, self.scales)
+
+    def probs(self) -> Array:
+        return self.mantissas if self.scales is None else self.masses().value()
+
+    def logs(self) -> Array:
+        """Without derivatives."""
+        return lax.stop_gradient(safe_log(self.mantissas) + self.masses().scale)
+
+    def values(self) -> Array:
+        listed = jnp.arange(len(self.mantissas))[:, None] if self.layout.values is None else self.layout.values
+        return jnp.broadcast_to(listed, self.mantissas.shape)
+
+    def counts(self) -> Array:
+        counts = self.layout.counts
+        return (jnp.arange(self.layout.rows) < self.layout.terms).astype(int) if counts is None else jnp.asarray(counts)
+
+    def total(self, of_rows: Array) -> Array:
+        """The sum over all copies of all rows. Rows that pad the sum must give 0."""
+        return jnp.sum(of_rows if self.layout.counts is None else of_rows * self.layout.counts)
+
+    def could_rise(self) -> Array:
+        """Which probabilities are 0 and have a derivative. That of a logit of -inf has none."""
+        return (self.mantissas == 0) & (self.masses().scale > _precision.SCALE_OF_ZERO / 2) & (self.counts() > 0)
+
+    def opened(self) -> Array:
+        """Mantissas with those probabilities raised so far that about one of them comes up in a draw of the sum."""
+        empty = self.could_rise()
+        added = as_float(empty) / jnp.maximum(as_float(self.total(empty.sum(axis=0))), 1)
+        return (self.mantissas + added) / (1 + added.sum(axis=0))
+
+    def row_of_each_copy(self) -> Array:
+        """Rows that can vary, each as often as it occurs; then the last row, which is surely 0 if it is needed."""
+        if self.layout.counts is None:
+            return jnp.arange(self.layout.rows)
+        ends = jnp.cumsum(self.counts() * (over_values(jnp.maximum, self.values()) > 0))
+        return jnp.minimum(rank(ends, jnp.arange(self.layout.plan.copies), inclusive=True), self.layout.rows - 1)
+
+    def row_ends(self) -> tuple[Array, Array]:
+        """Each row's least and greatest possible value."""
+        values, possible = self.values(), self.mantissas > 0
+        most = over_values(jnp.maximum, jnp.where(possible, values, 0))
+        return over_values(jnp.minimum, jnp.where(possible, values, most)), most
+
+    def support(self) -> tuple[Array, Array]:
+        least, most = self.row_ends()
+        return self.total(least), self.total(most)
+
+    def modes(self, logs: Array) -> Array:
+        """Each row's likeliest value, under masses that rise with `logs`."""
+        # Fused, the logs might be computed twice, with different roundings.
+        logs = lax.optimization_barrier(lax.stop_gradient(logs))
+        return over_values(jnp.maximum, jnp.where(logs >= over_values(jnp.maximum, logs), self.values(), 0))
+
+    def moments(self) -> tuple[Array, Array, Array]:
+        """An integer near the mean, the rest of the mean, and the variance."""
+        probs = self.probs()
+        # Measured from each term's mode, so that a term that is nearly sure loses no digits.
+        mode = self.modes(probs)
+        steps = as_float(self.values() - mode)
+        shift = over_values(jnp.add, probs * steps)
+        return (self.total(mode), self.total(shift), self.total(over_values(jnp.add, probs * (steps - shift) ** 2)))
+
+    def off_lattice(self, x: Array) -> Array:
+        """True where x's residue shows it to be impossible, modulo the stride of a typical row."""
+        (least, most), counts = self.row_ends(), self.counts()
+        steps = jnp.where(self.mantissas > 0, self.values() - least, 0)
+        copies = jnp.cumsum(counts * (most > least))
+        typical = steps[:, jnp.argmax(2 * copies >= copies[-1])]
+        size = min(self.layout.plan.widest, _LARGEST_MODULUS)
+        residue = jnp.arange(size)
+        divides = jnp.all(typical[:, None] % (residue + 1) == 0, axis=0)
+        modulus = jnp.max(jnp.where(divides, residue + 1, 1))
+        steps %= modulus
+        moved = (residue - residue[:, None]) % modulus
+
+        def widens(state: tuple[Array, Array]) -> Array:
+            reached, unused = state
+            changes = jnp.any(reached[moved] & ~reached & (residue < modulus), axis=1)
+            return over_values(jnp.logical_or, changes[steps]) & (unused > 0)
+
+        def add_row(state: tuple[Array, Array]) -> tuple[Array, Array]:
+            reached, unused = state
+            row = jnp.argmax(widens(state))
+            return reached[moved[steps[:, row]]].any(axis=0), unused.at[row].add(-1)
+
+        # Each pass reaches a new residue, so there are fewer passes than residues.
+        reached, _ = lax.while_loop(lambda state: widens(state).any(), add_row, (residue == 0, counts))
+        return ~reached[(x - self.total(least)) % modulus]
