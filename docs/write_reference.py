@@ -4,24 +4,27 @@ import inspect
 from pathlib import Path
 
 import jsiirv as js
-from jsiirv.laws.combinators.mixture import Mixture
-from jsiirv.sums.law import Sum
 
 HEAD = """# Reference
 
 Every public name, after `import jsiirv as js`. `help(name)` has the arguments, the method and the guarantees.
 """
-MODULES = {"js": js, **{f"js.{name}": getattr(js, name) for name in ("learners", "rules", "theory", "plot", "numpyro")}}
-CLASSES = {
-    "Every law": js.Law,
-    "A sum": Sum,
-    "A mixture": Mixture,
-    **{cls.__name__: cls for cls in (js.GivenSum, js.Histogram, js.Fit, js.Trials, js.Sweep, js.Status)},
+PARTS = ("learners", "rules", "theory", "plot", "numpyro", "extend", "testing")
+MODULES = {"js": js, **{f"js.{name}": getattr(js, name) for name in PARTS}}
+METHODS = {
+    "Every law": (js.Law, None),
+    "A mixture": (js.Mixture, ["posterior"]),
+    **{cls.__name__: (cls, None) for cls in (js.GivenSum, js.Histogram, js.Fit, js.ScheffeScores, js.Trials, js.Sweep)},
+    **{cls.__name__: (cls, None) for cls in (js.Status, js.learners.Learner, js.rules.Rule, js.testing.Conformance)},
 }
 
 
 def call(name, thing):
-    if not callable(thing) or name in ("Law", "Rule", "Status"):
+    if (
+        not callable(thing)
+        or (inspect.isclass(thing) and issubclass(thing, js.Law))
+        or name in ("Depth", "Learner", "Rule", "Status")
+    ):
         return name
     kept = [one for one in inspect.signature(thing).parameters.values() if one.name not in ("self", "_kind")]
     text = str(inspect.Signature([one.replace(annotation=one.empty) for one in kept]))
@@ -41,13 +44,8 @@ def page():
     text = HEAD
     for title, module in MODULES.items():
         text += section(title, [(name, thing) for name in module.__all__ if callable(thing := getattr(module, name))])
-    for title, cls in CLASSES.items():
-        own = [
-            name
-            for name in vars(cls)
-            if name[0] != "_" and name != "of" and (cls is js.Law or name not in vars(js.Law))
-        ]
-        members = [(name, getattr(cls, name)) for name in own]
+    for title, (cls, chosen) in METHODS.items():
+        members = [(name, getattr(cls, name)) for name in chosen or vars(cls) if name[0] != "_"]
         described = [pair for pair in members if inspect.isfunction(pair[1]) or isinstance(pair[1], property)]
         text += section(title, [pair for pair in described if pair[1].__doc__])
     return text

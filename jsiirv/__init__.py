@@ -84,7 +84,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    """The modules that need an extra are loaded on first use."""
-    if name in ("numpyro", "plot"):
+    """The modules that need an extra, and the conformance suite, are loaded on first use."""
+    if name in ("numpyro", "plot", "testing"):
         return importlib.import_module(f"jsiirv.{name}")
     raise AttributeError(f"module 'jsiirv' has no attribute {name!r}")

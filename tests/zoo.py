@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from oracles import bernoulli_rows, convolved, masses_at
@@ -18,7 +19,20 @@ GRID = np.arange(-80, 121)
 class Case(NamedTuple):
     build: Callable  # From a number in 0..1, which may be traced.
     masses: Callable  # From the same number, on GRID.
-    bounded: bool = True
+    invalid: float = -0.5
+
+
+@js.extend.pytree
+class Geometric(js.Law):
+    """As a user would add it, with every default."""
+
+    p: jax.Array
+
+    def member_log_mass(self, x):
+        return jnp.log(self.p) + x * jnp.log1p(-self.p)
+
+    def member_support(self):
+        return 0, jnp.inf
 
 
 def on_grid(offset, masses):
@@ -95,12 +109,10 @@ CASES = {
     "normal": Case(
         lambda t: js.discretized_normal(10 * t - 1.25, 20 * t),
         lambda t: normal_masses(10 * t - 1.25, 20 * t),
-        bounded=False,
     ),
     "translated_poisson": Case(
         lambda t: js.translated_poisson(t - 3.125, 20 * t + 0.5),
         lambda t: stats.poisson.pmf(GRID, t - 3.125 - (least := np.floor(-19 * t - 3.625)), loc=least),
-        bounded=False,
     ),
     "mixture": Case(
         lambda t: js.mixture([t, 1 - t], [build_flat(t), js.poisson_binomial([t, 0.5], weights=[30, 2])]),
@@ -109,9 +121,9 @@ CASES = {
     # Concrete, it is listed as a sum with its tails cut. Traced, it answers from its two operands.
     "pair": Case(
         lambda t: js.discretized_normal(10 * t - 1.25, 20 * t) + build_flat(t),
-        lambda t: on_grid(2 * GRID[0], np.convolve(normal_masses(10 * t - 1.25, 20 * t), flat_masses(t))),
-        bounded=False,
+        lambda t: normal_masses(10 * t - 1.25, 20 * t, GRID[:, None] - GRID) @ flat_masses(t),
     ),
+    "outside": Case(Geometric, lambda t: stats.geom.pmf(GRID + 1, t), invalid=np.nan),
     "affine": Case(
         lambda t: 5 - 2 * build_flat(t), lambda t: masses_at((5 - GRID) // 2, GRID[0], flat_masses(t)) * (GRID % 2)
     ),

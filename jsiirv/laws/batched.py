@@ -21,6 +21,8 @@ from jsiirv.laws.contract import Contract
 from jsiirv.numerics.series import MOST_REACH
 from jsiirv.numerics.streaming import MOST_POINTS
 
+_TOO_MANY_VALUES = f"this would pass over more than {MOST_POINTS:,} of the law's values; use a coarser unit"
+
 T = TypeVar("T")
 # The points or levels at which a law is asked.
 Query = TypeVar("Query", Points, Levels)
@@ -33,8 +35,8 @@ def of_members(law: Contract, question: Callable[[Contract], T], *, bulk: bool =
 
 def checked_summary(law: Contract, question: Callable[[Contract], Array], *, bulk: bool = False) -> Array:
     result = of_members(law, question, bulk=bulk)
-    if (bulk or law.may_refuse()) and _input.is_concrete_nan(result) and not _input.is_concrete_nan(law):
-        raise ValueError(f"this is a sum over more than {MOST_POINTS:,} of the law's values; use a coarser unit")
+    if (bulk or law.may_refuse()) and _is_refusal(result, law):
+        raise ValueError(_TOO_MANY_VALUES)
     return result
 
 
@@ -54,15 +56,12 @@ def bulk_width(law: Contract) -> int:
 def checked_answers(law: Contract, answer: Callable[..., Array], query: Query, *flags: bool, **options: bool) -> Array:
     """`answers`, of which none is NaN unless something is traced or the law is NaN."""
     result = answers(law, answer, query, *flags, **options)
-    if not _input.is_traced(result) and law.may_refuse():
-        found = np.asarray(result)
-        failed = np.isnan(found) if found.dtype.kind == "f" else found == _precision.bad_integer()
-        if failed.any() and not _input.is_concrete_nan((law, query)):
-            raise ValueError(
-                "a query is too costly to answer accurately: it lies in a hole or a valley of a large sum, or so far "
-                f"out that it needs over {MOST_REACH:,} of a wide law's values on one side; ask law.table(), whose "
-                "errors are absolute, or use a coarser unit"
-            )
+    if law.may_refuse() and _is_refusal(result, (law, query)):
+        raise ValueError(
+            "a query is too costly to answer accurately: it lies in a hole or a valley of a large sum, or so far out "
+            f"that it needs over {MOST_REACH:,} of a wide law's values on one side; ask law.table(), whose errors are "
+            "absolute, or use a coarser unit"
+        )
     return result
 
 
@@ -101,7 +100,19 @@ def _over_members(law: Contract, question: Callable[[Contract], T], bulk: bool) 
 
 def sample(law: Contract, key: Array, shape: Shape) -> Array:
     _input.check_entries("the sample", *shape, *law.batch_shape)
-    return padded_draws(functools.partial(_samples, key, law), shape, math.prod(law.batch_shape), (key, law))
+    draws = padded_draws(functools.partial(_samples, key, law), shape, math.prod(law.batch_shape), (key, law))
+    if law.may_refuse() and not law.holds_sum() and _is_refusal(draws, law):
+        raise ValueError(_TOO_MANY_VALUES)
+    return draws
+
+
+def _is_refusal(result: Array, given: object) -> bool:
+    """Whether a concrete result is marked as bad, though nothing in `given` was."""
+    if _input.is_traced(result):
+        return False
+    found = np.asarray(result)
+    failed = np.isnan(found) if found.dtype.kind == "f" else found == _precision.bad_integer()
+    return bool(failed.any()) and not _input.is_concrete_nan(given)
 
 
 def _in_a_bucket(answered: Callable[[Any], Array], query: Any, batch: Shape, cost: int) -> Array:

@@ -33,9 +33,9 @@ def as_value(number: Array | float) -> Array:
     array, largest = jnp.asarray(number), _precision.largest_value()
     if not jnp.issubdtype(array.dtype, jnp.floating):
         return array.astype(_precision.int_type())
-    return jnp.where(
-        abs(array) < float(largest), array.astype(_precision.int_type()), jnp.where(array > 0, largest, -largest)
-    )
+    inside = abs(array) < float(largest)
+    whole = jnp.where(inside, array, 0).astype(_precision.int_type())
+    return jnp.where(inside, whole, jnp.where(array > 0, largest, -largest))
 
 
 def with_value(value: Array, differentiable: Array) -> Array:
