@@ -1,0 +1,101 @@
+"""Adding up a function of two laws' masses over all integers, by the cheapest route that their forms allow."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jsiirv import _input, _precision
+from jsiirv.laws.forms import FlatPieces, Form, LinearPieces, PointMasses, as_lines, refine, refine_lines
+from jsiirv.laws.law import Law
+from jsiirv.numerics.floats import with_value
+from jsiirv.numerics.streaming import MOST_POINTS, sum_over
+
+# Adds up terms over some points.
+Total = Callable[[Array], Array]
+# Takes both laws' masses at the points, and gives one or more totals of terms. Doubling both must double them.
+Term = Callable[[Array, Array, Total], Array]
+
+
+def sum_over_pair(term: Term, a: Law, b: Law, *, linear: bool = True) -> Array:
+    """The totals of `term` over all integers, for two tabulated laws without batch axes.
+
+    Where one law has no mass, the term is proportional to the other's, so all such points count as one.
+    A `linear` term is linear in both masses on each side of a tie.
+    """
+    first, second = a.member_form(), b.member_form()
+    if points := fewest_points(first, second):
+        if points is first:
+            return _over_points(term, points, b)
+        return _over_points(lambda of_b, of_a, total: term(of_a, of_b, total), points, a)
+    if steps := flat_pair(first, second):
+        of_a, of_b, counts = refine(*steps)
+    elif linear and (lines := _common_lines(first, second)):
+        of_a, of_b, counts = refine_lines(lines, lambda x: jnp.stack([a.member_pmf(x), b.member_pmf(x)]))
+    else:
+        return _over_common_bulk(term, a, b)
+    return term(of_a, of_b, lambda terms: jnp.sum(counts * terms))
+
+
+def fewest_points(*forms: Form | None) -> PointMasses | None:
+    """The shortest of those forms that are point masses, if any is."""
+    return min(
+        (form for form in forms if isinstance(form, PointMasses)), key=lambda form: len(form.values), default=None
+    )
+
+
+def _common_lines(first: Form | None, second: Form | None) -> LinearPieces | None:
+    both = as_lines(first).joined(as_lines(second)) if first and second else None
+    return both if both and 4 * len(both.edges) * both.longest <= _precision.max_cells() else None
+
+
+def flat_pair(first: Form | None, second: Form | None) -> tuple[FlatPieces, FlatPieces] | None:
+    """Both forms, if they are flat pieces whose refinement is not too large."""
+    if not (isinstance(first, FlatPieces) and isinstance(second, FlatPieces)):
+        return None
+    size = (len(first.edges) + len(second.edges)) * len(first.residues) * len(second.residues)
+    return (first, second) if size <= _precision.max_cells() else None
+
+
+def common_bulk(a: Law, b: Law) -> tuple[Array, Array]:
+    """The ends of the range where the two bulks overlap."""
+    (a_low, a_high), (b_low, b_high) = a.member_bulk(), b.member_bulk()
+    return jnp.maximum(a_low, b_low), jnp.minimum(a_high, b_high)
+
+
+def repeats(values: Array) -> Array:
+    """Which of these sorted values equal the one before."""
+    return jnp.pad(values[1:] == values[:-1], (1, 0))
+
+
+def not_negative(mass: Array) -> Array:
+    """A mass that rounding may have taken below 0, raised to 0 with its derivative kept."""
+    return with_value(jnp.maximum(mass, 0), mass)
+
+
+def _over_points(term: Term, points: PointMasses, other: Law) -> Array:
+    values, own = points
+    others = lax.optimization_barrier(jnp.where(repeats(values), 0, other.member_pmf(values)))
+    # The other law's mass off these points. Unlike 1 - sum(others), this is exactly 0 when the laws are equal.
+    elsewhere = jnp.sum(own - others)
+    return term(own, others, jnp.sum) + term(jnp.zeros(()), not_negative(elsewhere), jnp.sum)
+
+
+def _over_common_bulk(term: Term, a: Law, b: Law) -> Array:
+    def summand(laws: tuple[Law, Law], x: Array, weight: Array) -> Array:
+        masses = jnp.stack([weight * law.member_pmf(x) for law in laws])
+        return jnp.concatenate([masses.sum(axis=-1), term(masses[0], masses[1], jnp.sum).reshape(-1)])
+
+    sums = sum_over(summand, (a, b), *common_bulk(a, b))
+    elsewhere, zero = not_negative(1 - sums[:2]), jnp.zeros(())
+    outside = term(elsewhere[0], zero, jnp.sum) + term(zero, elsewhere[1], jnp.sum)
+    return outside + sums[2:].reshape(outside.shape)
+
+
+def check_compared(result: Array, laws: tuple[Law, ...]) -> None:
+    """Name the cause if valid concrete laws gave NaN."""
+    if _input.is_concrete_nan(result) and not _input.is_concrete_nan(laws):
+        raise ValueError(
+            f"laws of these kinds are compared value by value, and there are more than {MOST_POINTS:,} values, or "
+            "some lie in a valley of a very large sum; use a coarser unit, or the sums' tables"
+        )
