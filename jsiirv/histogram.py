@@ -1,6 +1,6 @@
 """Histograms, and counting samples into them."""
 
-from typing import Any, Self
+from typing import Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -15,6 +15,11 @@ from jsiirv._words import counted
 from jsiirv.laws.families.atoms import Atoms
 from jsiirv.numerics.floats import as_float
 from jsiirv.numerics.runs import count_runs
+
+# With more samples than this for each value of their range, tallying them is quicker than sorting them.
+_SAMPLES_PER_VALUE = 8
+# Histograms up to this length are padded to it, and so share their compiled programs.
+_LEAST_CELLS = 64
 
 
 @pytree
@@ -37,7 +42,7 @@ class Histogram:
         """The number of samples."""
         return nan_unless(as_float(self.counts).min(axis=-1) >= 0, self.counts.sum(axis=-1))
 
-    def __getitem__(self, index: Any) -> Self:
+    def __getitem__(self, index: object) -> Self:
         """Index the batch axes as NumPy would."""
         return index_batch(self, self.batch_shape, index)
 
@@ -66,9 +71,9 @@ def histogram(samples: ArrayLike, counts: ArrayLike | None = None) -> Histogram:
     return _histogram("samples", samples, counts)
 
 
-def _histogram(name: str, samples: Any, counts: ArrayLike | None) -> Histogram:
-    # Beside counts, a series can only be the values.
-    if counts is None or not hasattr(samples, "iloc") or samples.ndim > 1:
+def _histogram(name: str, samples: object, counts: ArrayLike | None) -> Histogram:
+    # A pandas series that comes with counts must be the values, so it is not suspected of being a tally itself.
+    if counts is None or not hasattr(samples, "iloc") or hasattr(samples, "columns"):
         _input.check_samples(name, samples)
     _input.check_columns("counts", counts)
     _input.check_aligned(**{name: samples}, counts=counts)
@@ -86,7 +91,7 @@ def _histogram(name: str, samples: Any, counts: ArrayLike | None) -> Histogram:
         good = good & whole & _check_total(weights)[..., None]
     if _input.is_traced(values, weights):
         return _count_traced(values, weights, jnp.all(good, axis=-1))
-    return _count_on_host(values, weights)
+    return _count_on_host(np.asarray(values), None if weights is None else np.asarray(weights))
 
 
 def _check_total(counts: _input.Numbers) -> _input.Numbers:
@@ -108,7 +113,8 @@ def _count_traced(values: Array, weights: Array | None, good: Array) -> Histogra
 def _count_on_host(values: np.ndarray, weights: np.ndarray | None) -> Histogram:
     """NumPy sorts many times faster than XLA does, and its result can be as short as the data allow."""
     batch, rows = values.shape[:-1], values.reshape(-1, values.shape[-1])
-    if weights is None and not batch and int(values.max()) - (least := int(values.min())) < values.size // 8:
+    narrow = values.size // _SAMPLES_PER_VALUE
+    if weights is None and not batch and int(values.max()) - (least := int(values.min())) < narrow:
         tally = np.bincount(values - least)
         return Histogram(_input.on_device(least + np.flatnonzero(tally)), _input.on_device(tally[tally > 0]))
     if weights is None:
@@ -116,9 +122,9 @@ def _count_on_host(values: np.ndarray, weights: np.ndarray | None) -> Histogram:
     else:
         order = np.argsort(rows)
         rows, weights = (np.take_along_axis(array.reshape(order.shape), order, -1) for array in (rows, weights))
-    opens = np.ones(rows.shape, bool)
-    np.not_equal(rows[:, 1:], rows[:, :-1], out=opens[:, 1:])
-    starts = np.flatnonzero(opens)
+    is_first = np.ones(rows.shape, bool)
+    np.not_equal(rows[:, 1:], rows[:, :-1], out=is_first[:, 1:])
+    starts = np.flatnonzero(is_first)
     totals = np.diff(starts, append=rows.size) if weights is None else np.add.reduceat(weights.ravel(), starts)
     if not batch:
         return Histogram(_input.on_device(rows[0, starts]), _input.on_device(totals))
@@ -129,7 +135,7 @@ def _count_on_host(values: np.ndarray, weights: np.ndarray | None) -> Histogram:
     return Histogram(*(_input.on_device(array.reshape(*batch, -1)) for array in (distinct, counts)))
 
 
-def as_histogram(name: str, data: Any) -> Histogram:
+def as_histogram(name: str, data: object) -> Histogram:
     """Samples, counted; or a histogram, put in order if the user assembled it."""
     if not isinstance(data, Histogram):
         return _histogram(name, data, None)
@@ -152,7 +158,7 @@ def _well_formed(data: Histogram) -> bool:
 def in_bucket(data: Histogram) -> Histogram:
     """A concrete histogram padded to one of a few lengths, so that data of a like size compile nothing new."""
     cells = data.counts.shape[-1]
-    extra = max(bucket(cells), 64) - cells
+    extra = max(bucket(cells), _LEAST_CELLS) - cells
     if _input.is_traced(data) or not extra:
         return data
     padding = [(0, 0)] * len(data.batch_shape) + [(0, extra)]

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import math
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,7 +10,7 @@ from jax import Array
 
 from jsiirv import _input, _precision
 from jsiirv._chunks import map_broadcast
-from jsiirv._input import nan_unless
+from jsiirv._input import ArrayLike, nan_unless
 from jsiirv._programs import kernel
 from jsiirv._trees import Shape, broadcast_batch
 from jsiirv.laws import queries
@@ -32,7 +31,8 @@ from jsiirv.sums.listing import listed_sum
 __all__ = ["GivenSum", "Table", "add", "given_sum", "leave_one_out", "modulo", "scale", "shift", "tabulate"]
 
 
-def shift(law: Law, amount: Any, sign: int) -> Law:
+def shift(law: Law, amount: ArrayLike, sign: int) -> Law:
+    """`law + sign * amount`. The sign is applied here, since a list or an unsigned array cannot be negated."""
     by, good = _input.as_integers("the shift", amount)
     batch = _input.broadcast_batches(**{"the law": law.batch_shape, "the shift": by.shape})
     law = within_range(broadcast_batch(law, law.batch_shape, batch), 1, sign * by, good)
@@ -48,22 +48,23 @@ def _shifted(law: Law, by: Array) -> Law:
         return Affine(law, jnp.broadcast_to(by, law.batch_shape), 1)
 
 
-def scale(law: Law, factor: Any) -> Law:
+def scale(law: Law, factor: int) -> Law:
     if isinstance(factor, Law) or _input.as_numbers("the factor", factor).ndim:
         raise TypeError("a law can be multiplied only by one integer")
     times = int(_input.as_concrete_integers("the factor", factor))
     if isinstance(law, Sum):
-        mantissas, scales, values, counts, moved = within_range(law, times, 0, True).as_given()
+        mantissas, scales, values, counts, moved = within_range(law, times, 0).as_given()
         _input.as_concrete_integers("the largest multiplied value", abs(values).max(initial=0) * float(times))
         return _shifted(assembled(mantissas, scales, times * values, counts), times * moved)
     if isinstance(law, Mixture):
         return law.with_groups(lambda group: scale(group, times))
     if times == 0:
         return table(np.ones((*law.batch_shape, 1)))
-    return Affine(within_range(law, times, 0, True), _input.on_device(np.zeros(law.batch_shape, int)), times)
+    return Affine(within_range(law, times, 0), _input.on_device(np.zeros(law.batch_shape, int)), times)
 
 
 def add(a: Law, b: Law) -> Law:
+    """The sum of independent laws: a mixture if either is one, else a `Sum` if both can be listed, else a `Pair`."""
     batch = _input.broadcast_batches(a=a.batch_shape, b=b.batch_shape)
     if isinstance(b, Mixture) and not isinstance(a, Mixture):
         a, b = b, a
@@ -85,9 +86,11 @@ def add(a: Law, b: Law) -> Law:
 
 def _paired(a: Law, b: Law, batch: Shape, listed: Law | None = None, log_cut: Array | None = None) -> Law:
     if isinstance(a, Affine) and isinstance(b, Affine) and (common := math.gcd(a.factor, b.factor)) > 1:
-        # No sum over the two laws' values could ever show that a value off their common lattice is impossible.
+        # The common factor is taken out. A `Pair` sums until the rest is negligible beside what it has found, so at a
+        # value off the common lattice, where it finds only zeros, it would never stop.
         inner = add(scale(a.law, a.factor // common), scale(b.law, b.factor // common))
         return shift(shift(scale(inner, common), a.offset, 1), b.offset, 1)
+    # Sums are kept second and merged there, so that adding many of them does not nest pairs.
     if isinstance(a, Sum):
         a, b = b, a
     if isinstance(b, Sum) and isinstance(a, Pair) and isinstance(a.second, Sum):
@@ -96,7 +99,7 @@ def _paired(a: Law, b: Law, batch: Shape, listed: Law | None = None, log_cut: Ar
     with _input.kept_concrete(b):
         ends = of_members(b, queries.reach)
     for end in ends:
-        a = within_range(a, 1, end, True)
+        a = within_range(a, 1, end)
     return Pair(a, b, listed, log_cut)
 
 

@@ -25,6 +25,8 @@ from jsiirv.random import multinomial
 
 # With more cells than this for each sample, sorting the samples is cheaper than passing over the cells.
 _CELLS_PER_SAMPLE = 8
+# This many cells are always cheap enough to pass over, however few the samples.
+_FEW_CELLS = 64
 
 
 @pytree
@@ -44,6 +46,8 @@ class Drawer(abc.ABC):
 
 @pytree
 class SingleDraws(Drawer):
+    """Draws the samples one by one, and sorts them to count them."""
+
     law: Law
 
     def _counted(self, key: Array) -> tuple[Array, Array]:
@@ -55,6 +59,8 @@ class SingleDraws(Drawer):
 
 @pytree
 class CountsAtOnce(Drawer):
+    """Draws the counts of all listed values as one multinomial vector."""
+
     values: Array
     counts: multinomial.Multinomial
 
@@ -86,7 +92,7 @@ def plan_sampling(law: Law, samples: ArrayLike) -> Sampling:
     known = None if _input.is_traced(number) else _input.as_size("samples", number)
     number = _input.on_device(number * good)
     cells = count_points(law)
-    if cells is not None and (known is None or cells <= _CELLS_PER_SAMPLE * known + 64):
+    if cells is not None and (known is None or cells <= _CELLS_PER_SAMPLE * known + _FEW_CELLS):
         return Sampling(number, multinomial.route(cells, known), cells)
     if known is None or known > _precision.max_cells():
         raise ValueError(
@@ -97,11 +103,12 @@ def plan_sampling(law: Law, samples: ArrayLike) -> Sampling:
 
 
 def _form_of_table(law: Law) -> PointMasses | None:
-    """Only its kind and its shapes."""
+    """The point masses of the tabulated law, if it has that form, with shapes in place of arrays. Nothing is run."""
     return jax.eval_shape(_points, law)
 
 
 def count_points(law: Law) -> int | None:
+    """How many values the tabulated law lists, or None if it does not list them."""
     points = _form_of_table(law)
     return None if points is None else points.values.shape[-1]
 
@@ -112,7 +119,7 @@ def _points(law: Law) -> PointMasses | None:
 
 
 def tabled_if_narrow(law: Law, samples: ArrayLike) -> Law:
-    """A concrete succinct law as a table, if that makes its histograms cheaper."""
+    """A concrete law that does not list its values, as a table if that makes its histograms cheaper."""
     if _input.is_traced(law) or count_points(law) is not None:
         return law
     width = bulk_width(law)

@@ -5,7 +5,6 @@ import numbers
 import reprlib
 from collections.abc import Mapping
 from fractions import Fraction
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,19 +13,21 @@ import numpy.typing as npt
 
 from jsiirv import _precision
 from jsiirv._input.checks import MISSING, check, check_entries, check_range, place_of
-from jsiirv._input.tracing import Numbers, is_traced, namespace
+from jsiirv._input.tracing import Numbers, is_traced, namespace, require_concrete
 
 # What users may give: a number, a list, or a NumPy, pandas or JAX array.
 ArrayLike = jax.Array | npt.ArrayLike
+# An integer of more bits may overflow a float64.
+_MOST_FLOAT_BITS = 1023
 
 
-def as_numbers(name: str, given: Any) -> Numbers:
+def as_numbers(name: str, given: object) -> Numbers:
     """`given` as an array of booleans, integers or floats."""
     array = as_array(name, given)
-    return _from_objects(name, array) if array.dtype == object else array
+    return _from_objects(name, np.asarray(array)) if array.dtype == object else array
 
 
-def as_array(name: str, given: Any) -> Numbers:
+def as_array(name: str, given: object) -> Numbers:
     """As `as_numbers`, but Python objects such as fractions are neither checked nor rounded yet."""
     if isinstance(given, jax.core.Tracer):
         array: Numbers = given
@@ -39,7 +40,7 @@ def as_array(name: str, given: Any) -> Numbers:
         try:
             array = np.asarray(given)
         except jax.errors.TracerArrayConversionError:
-            array = jnp.asarray(given)
+            array = jnp.asarray(given)  # A list that holds traced numbers.
         except ValueError as error:
             raise ValueError(
                 f"{name} has rows of unequal length; give one at a time, or pad probabilities, never samples, with 0"
@@ -48,21 +49,18 @@ def as_array(name: str, given: Any) -> Numbers:
     if isinstance(given, list | tuple) and array.dtype == np.float64 and not is_traced(array):
         # NumPy turns a list that mixes types into floats, which would round a large integer.
         array = np.array(given, object) if ((abs(array) >= 2**53) & (abs(array) < 2**63)).any() else array
-    # Types such as bfloat16 have a kind of their own.
+    # NumPy gives the kind "V" to the number types that JAX adds, such as bfloat16.
     if array.dtype.kind not in "biufO" and (array.dtype.kind != "V" or not jnp.issubdtype(array.dtype, np.number)):
         raise TypeError(f"{name} must hold real numbers, but holds {array.dtype}; convert it first")
     return array
 
 
-def _first_masked(given: Any) -> tuple[int, ...] | None:
-    """NumPy drops the masks of arrays in a list."""
-    if not isinstance(given, list | tuple):
-        return (
-            tuple(np.argwhere(np.ma.getmaskarray(given))[0])
-            if isinstance(given, np.ndarray) and np.ma.is_masked(given)
-            else None
-        )
-    if any(issubclass(kind, list | tuple | np.ma.MaskedArray) for kind in set(map(type, given))):
+def _first_masked(given: object) -> tuple[int, ...] | None:
+    """The index of the first masked entry. Lists are searched here, since `np.asarray` drops their items' masks."""
+    if isinstance(given, np.ndarray) and np.ma.is_masked(given):
+        return tuple(np.argwhere(np.ma.getmaskarray(given))[0])
+    nesting = list | tuple | np.ma.MaskedArray
+    if isinstance(given, list | tuple) and any(issubclass(kind, nesting) for kind in set(map(type, given))):
         for index, item in enumerate(given):
             if (inner := _first_masked(item)) is not None:
                 return (index, *inner)
@@ -70,6 +68,7 @@ def _first_masked(given: Any) -> tuple[int, ...] | None:
 
 
 def _from_objects(name: str, array: np.ndarray) -> np.ndarray:
+    """An array of Python numbers as int64 if they are all whole and fit, and otherwise as float64."""
     for index, item in np.ndenumerate(array):
         if not isinstance(item, numbers.Number | np.bool_) or isinstance(item, complex):
             remedy = f"give numbers only; {MISSING}" if index else "give a number, a list or an array"
@@ -80,7 +79,7 @@ def _from_objects(name: str, array: np.ndarray) -> np.ndarray:
             raise ValueError(f"{place_of(name, index)} is {item}; {MISSING}")
     if all(abs(item) < 2**63 and item == int(item) for item in array.flat):
         return np.array([int(item) for item in array.flat], np.int64).reshape(array.shape)
-    if any(isinstance(item, int | Fraction) and int(item).bit_length() > 1023 for item in array.flat):
+    if any(isinstance(item, int | Fraction) and int(item).bit_length() > _MOST_FLOAT_BITS for item in array.flat):
         raise ValueError(f"{name} holds a number too large even for a float; use a coarser unit")
     floats = array.astype(np.float64)
     # A number just beside a whole one must stay on its side of it, or 3 - 1e-20 would pass for 3.
@@ -90,12 +89,13 @@ def _from_objects(name: str, array: np.ndarray) -> np.ndarray:
     return floats
 
 
-def as_floats(name: str, given: Any) -> Numbers:
+def as_floats(name: str, given: object) -> Numbers:
+    """`given` as floats: float64 if it is concrete, and in the caller's precision if it is traced."""
     array = as_numbers(name, given)
     return array.astype(_precision.float_type()) if is_traced(array) else np.asarray(array, np.float64)
 
 
-def as_integers(name: str, given: Any, *, counting: bool = False) -> tuple[Numbers, Numbers]:
+def as_integers(name: str, given: object, *, counting: bool = False) -> tuple[Numbers, Numbers]:
     """Whole numbers that the integer type holds, and the mask of those that are. Counts are not negative."""
     array = as_numbers(name, given)
     high = _precision.largest_count() if counting else _precision.largest_value()
@@ -127,10 +127,8 @@ def as_integers(name: str, given: Any, *, counting: bool = False) -> tuple[Numbe
     return jnp.where(good, array, 0), good
 
 
-def as_concrete_integers(name: str, given: Any, *, counting: bool = False) -> np.ndarray:
-    if is_traced(as_numbers(name, given)):
-        raise TypeError(
-            f"{name} decides array sizes, so it cannot be traced; "
-            "build it with NumPy, or outside the transformed function"
-        )
-    return as_integers(name, given, counting=counting)[0]
+def as_concrete_integers(name: str, given: object, *, counting: bool = False) -> np.ndarray:
+    """As `as_integers`, for an argument that decides array sizes and so cannot be traced."""
+    array, remedy = as_numbers(name, given), "build it with NumPy, or outside the transformed function"
+    require_concrete(array, f"{name} decides array sizes, so it cannot be traced; {remedy}", TypeError)
+    return np.asarray(as_integers(name, array, counting=counting)[0])

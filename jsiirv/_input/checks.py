@@ -1,7 +1,8 @@
 """Raising on a concrete fault, naming its place. A traced fault comes back as a mask."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import SupportsIndex
 
 import numpy as np
 
@@ -14,7 +15,8 @@ MISSING = (
 )
 
 
-def place_of(name: str, index: Any) -> str:
+def place_of(name: str, index: Sequence[SupportsIndex]) -> str:
+    """How a message names one entry of an argument, such as `probs[2, 0]`."""
     return f"{name}[{', '.join(map(str, index))}]" if len(index) else name
 
 
@@ -41,6 +43,7 @@ def check_range(name: str, array: Numbers, low: float, high: float, rule: str, *
 
 
 def check_entries(name: str, *sizes: int) -> None:
+    """Refuse an array with axes of these sizes if a 32-bit index could not reach all of it."""
     if (entries := math.prod(sizes)) > _precision.MOST_ENTRIES:
         raise ValueError(
             f"{name} would have {entries:,} entries, over the limit of {_precision.MOST_ENTRIES:,}; work in parts, or "
@@ -54,6 +57,7 @@ def check_axes(name: str, array: Numbers, least: int, layout: str) -> None:
 
 
 def broadcast_batches(**shapes: tuple[int, ...]) -> tuple[int, ...]:
+    """The common shape of these batch shapes. The keywords name them in the error."""
     try:
         return np.broadcast_shapes(*shapes.values())
     except ValueError as error:

@@ -9,12 +9,16 @@ from typing import Any
 import numpy as np
 
 from jsiirv._input.arrays import as_numbers
-from jsiirv._input.tracing import is_traced
+from jsiirv._input.tracing import Numbers, is_traced
 
+# A pandas series, frame or index. pandas is not a dependency, so its objects are recognised by their attributes.
+Labelled = Any
+
+# The names that `value_counts` gives to its result.
 _TALLIES = ("count", "proportion")
 
 
-def check_aligned(**given: Any) -> None:
+def check_aligned(**given: Labelled) -> None:
     """Rows are matched by position, which for pandas objects must agree with their labels."""
     labelled = [(name, item.index) for name, item in given.items() if hasattr(item, "iloc")]
     for (name, labels), (other, others) in itertools.pairwise(labelled):
@@ -29,7 +33,7 @@ def check_aligned(**given: Any) -> None:
             )
 
 
-def _with_labels(name: str, given: Any) -> Iterator[tuple[str, Any]]:
+def _with_labels(name: str, given: object) -> Iterator[tuple[str, Labelled]]:
     """`given` if it is a pandas object, or the rows of a list of them; each with its name."""
     if hasattr(given, "iloc"):
         yield name, given
@@ -37,20 +41,21 @@ def _with_labels(name: str, given: Any) -> Iterator[tuple[str, Any]]:
         yield from ((f"{name}[{index}]", row) for index, row in enumerate(given) if hasattr(row, "iloc"))
 
 
-def _is_counted(series: Any) -> bool:
+def _is_counted(series: Labelled) -> bool:
     """Whether a series has the marks that pandas leaves on the result of `value_counts` or `groupby(...).size`."""
     labels = series.index
     if series.ndim != 1 or not labels.is_unique:
         return False
     if any(name is not None for name in labels.names):
-        # A column of a frame has a name of its own, whatever its index.
+        # Counting names the index after what was counted. A plain column can have a named index too, but then its
+        # own name is neither missing, nor that of a tally, nor that of the index.
         return series.name is None or series.name in (*_TALLIES, *labels.names)
-    # A column that only shares the name has a range from 0 as its index, and is seldom sorted by size.
+    # A plain column may happen to be called "count". Unlike a tally, it is numbered from 0 and not sorted by size.
     numbered = hasattr(labels, "step") and (labels.start, labels.step) == (0, 1)
     return series.name in _TALLIES and (not numbered or series.is_monotonic_decreasing)
 
 
-def _as_values(labels: Any) -> np.ndarray | None:
+def _as_values(labels: Labelled) -> np.ndarray | None:
     """pandas labels as floats, if they could be values of a variable: numbers or bins, but not dates or words."""
     if hasattr(labels, "levels"):
         levels = (_as_values(labels.get_level_values(level)) for level in reversed(range(labels.nlevels)))
@@ -63,7 +68,7 @@ def _as_values(labels: Any) -> np.ndarray | None:
     return None
 
 
-def check_samples(name: str, given: Any) -> None:
+def check_samples(name: str, given: object) -> None:
     """Refuse data that are, or may be, already counted, since the counts would be read as the samples."""
     if hasattr(given, "columns"):
         raise TypeError(
@@ -83,7 +88,7 @@ def check_samples(name: str, given: Any) -> None:
             )
 
 
-def check_labels(name: str, given: Any, remedy: str, first: Any = 0) -> None:
+def check_labels(name: str, given: object, remedy: str, first: Numbers = 0) -> None:
     """Masses stand for `first`, `first` + 1, ... by position, so refuse labels that seem to give other values."""
     check_columns(name, given)
     for place, row in _with_labels(name, given):
@@ -105,7 +110,7 @@ def check_labels(name: str, given: Any, remedy: str, first: Any = 0) -> None:
     check_order(name, given)
 
 
-def check_same_order(name: str, given: Any, values: np.ndarray) -> None:
+def check_same_order(name: str, given: object, values: np.ndarray) -> None:
     """Refuse masses whose labels are these `values`, but in another order."""
     for place, row in _with_labels(name, given):
         labels = _as_values(row.axes[-1])
@@ -115,7 +120,7 @@ def check_same_order(name: str, given: Any, values: np.ndarray) -> None:
             raise ValueError(f"{place} is labelled with values, but in another order; give its labels as values=")
 
 
-def check_columns(name: str, given: Any) -> None:
+def check_columns(name: str, given: object) -> None:
     """A frame's last axis runs across its columns, so one column would be many rows of one entry."""
     if hasattr(given, "columns") and len(given.columns) == 1:
         raise TypeError(
@@ -124,7 +129,8 @@ def check_columns(name: str, given: Any) -> None:
         )
 
 
-def check_order(name: str, given: Any) -> None:
+def check_order(name: str, given: object) -> None:
+    """Refuse masses that `value_counts` has sorted by frequency, since they are matched to values by position."""
     for place, row in _with_labels(name, given):
         if _is_counted(row) and row.name in _TALLIES and not row.index.is_monotonic_increasing:
             raise TypeError(

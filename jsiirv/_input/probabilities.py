@@ -3,7 +3,6 @@
 import decimal
 import math
 from fractions import Fraction
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +14,10 @@ from jsiirv._input.checks import check, check_axes, check_range
 from jsiirv._input.labels import check_columns, check_order
 from jsiirv._input.tracing import Numbers, is_traced, namespace, nan_unless
 
+# How far from 1 a row of probabilities may add up.
 ROW_TOLERANCE = 1e-3
+# A mass below this is held as a log scale. It is far enough above float32's least number, 1e-38, to be multiplied.
+_LEAST_PLAIN_MASS = 1e-20
 
 
 def check_probabilities(name: str, array: Numbers, *, slack: float = 0.0) -> Numbers:
@@ -29,7 +31,7 @@ def row_tolerance(*rows: Numbers) -> float:
     return max([ROW_TOLERANCE, *(4 * float(jnp.finfo(kind).eps) for kind in halves)])
 
 
-def as_distributions(name: str, given: Any, tolerance: float = 0.0) -> Numbers:
+def as_distributions(name: str, given: object, tolerance: float = 0.0) -> Numbers:
     """Rows of probabilities along the last axis, divided by their sums; a bad traced row is NaN."""
     check_columns(name, given)
     check_order(name, given)
@@ -52,13 +54,16 @@ def as_distributions(name: str, given: Any, tolerance: float = 0.0) -> Numbers:
 
 def as_exact(array: Numbers) -> np.ndarray | None:
     """Finite numbers from `as_array` as fractions, if it holds any fraction or decimal; else None."""
-    if array.dtype != object or not any(isinstance(item, Fraction | decimal.Decimal) for item in array.flat):
+    items = np.ravel(array) if array.dtype == object else ()
+    if not any(isinstance(item, Fraction | decimal.Decimal) for item in items):
         return None
-    exact = [Fraction(item if isinstance(item, Fraction | decimal.Decimal) else float(item)) for item in array.flat]
+    exact = [Fraction(item if isinstance(item, Fraction | decimal.Decimal) else float(item)) for item in items]
     return np.array(exact, object).reshape(array.shape)
 
 
-def exact_logs(fractions: Any) -> np.ndarray:
+def exact_logs(fractions: np.ndarray) -> np.ndarray:
+    """The logs of an array of fractions, however small they are."""
+
     def log(item: Fraction) -> float:
         if item < 1e-300:
             # Too small for a float, but Python takes the log of an integer of any size.
@@ -71,25 +76,25 @@ def exact_logs(fractions: Any) -> np.ndarray:
 def underflows(masses: Numbers) -> bool:
     """Whether narrowing would turn a concrete positive mass into 0, or nearly."""
     tiny = float(np.finfo(_precision.float_type()).tiny) * 1e6
-    return not is_traced(masses) and masses.size > 0 and masses.min() < tiny and bool(masses[masses < tiny].any())
+    return not is_traced(masses) and masses.size > 0 and bool(masses.min() < tiny and masses[masses < tiny].any())
 
 
 def split_logs(logs: Numbers) -> tuple[Numbers, Numbers]:
-    """Mantissas and scales, as in `kernels.scaled`, from logs that may be -inf."""
+    """Mantissas and scales, as in `numerics.scaled`, from logs that may be -inf."""
     xp, possible = namespace(logs), logs != -np.inf
     finite = xp.where(possible, logs, 0)
     scales = jax.lax.stop_gradient(finite) if is_traced(logs) else finite
     return possible * xp.exp(finite - scales), xp.where(possible, scales, _precision.SCALE_OF_ZERO)
 
 
-def split_masses(masses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def split_masses(masses: Numbers) -> tuple[Numbers, Numbers]:
     """Mantissas and scales of concrete masses. Those that survive narrowing are their own mantissas."""
-    small = np.where((masses > 0) & (masses < 1e-20), masses, 1)
+    small = np.where((masses > 0) & (masses < _LEAST_PLAIN_MASS), masses, 1)
     return masses / small, np.log(small)
 
 
 def split_exact(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """`split_masses` for rows of fractions, which may be too small for any float. It divides them by their sums."""
     floats = rows.astype(np.float64)
-    total, small = floats.sum(axis=-1, keepdims=True), (rows > 0) & (floats < 1e-20)
+    total, small = floats.sum(axis=-1, keepdims=True), (rows > 0) & (floats < _LEAST_PLAIN_MASS)
     return np.where(small, 1, floats) / total, np.where(small, exact_logs(rows), 0)

@@ -1,6 +1,6 @@
 """The points and levels at which a law is asked."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,20 +10,24 @@ from jsiirv import _precision
 from jsiirv._input.arrays import as_array, as_floats, as_numbers
 from jsiirv._input.checks import check_range
 from jsiirv._input.probabilities import as_exact, check_probabilities, exact_logs
-from jsiirv._input.tracing import Numbers, is_traced, namespace, nan_unless, narrowed
+from jsiirv._input.tracing import is_traced, namespace, nan_unless, narrowed
 
 
 class Points(NamedTuple):
-    """Real query points, split so that no digit of a large one is lost."""
+    """Real query points, split into an integer and the rest so that no digit of a large one is lost.
 
-    floor: Numbers
-    fraction: Numbers  # What is left: in 0..1, or NaN, or large where `floor` is the type's last value.
+    A point beyond every support, infinity included, has its `floor` clipped to one past the last value that a law may
+    take. Concrete points are NumPy arrays until they enter a compiled program, as are concrete `Levels`.
+    """
+
+    floor: jax.Array
+    fraction: jax.Array  # The point less `floor`: in 0..1, or NaN, or of any size if `floor` had to be clipped.
 
 
-def as_points(name: str, given: Any) -> Points:
+def as_points(name: str, given: object) -> Points:
     array = as_numbers(name, given)
     xp = namespace(array)
-    # Just beyond every support, with room to take a step.
+    # One past the last value that a law may take. The integer type has room beyond it, so `edge + 1` cannot overflow.
     edge = _precision.largest_value() + 1
     if jnp.issubdtype(array.dtype, np.floating):
         array = as_floats(name, array)
@@ -38,7 +42,7 @@ def as_points(name: str, given: Any) -> Points:
         with np.errstate(over="ignore"):
             return Points(narrowed(floor), narrowed(fraction))
     if not is_traced(array) and array.size and -edge <= int(array.min()) and int(array.max()) <= edge:
-        return Points(narrowed(array), np.broadcast_to(narrowed(np.zeros(())), array.shape))
+        return Points(narrowed(array), xp.broadcast_to(narrowed(np.zeros(())), array.shape))
     if array.dtype.kind == "u" and np.iinfo(array.dtype).max > edge:
         floor = xp.minimum(array, array.dtype.type(edge))
     else:
@@ -50,20 +54,20 @@ def as_points(name: str, given: Any) -> Points:
 class Levels(NamedTuple):
     """Probabilities, held so that those near 0 and 1 keep their digits."""
 
-    log: Numbers  # Of the level or its complement, whichever is the smaller.
-    complemented: Numbers
-    exact: Numbers  # Whether the float type holds the level, which near 1 may then be a rounding of the one meant.
+    log: jax.Array  # Of the level or its complement, whichever is the smaller.
+    complemented: jax.Array  # Whether `log` is that of the complement.
+    exact: jax.Array  # Whether the level is a number of the float type, and so may be a rounding of the one meant.
 
 
-def as_levels(name: str, given: Any) -> Levels:
-    given = as_array(name, given)
-    array = as_floats(name, given)
+def as_levels(name: str, given: object) -> Levels:
+    unrounded = as_array(name, given)
+    array = as_floats(name, unrounded)
     array, xp = nan_unless(check_probabilities(name, array), array), namespace(array)
-    if (exact := as_exact(given)) is not None:
+    if (exact := as_exact(unrounded)) is not None:
         log = exact_logs(np.minimum(exact, 1 - exact))
-        return Levels(narrowed(log), array > 0.5, np.zeros(array.shape, bool))
+        return Levels(narrowed(log), array > 0.5, xp.zeros(array.shape, bool))
     smaller = abs((array > 0.5) - array)
-    # A traced 0 is kept from the log, whose slope there would make every gradient NaN.
+    # The log has an infinite slope at 0, which would make every gradient NaN. So no gradient flows through a 0.
     with np.errstate(divide="ignore"):
         log = xp.log(xp.where(smaller == 0, jax.lax.stop_gradient(smaller), smaller) if xp is jnp else smaller)
     return Levels(narrowed(log), array > 0.5, narrowed(array) == array)

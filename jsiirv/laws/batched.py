@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from jax import Array
 
 from jsiirv import _input, _precision
 from jsiirv._chunks import map_batch_in_chunks, map_broadcast
-from jsiirv._input import ArrayLike, Levels, Points, nan_unless
+from jsiirv._input import ArrayLike, Levels, Numbers, Points, nan_unless
 from jsiirv._programs import bucket_length, first_rows, kernel, padded_draws
 from jsiirv._trees import Shape, reshape_batch
 from jsiirv._xla.padding import divisible
@@ -26,6 +26,8 @@ _TOO_MANY_VALUES = f"this would pass over more than {MOST_POINTS:,} of the law's
 T = TypeVar("T")
 # The points or levels at which a law is asked.
 Query = TypeVar("Query", Points, Levels)
+# Keyword arguments as pairs, which can be hashed and so can be static.
+Options = tuple[tuple[str, bool], ...]
 
 
 def of_members(law: Contract, question: Callable[[Contract], T], *, bulk: bool = False) -> T:
@@ -34,6 +36,7 @@ def of_members(law: Contract, question: Callable[[Contract], T], *, bulk: bool =
 
 
 def checked_summary(law: Contract, question: Callable[[Contract], Array], *, bulk: bool = False) -> Array:
+    """`of_members`, but a NaN from a valid concrete law raises, since it means that the work was refused."""
     result = of_members(law, question, bulk=bulk)
     if (bulk or law.may_refuse()) and _is_refusal(result, law):
         raise ValueError(_TOO_MANY_VALUES)
@@ -54,7 +57,7 @@ def bulk_width(law: Contract) -> int:
 
 
 def checked_answers(law: Contract, answer: Callable[..., Array], query: Query, *flags: bool, **options: bool) -> Array:
-    """`answers`, of which none is NaN unless something is traced or the law is NaN."""
+    """`answers`, but a NaN from a valid concrete law and query raises, since it means that the work was refused."""
     result = answers(law, answer, query, *flags, **options)
     if law.may_refuse() and _is_refusal(result, (law, query)):
         raise ValueError(
@@ -78,8 +81,7 @@ def answers(law: Contract, answer: Callable[..., Array], query: Query, *flags: b
     """`answer(member, queries, *flags, **options)` over the batch, with `flags` traced. Its own axes come last."""
     shape = _input.broadcast_batches(**{"the law": law.batch_shape, "the query": query[0].shape})
     _input.check_entries("the answer", *shape)
-    # One number that NumPy only broadcast need not be copied out.
-    query = type(query)(query[0], *(part.flat[0] if _is_one_number(part) else part for part in query[1:]))
+    query = type(query)(query[0], *(_unbroadcast(part) for part in query[1:]))
 
     def answered(query: Query) -> Array:
         return _over_queries(law, query, flags, answer, tuple(options.items()))
@@ -115,53 +117,62 @@ def _is_refusal(result: Array, given: object) -> bool:
     return bool(failed.any()) and not _input.is_concrete_nan(given)
 
 
-def _in_a_bucket(answered: Callable[[Any], Array], query: Any, batch: Shape, cost: int) -> Array:
-    """Put the axes along which a member has many queries on one first axis, padded to one of a few lengths."""
+def _in_a_bucket(answered: Callable[[Query], Array], query: Query, batch: Shape, cost: int) -> Array:
+    """`answered(query)`, with the queries padded to one of a few lengths so that a new length seldom compiles.
+
+    The axes along which one member has many queries are merged into a first axis, which is padded, and then restored.
+    """
     shape = np.broadcast_shapes(batch, query[0].shape)
-    own = (1,) * (len(shape) - len(batch)) + batch
+    own = _with_axes(batch, len(shape))
     free = [axis for axis, size in enumerate(own) if size == 1]
     lengths, front = tuple(shape[axis] for axis in free), range(len(free))
     count = math.prod(lengths)
 
-    def padded(part: np.ndarray) -> np.ndarray:
-        part = np.moveaxis(part.reshape((1,) * (len(shape) - part.ndim) + part.shape), free, front)
+    def padded(part: Numbers) -> Numbers:
+        part = np.moveaxis(np.reshape(part, _with_axes(part.shape, len(shape))), free, front)
         sizes = iter(part.shape[len(free) :])
         part = part.reshape(count, *(1 if size == 1 else next(sizes) for size in batch))
-        # Copies of the last query share its work, and keep sorted queries sorted.
+        # The padding repeats the last query. A new value could cost new work, and could spoil a sorted order.
         return np.concatenate([part, part[-1:].repeat(bucket_length(count, cost) - count, axis=0)])
 
-    def restored(answers: Any) -> Any:
+    def restored(answers: Numbers) -> Numbers:
         rest = tuple(size for size in batch if size != 1) + answers.shape[1 + len(batch) :]
         return _input.namespace(answers).moveaxis(answers.reshape(lengths + rest), front, free)
 
-    return first_rows(answered(query._make([padded(part) if part.ndim else part for part in query])), count, restored)
+    return first_rows(answered(type(query)(*(padded(part) if part.ndim else part for part in query))), count, restored)
 
 
-def _is_one_number(array: Any) -> bool:
-    return isinstance(array, np.ndarray) and array.size > 1 and not any(array.strides)
+def _unbroadcast(array: Numbers) -> Numbers:
+    """A NumPy array that only repeats one number as that number, so that no copies of it are sent to the device."""
+    return array.flat[0] if isinstance(array, np.ndarray) and array.size > 1 and not any(array.strides) else array
+
+
+def _with_axes(shape: Shape, axes: int) -> Shape:
+    """`shape` with 1s in front, as broadcasting would extend it."""
+    return (1,) * (axes - len(shape)) + shape
 
 
 @kernel(3, 4)
 def _over_queries(
-    law: Contract, query: Any, flags: tuple[Array, ...], answer: Callable[..., Array], options: tuple[Any, ...]
+    law: Contract, query: Query, flags: tuple[Array, ...], answer: Callable[..., Array], options: Options
 ) -> Array:
     """Give each member all of its queries as one vector, so that they share their work."""
     shape = np.broadcast_shapes(law.batch_shape, query[0].shape)
-    own = (1,) * (len(shape) - len(law.batch_shape)) + law.batch_shape
+    own = _with_axes(law.batch_shape, len(shape))
     order = sorted(range(len(shape)), key=lambda axis: own[axis] == 1)
     members, each = (math.prod(own), math.prod(size for size, mine in zip(shape, own, strict=True) if mine == 1))
 
     def arranged(leaf: Array) -> Array:
-        # With no queries, one stands in, so that the kernel still gives the result's type.
+        # An empty vector of queries gets one dummy, so that `answer` can still be traced for the type of its result.
         leaf = jnp.broadcast_to(leaf, shape).transpose(order).reshape(members, each)
         return divisible(jnp.pad(leaf, ((0, 0), (0, each == 0))))
 
-    def checked(member: Contract, asked: Any) -> Array:
+    def checked(member: Contract, asked: Query) -> Array:
         return nan_unless(member.member_is_valid(), answer(member, asked, *flags, **dict(options)))
 
-    # A single number needs no padding, which would write it out for every query.
-    first = arranged(query[0])
-    query = query._make([first, *(arranged(part) if part.ndim else jnp.full(first.shape, part) for part in query[1:])])
+    # Padding would make XLA store a scalar part once for every query, so a scalar is only broadcast.
+    first: Array = arranged(query[0])
+    query = type(query)(first, *(arranged(part) if part.ndim else jnp.full(first.shape, part) for part in query[1:]))
     result = map_batch_in_chunks(checked, (reshape_batch(law, law.batch_shape, (members,)), query), (members,))
     result = jax.lax.optimization_barrier(result)[:, :each]
     result = result.reshape(*(shape[axis] for axis in order), *result.shape[2:])

@@ -37,9 +37,10 @@ class LinearPieces(NamedTuple):
 
     edges: Array
     stride: Array
-    longest: int  # A static bound on the stride.
+    longest: int
 
     def joined(self, other: "LinearPieces") -> "LinearPieces":
+        """Pieces on which both laws are linear."""
         return LinearPieces(
             jnp.concatenate([self.edges, other.edges]), self.stride * other.stride, self.longest * other.longest
         )
@@ -56,7 +57,11 @@ def as_lines(form: Form) -> LinearPieces:
 
 
 def refine_lines(knots: LinearPieces, masses: Callable[[Array], Array]) -> tuple[Array, Array, Array]:
-    """As `refine`, but with mean masses on runs where one law is the larger throughout. `masses` gives both laws'."""
+    """As `refine`, for two laws that are linear on `knots`. `masses(x)` gives both laws' masses, as `[2, len(x)]`.
+
+    Each run of one residue between two edges is split where the two lines cross, so that one law is the larger
+    throughout each part. The results are each law's mean mass on each part, and the number of points in it.
+    """
     edges, period = jnp.sort(knots.edges), knots.stride
     step, residue = period.astype(_precision.word_type()), jnp.arange(knots.longest)[:, None]
     turns, left = jnp.divmod(distance(edges[1:], edges[:-1]), step)
@@ -77,14 +82,15 @@ def refine(a: FlatPieces, b: FlatPieces) -> tuple[Array, Array, Array]:
 
     The size depends on the pieces and the strides, not on how wide the laws are.
     """
-    # Both are sorted, so the place of each of b's edges among all of them settles the merge.
+    # Both lists of edges are sorted, so they merge without a sort: b's edges go to their ranks, and a's fill the rest.
     size = len(a.edges) + len(b.edges)
     places = rank(a.edges, b.edges, inclusive=True) + jnp.arange(len(b.edges))
     is_b = tally(places, jnp.ones(len(places), jnp.int32), size)
     b_piece = running_total(is_b) - 1
     a_piece = jnp.arange(size, dtype=jnp.int32) - 1 - b_piece
     edges = jnp.where(is_b > 0, b.edges[b_piece], a.edges[a_piece])
-    # Any common multiple will do, and the product fills no more of the static size than is there.
+    # The period may be any common multiple of the strides. The least would save nothing, since shapes are static and
+    # must have room for the product.
     period = a.stride * b.stride
     residue = jnp.arange(len(a.residues) * len(b.residues))[:, None]
     turns, past = jnp.divmod(edges, period)

@@ -4,7 +4,7 @@ import numbers
 import typing
 from collections.abc import Iterator
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 def _operators() -> ModuleType:
-    """The methods that return other laws need every kind of law, and each kind needs this file. So they load late."""
+    """Imported on first use, since it imports every kind of law, and each of those imports this file."""
     from jsiirv import operators
 
     return operators
@@ -35,7 +35,7 @@ class Law(Contract):
     it a `js.extend.pytree`, and write `member_log_mass` and `member_support`.
     """
 
-    # Makes NumPy leave `array + law` to the law.
+    # Without this, NumPy would add the law to each entry in `array + law`, and never call `__radd__` with the array.
     __array_ufunc__ = None
 
     def tabulated(self) -> "Law":
@@ -49,7 +49,7 @@ class Law(Contract):
 
     __hash__ = object.__hash__
 
-    def __getitem__(self, index: Any) -> Self:
+    def __getitem__(self, index: object) -> Self:
         """Index the batch axes as NumPy would."""
         return index_batch(self, self.batch_shape, index)
 
@@ -194,7 +194,7 @@ def tabulated(law: Law) -> Law:
     return law.tabulated()
 
 
-def as_law(name: str, given: Any) -> Law:
+def as_law(name: str, given: object) -> Law:
     if not isinstance(given, Law):
         remedy = "pass its .law" if hasattr(given, "law") else "build one, for example with js.table"
         raise TypeError(f"{name} must be a law, but is a {type(given).__name__}; {remedy}")

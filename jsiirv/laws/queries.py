@@ -20,6 +20,8 @@ from jsiirv.numerics.scaled import Depth, Scaled
 from jsiirv.numerics.search import Hint, rising_search
 from jsiirv.numerics.sides import both_excesses
 
+# Each round of the search for a sum's quantile asks at several points near its guess, since they share their work.
+# These bound the points on each side for one level, and for all levels together.
 _MOST_PROBES, _MOST_PROBES_IN_ALL = 32, 4096
 
 
@@ -74,7 +76,8 @@ def probability(law: Contract, x: Points, upper: Array, *, log: bool) -> Array:
     below, above = law.member_tails(depth)(x.floor)
     below, above = below.only(x.fraction > -jnp.inf), above.only(x.fraction < jnp.inf)
     wanted, other = Scaled.where(upper, above, below), Scaled.where(upper, below, above)
-    # The smaller tail is the accurate one. The bound keeps rounding from breaking the order at the switch.
+    # Only the smaller tail has a small relative error, so a probability above 1/2 is taken as 1 less the other tail.
+    # That tail is capped at 1/2, or rounding could make the result step backwards where the two formulas meet.
     small = wanted.value() <= 0.5
     rest = at_most(0.5, other.value())
     result = jnp.where(small, wanted.log(), jnp.log1p(-rest)) if log else jnp.where(small, wanted.value(), 1 - rest)
@@ -99,11 +102,12 @@ def quantile(law: Contract, q: Levels, from_top: Array | bool) -> Array:
     # Search in the smaller tail, which is the accurate one.
     level, complemented = q.log, q.complemented
     from_below = complemented == from_top
-    # A level that is met but for rounding counts as met, so that ppf(cdf(x)) is x.
+    # A level that is met but for rounding counts as met, so that ppf(cdf(x)) is x. `fuzz` allows for the error in the
+    # law's tail, which is larger for a sum. `slack` allows for the rounding of a level near 1 to the float type.
     roundings = 2 if not law.holds_sum() else 100 if _precision.is_single() else 2000
     slack = jnp.where(complemented & q.exact, jnp.minimum(_precision.epsilon() / 4 * jnp.exp(-level), 0.75), 0)
     fuzz = roundings * _precision.epsilon() * (1 - level)
-    settled = ~(level > -jnp.inf)
+    settled = ~(level > -jnp.inf)  # The levels 0 and 1 give an end of the support, and need no search.
     level += jnp.log1p(jnp.where(from_below, -slack, slack)) + jnp.where(from_below, -fuzz, fuzz)
     first, last = law.member_ends()
     low, high = (jnp.where(settled, jnp.where(from_below, first, last), end) for end in (first, last))
@@ -123,7 +127,7 @@ def _search(
     if listed is not None and len(level) > len(listed):
         # For so many levels, it is quicker to work out every value's tails once.
         below, above = (side.log() for side in tails(listed))
-        # The lower tail's logs rise to 0, and the upper tail's, negated, rise from there.
+        # One sorted array serves both tails: the lower tail's logs rise to 0, and the upper's, negated, rise from 0.
         both = running_max(jnp.concatenate([jnp.minimum(below, 0), -above]))
         found = rank(both, jnp.where(from_below, level, -level), inclusive=False)
         index = jnp.clip(jnp.where(from_below, found, found - len(listed)), 0, len(listed) - 1)
@@ -137,7 +141,10 @@ def _search(
 
 
 def _from_table(law: Contract, from_below: Array, level: Array, low: Array, high: Array) -> tuple[Array, Array, Array]:
-    """Bounds that allow for the table's error, and its own answer. They settle most quantiles of a sum."""
+    """A lower bound, an upper bound and a guess for each quantile, from the law's table.
+
+    The bounds are the table's quantiles at the level less and plus its error. For most levels they are equal.
+    """
     levels = jnp.exp(level) + _precision.table_error() * jnp.array([[-1], [1], [0]]) * jnp.where(from_below, 1, -1)
     logs = jnp.log(jnp.maximum(levels, _precision.NEGLIGIBLE_MASS))
     sides, logs, lows, highs = (part.reshape(-1) for part in jnp.broadcast_arrays(from_below, logs, low, high))
@@ -149,13 +156,14 @@ def _from_table(law: Contract, from_below: Array, level: Array, low: Array, high
 def between_integers(
     excesses: Callable[[Array], tuple[Array, Array]], floor: Array, fraction: Array
 ) -> tuple[Array, Array]:
-    """The expected excesses are linear from one integer to the next."""
+    """The lower and upper expected excess at `floor + fraction`. Both are linear from one integer to the next."""
     lower, upper = (side.reshape(2, -1) for side in excesses(jnp.concatenate([floor, floor + 1])))
     return (1 - fraction) * lower[0] + fraction * lower[1], (1 - fraction) * upper[0] + fraction * upper[1]
 
 
 def excess(law: Contract, t: Points, upper: Array) -> Array:
-    # Past the last integer the fraction is large, but there the outward excess is 0 anyway.
+    # A point beyond every support has a large fraction (see `Points`). No mass lies further out, so the excess on that
+    # side is 0 whatever the fraction, and `both_excesses` derives the other side from the mean.
     below, above = between_integers(law.member_excesses, t.floor, jnp.where(abs(t.fraction) <= 1, t.fraction, 0))
     lower, higher = both_excesses(
         law.member_moments(), t.floor, lambda outward: jnp.where(outward, above, below), t.fraction

@@ -1,13 +1,13 @@
 """Keeping the values of derived laws inside the integer type."""
 
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jsiirv import _input, _precision
-from jsiirv._input import nan_unless
+from jsiirv._input import Numbers, nan_unless
 from jsiirv._trees import broadcast_batch, map_leaves
 from jsiirv.laws import queries
 from jsiirv.laws.batched import of_members
@@ -26,21 +26,19 @@ def poisoned_law(law: L, good: jax.Array) -> L:
     return map_leaves(poison, broadcast_batch(law, law.batch_shape, good.shape))
 
 
-def within_range(law: L, factor: Any, shift: Any, good: Any) -> L:
-    """`law`, once `factor * law + shift` is seen to fit. If that is traced, it is NaN where not, or not `good`."""
+def within_range(law: L, factor: Numbers, shift: Numbers, good: Numbers = True) -> L:
+    """`law`, after checking that the values of `factor * law + shift` fit the integer type.
+
+    A concrete fault raises. If anything is traced, the members that do not fit, or are not `good`, become NaN.
+    """
     with _input.kept_concrete(law):
         low, high = (_input.as_floats("the law", end) for end in of_members(law, queries.reach))
-    factor, shift, largest = (
-        _input.as_floats("factor", factor),
-        _input.as_floats("shift", shift),
-        _precision.largest_value(),
-    )
+    factor, shift = _input.as_floats("factor", factor), _input.as_floats("shift", shift)
+    largest = _precision.largest_value()
     xp = _input.namespace(low, factor, shift)
     reach = xp.maximum(abs(factor * low + shift), abs(factor * high + shift))
     rule = f"it must stay within {largest} of 0: use a coarser unit{_precision.x64_remedy()}"
     fits = _input.check(reach <= float(largest), "the law", reach, rule, verb="would reach") & good
-    return (
-        poisoned_law(law, jnp.broadcast_to(fits, np.broadcast_shapes(fits.shape, law.batch_shape)))
-        if _input.is_traced(fits)
-        else law
-    )
+    if not _input.is_traced(fits):
+        return law
+    return poisoned_law(law, jnp.broadcast_to(fits, np.broadcast_shapes(fits.shape, law.batch_shape)))

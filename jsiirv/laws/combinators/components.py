@@ -39,8 +39,9 @@ def _from_group(draw: Draw, key: Array, group: Law, chosen: Array) -> Array:
     (components,), count = group.batch_shape, len(chosen)
     if components <= _FEW or not count:
         return map_batch(lambda law: draw(law, key, count), (group, group.batch_shape))[chosen, jnp.arange(count)]
-    # Each component's draws come in blocks, so a fixed number of blocks serves however the choices fell. Their size
-    # is the same for a length and for its bucket, so that a plain call and a jitted one draw alike.
+    # How often each component is chosen is not known when compiling. So each gets as many blocks of one fixed size as
+    # it needs, and the number of blocks in all has a static bound. A plain call pads `count` and a jitted one may not;
+    # the size is rounded so that it is the same for both, and they draw alike.
     size = -(-next_power_of_two(max(count, LEAST_LENGTH)) // components)
     wanted = tally(chosen, jnp.ones_like(chosen), components)
     blocks = -(-wanted // size)

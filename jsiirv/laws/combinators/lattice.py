@@ -65,7 +65,8 @@ class Lattice(Law):
 
     def member_excesses(self, x: Array) -> tuple[Array, Array]:
         coarse, residue = jnp.divmod(x, self.stride)
-        # Given Y, the excess is Z's at a point between two of these three, where it is linear.
+        # Given Y, the excess is the stride times Z's excess at a point within 1 of `coarse`. That is linear between
+        # integers, so the mean over Y is a weighted sum of Z's excesses at coarse - 1, coarse and coarse + 1.
         under, over = self.fine.member_excesses(residue)
         shares = jnp.stack([over, self.stride - under - over, under])
         sides = self.coarse.member_excesses(jnp.concatenate([coarse - 1, coarse, coarse + 1]))
@@ -143,5 +144,5 @@ def lattice(coarse: Law, residues: ArrayLike, stride: ArrayLike | None = None) -
     rule = "a residue from the stride on must have mass 0"
     used = _input.check((np.arange(length) < c[..., None]) | ~(masses > 0), "residues", masses, rule)
     masses = nan_unless((good & used.all(axis=-1))[..., None], masses)
-    coarse = within_range(broadcast_batch(coarse, coarse.batch_shape, batch), c, c - 1, True)
+    coarse = within_range(broadcast_batch(coarse, coarse.batch_shape, batch), c, c - 1)
     return Lattice(coarse, indexed(masses, batch), _input.on_device(c, batch))

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -52,7 +52,8 @@ class Mixture(Law):
     def batch_shape(self) -> Shape:
         return self.choice.batch_shape
 
-    def of_components(self, function: Callable[[Law], Any]) -> Any:
+    def of_components(self, function: Callable[[Law], T]) -> T:
+        # For one member of a batch: each array of the result has the components on its first axis.
         parts = [map_broadcast(function, (group, group.batch_shape)) for group in self.groups]
         return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *parts)
 
@@ -107,7 +108,7 @@ class Mixture(Law):
             values = jnp.concatenate([form.values.reshape(-1) for form in points])
             masses = [(weight * form.masses).reshape(-1) for form, weight in zip(points, weights, strict=True)]
             return PointMasses(*count_runs(values, jnp.concatenate(masses)))
-        # One of each kind is the case that matters: a learnt curve with its atoms.
+        # Pieces are joined only if each group has one component, as in a learnt curve with its atoms.
         if any(group.batch_shape != (1,) for group in self.groups):
             return None
         own = [map_leaves(lambda leaf: leaf[0], group).member_form() for group in self.groups]
@@ -124,7 +125,7 @@ class Mixture(Law):
             mass = laws[1].member_pmf(x)
             return -jnp.sum(weight * laws[0].member_pmf(x) * jnp.log(jnp.where(mass > 0, mass, 1)))
 
-        # Component by component, so that the space between them costs nothing.
+        # The entropy is the mean of -log pmf. Taking it over each component's own bulk skips the gaps between them.
         def mean_surprise(part: Law) -> Array:
             points = points_of(part)
             if points is None:
@@ -149,7 +150,7 @@ class Mixture(Law):
         return (min(ranges)[0], max(last for _, last in ranges)) if len(ranges) == len(self.groups) else None
 
     def weights_given(self, likelihoods: Scaled) -> Array:
-        """`[queries, components]`; NaN where the outcome is impossible."""
+        # Bayes' rule, from `[components, queries]` to `[queries, components]`. An impossible outcome gives NaN.
         joint, _ = self._weighted(likelihoods).aligned()
         total = joint.sum(axis=0)
         return nan_unless(total > 0, joint / jnp.where(total > 0, total, 1)).T
@@ -171,7 +172,7 @@ def _posterior(law: Mixture, x: _input.Points) -> Array:
 def stacked(laws: Sequence[Law], batch: Shape) -> tuple[Law, ...]:
     """Laws of one batch shape, with neighbours of one kind stacked on a last batch axis so that they compile once."""
 
-    def kind(law: Law) -> Any:
+    def kind(law: Law) -> object:
         return jax.tree.structure(law), [np.shape(leaf) for leaf in jax.tree.leaves(law)]
 
     with _input.kept_concrete(laws):
@@ -190,7 +191,6 @@ def mixture(weights: ArrayLike, laws: Law | Sequence[Law]) -> Mixture:
     0.625 [0.2 0.8]
     """
     masses = _input.as_distributions("weights", weights)
-    groups: tuple[Law, ...]
     if isinstance(laws, Law):
         count = laws.batch_shape[-1] if laws.batch_shape else 0
         batch = _input.broadcast_batches(weights=masses.shape[:-1], laws=laws.batch_shape[:-1])
@@ -206,7 +206,6 @@ def mixture(weights: ArrayLike, laws: Law | Sequence[Law]) -> Mixture:
             "batch axis; give one weight for each"
         )
     if isinstance(laws, Law):
-        groups = (broadcast_batch(laws, laws.batch_shape, (*batch, count)),)
-    else:
-        groups = stacked([broadcast_batch(law, law.batch_shape, batch) for law in laws], batch)
+        return Mixture(indexed(masses, batch), (broadcast_batch(laws, laws.batch_shape, (*batch, count)),))
+    groups = stacked([broadcast_batch(law, law.batch_shape, batch) for law in laws], batch)
     return Mixture(indexed(masses, batch), groups)

@@ -1,6 +1,6 @@
 """The sum of two independent laws that cannot both be listed as terms."""
 
-from typing import Any
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -18,9 +18,11 @@ from jsiirv.numerics.dynamic_sum import dynamic_sum
 from jsiirv.numerics.floats import as_float
 from jsiirv.numerics.scaled import Depth, Quantity, Scaled
 
-# An answer stands if it is at least exp(this) times the mass that was cut off.
+T = TypeVar("T")
+
+# An answer from `listed` is trusted if it is at least exp(this) times the mass that was cut off.
 _CLEAR_OF_CUT = 40
-# Each pair within a pair multiplies the work by a law's width.
+# Each pair within a pair multiplies the work by a law's width. With more than this, a doubtful answer is NaN.
 _MOST_NESTED = 2
 
 
@@ -122,23 +124,26 @@ class Pair(Law):
 
 
 def _end_of_sum(first: Array, second: Array, side: int) -> Array:
-    """The last value that a law may take stands for no end at all."""
+    """The lower (`side` -1) or upper (1) end of a sum. The last value that a law may take stands for infinity."""
     largest = _precision.largest_value()
     endless = (side * first == largest) | (side * second == largest) | (side * (as_float(first) + second) > largest)
     return jnp.where(endless, side * largest, jnp.clip(first + second, -largest, largest))
 
 
-def _is_pair(node: Any) -> bool:
+def _is_pair(node: object) -> bool:
     return isinstance(node, Pair)
 
 
-def _pairs_in(tree: Any) -> int:
+def _pairs_in(tree: object) -> int:
     pairs = filter(_is_pair, jax.tree.leaves(tree, _is_pair))
     return sum(1 + _pairs_in((pair.first, pair.second)) for pair in pairs)
 
 
-def _without_lists(tree: Any) -> Any:
-    """Beyond the cut of the whole sum, those of its parts would seldom answer, and each takes seconds to compile."""
+def _without_lists(tree: T) -> T:
+    """`tree` with `listed` dropped from every pair in it.
+
+    A query that is too far out for the whole sum's list is seldom within a part's, and each takes seconds to compile.
+    """
     return jax.tree.map(
         lambda node: Pair(*_without_lists((node.first, node.second))) if _is_pair(node) else node,
         tree,

@@ -55,7 +55,7 @@ def _likeliest(a: Law, b: Law, x: Array) -> Array:
         moved = jnp.nan_to_num(own.shift + excess * (own.variance / (of_a.variance + of_b.variance)))
         return held_difference(own.anchor, -jnp.clip(jnp.round(moved), -limit / 2, limit / 2).astype(x.dtype))
 
-    # From the narrower one, which floats place more exactly.
+    # The guess is made for the law of smaller variance, whose distance from its mean has the smaller rounding error.
     y = jnp.where(of_a.variance <= of_b.variance, value_of(of_a), held_difference(x, value_of(of_b)))
     low, high = b.member_ends()
     y = jnp.clip(y, held_difference(x, high), held_difference(x, low))
@@ -78,6 +78,7 @@ def _facing(x: Array, ends: Array) -> Array:
 
 
 def _log_error(beyond: Scaled, facing_tails: Scaled) -> Array:
+    """The log of a bound on the terms not yet summed: on the worse side, A's mass beyond times B's facing tail."""
     return jnp.max(beyond.log() + facing_tails.take((1 - jnp.arange(2), jnp.arange(2))).log(), axis=0)
 
 
@@ -135,7 +136,8 @@ class _PairSeries(NamedTuple):
         floor = jnp.where(sums.mantissa.min(axis=0) > 0, self.depth.floor(), Depth.FLOAT.floor())
 
         def grow(state: tuple[Array, Array]) -> tuple[Array, Array]:
-            steps, ends = state[0], self.ends_after(given.start, state[0])
+            steps, _ = state
+            ends = self.ends_after(given.start, steps)
             error = _log_error(_beyond(a, ends, self.depth), _tails_at(b, _facing(given.x, ends), self.depth))
             short = is_significant(error, sums, floor, strict=True) & (steps < self.most_steps)
             return jnp.where(short, jnp.minimum(steps + steps // 4 + 1, self.most_steps), steps), short.any()

@@ -62,7 +62,7 @@ class Curve(Piecewise):
         return Curve(edges, masses / masses.sum(), tilts, self.stride)
 
     def _turns(self, high: Array, low: Array) -> tuple[Array, Array]:
-        """The whole strides from `low` to `high`, as a word, and what is left."""
+        """The number of whole strides, or turns, from `low` to `high`, as an unsigned integer; and what is left."""
         turns, left = jnp.divmod(distance(high, low), self.stride.astype(_precision.word_type()))
         return turns, left.astype(self.stride.dtype)
 
@@ -120,10 +120,10 @@ class Curve(Piecewise):
         piece, residue = jnp.divmod(part, self.masses.shape[1])
         length = self._lengths()[piece]
         turn = uniform_below(turn_key, length)
-        # A value and its mirror image together have twice the mean mass, so one stands in for the other.
-        kept = 2 * fine_uniform(keep_key, (count,)) <= as_float(length) * _share(
-            self.tilts[piece, residue], turn, length
-        )
+        # On a line, a value and its mirror image together have twice the mean mass. So a uniform draw is kept with its
+        # share of that, and is otherwise mirrored.
+        share = _share(self.tilts[piece, residue], turn, length)
+        kept = 2 * fine_uniform(keep_key, (count,)) <= as_float(length) * share
         return self.edges[piece] + self.stride * jnp.where(kept, turn, length - 1 - turn).astype(part.dtype) + residue
 
     def member_opened(self) -> "Curve":
@@ -142,5 +142,5 @@ def edges_at(origin: Array, turns: Array, stride: Array) -> Array:
     largest = jnp.asarray(_precision.largest_value())
     room = jnp.where(turns > 0, distance(largest + 1, origin), distance(origin, -largest))
     steps = jnp.minimum(abs(turns).astype(room.dtype), room // stride.astype(room.dtype)).astype(origin.dtype)
-    # The product may wrap round; the sum is right.
+    # The product may overflow, but integers wrap round, so the sum is right whenever it is in range, as it is here.
     return origin + stride * jnp.where(turns > 0, steps, -steps)

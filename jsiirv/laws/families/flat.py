@@ -23,7 +23,7 @@ class Flat(Piecewise):
     """The law with `masses[..., j]` spread evenly on `edges[..., j] <= x < edges[..., j + 1]`."""
 
     edges: Array
-    piece: Table  # The law of the piece's number.
+    piece: Table  # The law of the piece's number, which keeps even masses that are too small for the float type.
 
     @staticmethod
     def of(edges: Array, masses: Array) -> "Flat":
@@ -38,7 +38,7 @@ class Flat(Piecewise):
         return self.piece.batch_shape
 
     def _widths(self) -> Array:
-        """1 for an empty piece, which has no mass."""
+        """The number of values in each piece. An empty piece, which has no mass, gets 1 so that it can divide."""
         return jnp.maximum(as_float(distance(self.edges[1:], self.edges[:-1])), 1)
 
     def member_mass(self, x: Array, depth: Depth) -> Scaled:

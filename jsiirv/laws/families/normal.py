@@ -21,10 +21,17 @@ from jsiirv.random.stream import Stream, word_bits
 _REACH = 8.4
 # From this standard deviation on, rounding adds 1/12 to the variance and changes nothing else.
 _SMOOTH = 8
+# A cell is narrow if the log of the density changes by less than this across it. Short series are then accurate.
+_NARROW = 0.25
 
 
 def _upper_tail(z: Array) -> Array:
     return lax.erfc(z / jnp.sqrt(2)) / 2
+
+
+def _is_narrow(width: Array, z: Array) -> Array:
+    """For a cell of this width that lies `z` from the mean, both in standard deviations."""
+    return width * jnp.maximum(z, 1) < _NARROW
 
 
 def is_steep(variance: Array) -> Array:
@@ -45,15 +52,16 @@ class DiscretizedNormal(Law):
         return self.centre.shape
 
     def _spread(self) -> Array:
-        """The standard deviation; 1 in place of 0, which every method treats apart."""
+        """The standard deviation; 1 if the variance is 0, a case that each method answers separately."""
         return jnp.sqrt(jnp.where(self.variance > 0, self.variance, 1))
 
     def member_mass(self, x: Array, depth: Depth) -> Scaled:
         width = 1 / self._spread()
         signed = (difference(x, self.centre) - self.shift) * width
         z = jnp.where(signed < 0, -signed, signed)
-        # Over a narrow cell the two tails would cancel, so there the density is integrated by its series.
-        narrow = width * jnp.maximum(z, 1) < 0.25
+        # A mass is the difference of two tails, which loses its digits if the cell is narrow. There the density's
+        # Taylor series is integrated instead, which gives Hermite polynomials in z.
+        narrow = _is_narrow(width, z)
         h, u = jnp.where(narrow, width, 0) ** 2, jnp.where(narrow, z * width, 0) ** 2
         series = (u - h) / 24 + (u**2 - 6 * u * h + 3 * h**2) / 1920
         series += (u**3 - 15 * u**2 * h + 45 * u * h**2 - 15 * h**3) / 322560
@@ -61,14 +69,15 @@ class DiscretizedNormal(Law):
             mass = width * norm.pdf(z) * (1 + series)
             # The tails cost several times as much, and a wide law seldom needs them.
             mass = lax.cond(
-                width * jnp.maximum(z.max(), 1) < 0.25,
+                _is_narrow(width, z.max()),
                 lambda: mass,
                 lambda: jnp.where(narrow, mass, _upper_tail(z - width / 2) - _upper_tail(z + width / 2)),
             )
             return Scaled.plain(jnp.where(self.variance > 0, mass, x == self.centre))
         by_series = jnp.log(width) - (z**2 + jnp.log(2 * jnp.pi)) / 2 + jnp.log1p(series)
         near, far = log_ndtr(width / 2 - z), log_ndtr(-width / 2 - z)
-        # The tail's log falls faster than z, which stands in where two huge logs have lost their difference.
+        # Far out, the two logs are so large that their difference is lost to rounding. The log of the tail falls at a
+        # rate of at least z, so `z * width` is a lower bound that can take its place.
         fall = jnp.where(narrow, 1, jnp.where(near - far > z * width, near - far, z * width))
         log = jnp.where(narrow, by_series, near + jnp.log(-jnp.expm1(-fall)))
         return Scaled.from_log(jnp.where(self.variance > 0, log, jnp.where(x == self.centre, 0, -jnp.inf)))
@@ -87,7 +96,8 @@ class DiscretizedNormal(Law):
 
     def member_excesses(self, x: Array) -> tuple[Array, Array]:
         def outward(upper: Array) -> Array:
-            # The excess is a sum of tails: directly where they fall fast, else by Euler and Maclaurin.
+            # The excess is the sum of the tails beyond x. Where they fall fast they are added one by one, and
+            # elsewhere the Euler-Maclaurin formula gives their sum.
             width, steps = 1 / self._spread(), difference(x, self.centre)
             z = jnp.where(upper, 1, -1) * (steps - self.shift) * width
             beyond = (jnp.arange(20 * _SMOOTH) + 0.5) * width
@@ -96,7 +106,7 @@ class DiscretizedNormal(Law):
             series = -width / 24 + 7 * width**3 * (near**2 - 1) / 5760
             series -= 31 * width**5 * (near**4 - 6 * near**2 + 3) / 967680
             smooth = norm.pdf(near) * (1 / width + series) - near * _upper_tail(near) / width
-            excess = jnp.where(width * jnp.maximum(z, 1) < 0.25, jnp.maximum(smooth, 0), direct)
+            excess = jnp.where(_is_narrow(width, z), jnp.maximum(smooth, 0), direct)
             return jnp.where(self.variance > 0, excess, 0)
 
         return both_excesses(self.member_moments(), x, outward)
@@ -126,10 +136,9 @@ class DiscretizedNormal(Law):
 
     def member_sample(self, key: Array, count: int) -> Array:
         stream = Stream.of(key)
-        spare, size = (
-            stream.at(0).filling((count,)).words().astype(self.centre.dtype),
-            stream.at(1).filling((count,)).uniform(),
-        )
+        # The top bit of `spare` gives the sign of a draw, and its low bits the blur below.
+        spare = stream.at(0).filling((count,)).words().astype(self.centre.dtype)
+        size = stream.at(1).filling((count,)).uniform()
         normal = lax.optimization_barrier(ndtri(lax.optimization_barrier(size / 2)))
         # Floats skip integers once the spread is large. A uniform integer on 0..blur fills the gaps, and with its
         # variance taken from the normal part it changes the law by less than a rounding.

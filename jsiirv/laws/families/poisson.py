@@ -21,6 +21,7 @@ from jsiirv.numerics.sides import both_excesses, both_tails
 from jsiirv.random.counts import poisson
 from jsiirv.random.stream import Stream
 
+# The Gauss-Legendre rule for the tails.
 _NODES, _WEIGHTS = map(tuple, np.polynomial.legendre.leggauss(28))
 # An integral stops where its integrand has fallen by a factor of exp(_FALL).
 _FALL = 40
@@ -53,7 +54,10 @@ class TranslatedPoisson(Law):
         return Scaled.where((self._rate() == 0) & (count > 0), self._near_rate_zero(count, 1), mass)
 
     def _near_rate_zero(self, events: Array, decay: float) -> Scaled:
-        """rate**events / events! * (1 - decay * rate), to second order: 0, with the derivatives that a log loses."""
+        """rate**events / events! * (1 - decay * rate), to second order in the rate.
+
+        At a rate of 0 this is 0, but it has the right first and second derivatives, which the log of a mass loses.
+        """
         rate = self._rate()
         return Scaled.plain(jnp.select([events == 1, events == 2], [rate * (1 - decay * rate), rate**2 / 2]))
 
@@ -64,7 +68,8 @@ class TranslatedPoisson(Law):
         the integrand is smooth and falls, so one Gauss-Legendre rule is accurate at every rate and depth.
         """
         rate = jnp.where(self._rate() > 0, self._rate(), 1)
-        # Distances are shares of the rate, which keeps them in range however small it is.
+        # Distances are in units of the rate, which keeps them in range however small it is. The integral stops where
+        # either the curvature or the slope of the integrand's log has made it negligible.
         by_curvature = jnp.where(
             upper, jnp.minimum(1, 9.5 * lax.rsqrt(as_float(jnp.maximum(count, 1)))), 10 * lax.rsqrt(rate) + 50 / rate
         )
@@ -134,15 +139,16 @@ def translated_poisson(mean: ArrayLike, variance: ArrayLike) -> TranslatedPoisso
     centre, shift, _ = centred_moments(mean, variance)
     point, size = _input.as_points("mean", mean), _input.as_points("variance", variance)
     xp, largest = _input.namespace(point, size), _precision.largest_value()
-    lowest = _input.as_floats("mean", mean) - _input.as_floats("variance", variance)
+    full_mean, full_variance = _input.as_floats("mean", mean), _input.as_floats("variance", variance)
+    lowest, rest = full_mean - full_variance, full_mean % 1
     rule = f"it, and the mean less it, must lie within {largest // 2} of 0{_precision.x64_remedy()}"
     good = _input.check((size.floor < largest // 2) & (lowest > -largest / 2), "variance", size.floor, rule)
-    # Compared as received, since the two fractions may differ by less than a rounding.
-    borrows = _input.as_floats("mean", mean) % 1 < _input.as_floats("variance", variance) % 1
+    # The fractions are compared before narrowing, which could make them equal and move the floor by 1.
+    borrows = rest < full_variance % 1
     whole = xp.where(good, size.floor + borrows, 0)
     if not _input.is_traced(point, size):
-        rest = _input.as_floats("mean", mean) % 1
         held = (whole > 0) | (rest == 0) | (rest >= np.finfo(_precision.float_type()).tiny)
         _input.check(held, "mean", rest, f"that rate would underflow: make it 0{_precision.x64_remedy()}")
+    # A traced fault that `centred_moments` found has made `shift` NaN, and adding 0 times it passes that on.
     fraction = nan_unless(good, point.fraction + 0 * shift if _input.is_traced(shift) else point.fraction)
     return TranslatedPoisson(*(_input.on_device(part, centre.shape) for part in (point.floor - whole, whole, fraction)))

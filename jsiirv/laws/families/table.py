@@ -114,7 +114,7 @@ def table_size(law: Law, size: int | None) -> int:
 
 
 def tabulate(law: Law, size: int | None) -> Table:
-    """The bulk of any law."""
+    """The bulk of any law, as `Law.table` returns it."""
     size = table_size(law, size)
     _input.check_entries("the table", *law.batch_shape, size)
     return _tabulate(law, size)
@@ -125,6 +125,7 @@ def _tabulate(law: Law, size: int) -> Table:
     def one(member: Law) -> Table:
         low, high = member.member_bulk()
         first = jnp.minimum(low, _precision.largest_value() + 1 - size)
+        # The comparison of floats rules out an overflow, and then that of integers is exact.
         fits = (difference(high, low) < 2 * size) & (high - low < size)
         return Table(nan_unless(fits & member.member_is_valid(), member.member_pmf(first + jnp.arange(size))), first)
 
