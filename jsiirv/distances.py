@@ -187,11 +187,26 @@ def tv(a: Law, b: Law) -> Array:
 
     If either law is a sum or a table, the cost follows its cells. Flat laws, their lattices and learnt curves are
     compared piece by piece, however wide. Others are compared value by value where they overlap, in bounded memory.
-    The other distances cost the same, except that they compare curves value by value.
+    Sums are replaced by their tables, so the error is absolute.
 
-    >>> import jsiirv as js
-    >>> print(js.tv(js.flat([0, 2**20], [1.0]), js.flat([0, 2**22], [1.0])))
-    0.75
+    Between equal laws, the derivative is the rate at which mass moves to values that had none.
+
+    Args:
+        a: a law of any kind.
+        b: another, whose batch shape broadcasts against that of `a`.
+
+    Returns:
+        Distances in 0..1, of the two batch shapes broadcast.
+
+    Raises:
+        TypeError: an argument is not a law.
+        ValueError: the batch shapes do not broadcast, or the laws must be compared value by value and that is too
+            costly.
+
+    Example:
+        >>> import jsiirv as js
+        >>> print(js.tv(js.flat([0, 2**20], [1.0]), js.flat([0, 2**22], [1.0])))
+        0.75
     """
     return _between(_tv, a, b)
 
@@ -199,9 +214,26 @@ def tv(a: Law, b: Law) -> Array:
 def kolmogorov(a: Law, b: Law) -> Array:
     """The Kolmogorov distance: the largest |a.cdf(x) - b.cdf(x)|.
 
-    >>> import jsiirv as js
-    >>> print(js.kolmogorov(js.table([0.5, 0, 0.5]), js.table([0, 1])))
-    0.5
+    It costs the same as `tv`, except that learnt curves are compared value by value. Its error is absolute.
+
+    Between equal laws, the derivative is the rate at which mass moves past an end of the support.
+
+    Args:
+        a: a law of any kind.
+        b: another, whose batch shape broadcasts against that of `a`.
+
+    Returns:
+        Distances in 0..1, of the two batch shapes broadcast.
+
+    Raises:
+        TypeError: an argument is not a law.
+        ValueError: the batch shapes do not broadcast, or the laws must be compared value by value and that is too
+            costly.
+
+    Example:
+        >>> import jsiirv as js
+        >>> print(js.kolmogorov(js.table([0.5, 0, 0.5]), js.table([0, 1])))
+        0.5
     """
     return _between(_kolmogorov, a, b)
 
@@ -209,9 +241,24 @@ def kolmogorov(a: Law, b: Law) -> Array:
 def hellinger(a: Law, b: Law) -> Array:
     """The Hellinger distance, in 0..1: the root of half the sum of (sqrt(a.pmf(x)) - sqrt(b.pmf(x)))**2.
 
-    >>> import jsiirv as js
-    >>> print(f"{js.hellinger(js.table([1, 0]), js.table([0.25, 0.75])) ** 2:.3f}")
-    0.500
+    It costs the same as `tv`, except that learnt curves are compared value by value. Its error is absolute.
+
+    Args:
+        a: a law of any kind.
+        b: another, whose batch shape broadcasts against that of `a`.
+
+    Returns:
+        Distances in 0..1, of the two batch shapes broadcast.
+
+    Raises:
+        TypeError: an argument is not a law.
+        ValueError: the batch shapes do not broadcast, or the laws must be compared value by value and that is too
+            costly.
+
+    Example:
+        >>> import jsiirv as js
+        >>> print(f"{js.hellinger(js.table([1, 0]), js.table([0.25, 0.75])) ** 2:.3f}")
+        0.500
     """
     return _between(_hellinger, a, b)
 
@@ -219,11 +266,28 @@ def hellinger(a: Law, b: Law) -> Array:
 def kl(a: Law, b: Law) -> Array:
     """The Kullback-Leibler divergence of a from b, in nats: the mean under a of log(a.pmf / b.pmf).
 
-    It uses the accurate logs, so it is finite wherever b can give a's values, however far in b's tail.
+    It uses the accurate logs, so it is finite wherever b can give a's values, however far in b's tail. It is infinite
+    if b lacks an end of a's support, or a value in a's bulk.
 
-    >>> import jsiirv as js
-    >>> print(f"{js.kl(js.table([1.0], offset=2000), js.poisson_binomial([0.5] * 2000)):.1f}")
-    1386.3
+    The cost follows the values that a lists, or else its bulk. Two flat laws, or their lattices, are compared piece by
+    piece.
+
+    Args:
+        a: a law of any kind.
+        b: another, whose batch shape broadcasts against that of `a`.
+
+    Returns:
+        Divergences in 0..inf, of the two batch shapes broadcast.
+
+    Raises:
+        TypeError: an argument is not a law.
+        ValueError: the batch shapes do not broadcast, or the laws must be compared value by value and that is too
+            costly.
+
+    Example:
+        >>> import jsiirv as js
+        >>> print(f"{js.kl(js.table([1.0], offset=2000), js.poisson_binomial([0.5] * 2000)):.1f}")
+        1386.3
     """
     return _between(_kl, a, b, bulk=False)
 
@@ -231,8 +295,22 @@ def kl(a: Law, b: Law) -> Array:
 def shift_distance(a: Law) -> Array:
     """The total variation distance between S and S + 1 (Definition 2.4 of the paper).
 
-    >>> import jsiirv as js
-    >>> print(js.shift_distance(js.table([0.25, 0.5, 0.25])))
-    0.5
+    The paper is Daskalakis, Diakonikolas, O'Donnell, Servedio and Tan, "Learning Sums of Independent Integer Random
+    Variables".
+
+    Args:
+        a: the law of S, of any kind.
+
+    Returns:
+        Distances in 0..1, of shape `a.batch_shape`.
+
+    Raises:
+        TypeError: `a` is not a law.
+        ValueError: the law must be compared value by value, and that is too costly.
+
+    Example:
+        >>> import jsiirv as js
+        >>> print(js.shift_distance(js.table([0.25, 0.5, 0.25])))
+        0.5
     """
     return _between(_from_shifted, a, a)

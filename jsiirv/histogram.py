@@ -24,10 +24,21 @@ _LEAST_CELLS = 64
 
 @pytree
 class Histogram:
-    """Sorted `values[..., cells]` and their `counts`.
+    """Sorted `values[..., cells]` and their `counts`. `js.histogram` and `js.draw_histogram` return one.
 
-    Cells of count 0 may pad it, and may repeat the value before them. Bad traced input makes every count
-    the least integer.
+    Cells of count 0 may pad it, and may repeat the value before them. Bad traced input makes every count the least
+    integer.
+
+    Attributes:
+        values: `[..., cells]`, sorted integers.
+        counts: `[..., cells]`, how often each occurred.
+        total: `[...]`, the number of samples.
+        batch_shape: the leading axes, along which separate histograms lie.
+
+    Example:
+        >>> import jsiirv as js
+        >>> js.histogram([7, -3, 7, 7])
+        Histogram(4 samples, 2 values from -3 to 7)
     """
 
     values: Array
@@ -35,15 +46,43 @@ class Histogram:
 
     @property
     def batch_shape(self) -> Shape:
+        """The leading axes, along which separate histograms lie.
+
+        Example:
+            >>> import jsiirv as js
+            >>> js.histogram([[0, 1, 1], [2, 2, 2]]).batch_shape
+            (2,)
+        """
         return self.counts.shape[:-1]
 
     @property
     def total(self) -> Array:
-        """The number of samples."""
+        """The number of samples, of shape `batch_shape`. It is the least integer after bad traced input.
+
+        Example:
+            >>> import jsiirv as js
+            >>> print(js.histogram([7, -3, 7, 7]).total)
+            4
+        """
         return nan_unless(as_float(self.counts).min(axis=-1) >= 0, self.counts.sum(axis=-1))
 
     def __getitem__(self, index: object) -> Self:
-        """Index the batch axes as NumPy would."""
+        """Index the batch axes as NumPy would.
+
+        Args:
+            index: any NumPy index into an array of shape `batch_shape`. Integers in it may be traced.
+
+        Returns:
+            A histogram with the chosen members.
+
+        Raises:
+            IndexError: a concrete index is out of range. A traced one is clamped, as in JAX.
+
+        Example:
+            >>> import jsiirv as js
+            >>> js.histogram([[0, 1, 1], [2, 2, 2]])[0]
+            Histogram(3 samples, 2 values from 0 to 1)
+        """
         return index_batch(self, self.batch_shape, index)
 
     def __repr__(self) -> str:
@@ -55,7 +94,16 @@ class Histogram:
         return f"Histogram({counted(self.total, 'sample')}, {counted(len(seen), 'value')} from {seen[0]} to {seen[-1]})"
 
     def law(self) -> Atoms:
-        """The empirical law, NaN if there is none."""
+        """The empirical law, which gives each value its share of the samples.
+
+        Returns:
+            A law of the same batch shape. It is NaN for a member with no valid samples.
+
+        Example:
+            >>> import jsiirv as js
+            >>> print(js.histogram([7, -3, 7, 7]).law().pmf(7))
+            0.75
+        """
         total = self.total[..., None]
         return Atoms(self.values, nan_unless(total > 0, as_float(self.counts) / as_float(total)))
 
@@ -63,10 +111,27 @@ class Histogram:
 def histogram(samples: ArrayLike, counts: ArrayLike | None = None) -> Histogram:
     """Count the integers along the last axis of `samples`. With `counts`, each stands for that many.
 
-    >>> import jsiirv as js
-    >>> data = js.histogram([7, -3, 7, 10**9])
-    >>> data.values.tolist(), data.counts.tolist()
-    ([-3, 7, 1000000000], [1, 2, 1])
+    Concrete samples give as many cells as the member with the most distinct values needs. Traced samples give one cell
+    for each, and the spare cells have count 0.
+
+    Args:
+        samples: `[..., n]`, integers in any order, however far apart. They may be traced.
+        counts: `[..., n]`, integers of 0 or more, which may be traced. By default each sample counts once.
+
+    Returns:
+        A `Histogram`, whose batch shape is that of the two arguments, broadcast.
+
+    Raises:
+        ValueError: there are no samples, an entry is missing or not whole, a count is negative, a value or the total
+            does not fit the integer type, or the shapes do not match. Bad traced entries make every count the least
+            integer instead.
+        TypeError: `samples` is a data frame or a mapping, or looks like data that pandas has already counted.
+
+    Example:
+        >>> import jsiirv as js
+        >>> data = js.histogram([7, -3, 7, 10**9])
+        >>> data.values.tolist(), data.counts.tolist()
+        ([-3, 7, 1000000000], [1, 2, 1])
     """
     return _histogram("samples", samples, counts)
 

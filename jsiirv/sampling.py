@@ -144,10 +144,26 @@ def draw_histogram(key: Array, law: Law, samples: ArrayLike, shape: int | Shape 
 
     The counts are exactly multinomial. The cost follows the smaller of the law's width and `samples`.
 
-    >>> import jax, jsiirv as js
-    >>> data = js.draw_histogram(jax.random.key(0), js.table([0.2, 0.3, 0.5]), 10**9)
-    >>> int(data.counts.sum())
-    1000000000
+    Args:
+        key: one JAX random key.
+        law: the law to draw from, of any kind.
+        samples: one positive integer, the number of draws in each histogram. It may be traced if the law lists its
+            values, as a sum or a table does, or is concrete and narrow enough for a table.
+        shape: the concrete shape of the independent histograms from each member, or one integer. By default one.
+
+    Returns:
+        A `Histogram`, which may have cells of count 0.
+
+    Raises:
+        ValueError: `samples` is not one positive integer; or the law has no table, and `samples` is traced or above
+            2**26. A bad traced `samples` or law makes every count the least integer instead.
+        TypeError: `key` is not one key, `law` is not a law, or `shape` is traced.
+
+    Example:
+        >>> import jax, jsiirv as js
+        >>> data = js.draw_histogram(jax.random.key(0), js.table([0.2, 0.3, 0.5]), 10**9)
+        >>> int(data.counts.sum())
+        1000000000
     """
     key, shape = _input.as_key(key), _input.as_shape(shape)
     law = tabled_if_narrow(as_law("law", law), samples)

@@ -13,18 +13,57 @@ from jsiirv.numerics.floats import as_float, distance
 
 
 class PointMasses(NamedTuple):
-    """Sorted `values` that include every possible one, and their `masses`. A repeat has mass 0."""
+    """A law as masses on listed values: a form that `member_form` may return.
+
+    Distances, draws and the entropy then cost time in the number of values, however far apart they are.
+
+    Attributes:
+        values: `[n]`, sorted integers that include every possible value.
+        masses: `[n]`, their masses. If a value repeats, its first copy has all its mass.
+
+    Example:
+        >>> import jsiirv as js
+        >>> form = js.histogram([7, 7, 7, 1000]).law().member_form()
+        >>> type(form).__name__, form.values.tolist(), form.masses.tolist()
+        ('PointMasses', [7, 1000], [0.75, 0.25])
+    """
 
     values: Array
     masses: Array
 
 
 class Consecutive(PointMasses):
-    """Masses on values that follow one another with no gap."""
+    """`PointMasses` on values that follow one another with no gap, which some algorithms can use to save work.
+
+    Attributes:
+        values: `[n]`, integers that rise in steps of 1.
+        masses: `[n]`, their masses, which may be 0.
+
+    Example:
+        >>> import jsiirv as js
+        >>> js.table([0.25, 0.5, 0.25]).member_form().values.tolist()
+        [0, 1, 2]
+    """
 
 
 class FlatPieces(NamedTuple):
-    """The mass at x is `heights[j] * residues[x % stride]`, for `edges[j] <= x < edges[j + 1]`."""
+    """A law whose mass at x is `heights[j] * residues[x % stride]`, for `edges[j] <= x < edges[j + 1]`.
+
+    `member_form` may return one. The distances between two such laws cost time in their pieces times their strides,
+    however wide they are.
+
+    Attributes:
+        edges: `[pieces + 1]`, sorted integers. There is no mass outside them.
+        heights: `[pieces]`, the factor for each piece.
+        residues: `[length]`, the factor for each residue. Its length is at least the stride.
+        stride: `[]`, a positive integer, which may be traced.
+
+    Example:
+        >>> import jsiirv as js
+        >>> form = js.flat([0, 2, 10], [0.5, 0.5]).member_form()
+        >>> form.heights.tolist(), form.residues.tolist(), int(form.stride)
+        ([0.25, 0.0625], [1.0], 1)
+    """
 
     edges: Array
     heights: Array
@@ -33,7 +72,22 @@ class FlatPieces(NamedTuple):
 
 
 class LinearPieces(NamedTuple):
-    """Between neighbouring `edges`, in any order, the mass is linear along each residue of `stride`."""
+    """A law whose mass is linear along each residue of `stride`, from each edge to just below the next.
+
+    `member_form` may return one. It holds no masses: `js.tv` asks the law for those at the ends of each piece, and so
+    costs time in the pieces however wide they are.
+
+    Attributes:
+        edges: `[pieces + 1]`, integers in any order. There is no mass outside them.
+        stride: `[]`, a positive integer, which may be traced.
+        longest: a Python integer that is at least the stride, and decides array sizes.
+
+    Example:
+        >>> import jax.numpy as jnp, jsiirv as js
+        >>> triangle = js.extend.LinearPieces(edges=jnp.array([0, 50, 100]), stride=jnp.array(1), longest=1)
+        >>> len(triangle.edges) - 1  # One piece rises, and one falls.
+        2
+    """
 
     edges: Array
     stride: Array

@@ -21,7 +21,20 @@ from jsiirv.numerics.scaled import Depth, Scaled
 
 @pytree
 class Lattice(Law):
-    """The law of `stride * Z + Y`, with Z from `coarse` and Y from `fine`, independent."""
+    """The law of `stride * Z + Y`, with Z from `coarse` and Y on 0..stride-1, independent. `js.lattice` returns one.
+
+    Attributes:
+        coarse: the law of Z, of the same batch shape.
+        residues: `[..., length]`, the masses of Y. Those from the stride on are 0.
+        fine: the law of Y, as a `Table`.
+        stride: `[...]`, positive integers.
+
+    Example:
+        >>> import jsiirv as js
+        >>> law = js.lattice(js.flat([0, 4], [1.0]), [0.5, 0, 0.5])
+        >>> print(law.stride, law.coarse.edges)
+        3 [0 4]
+    """
 
     coarse: Law
     fine: Table
@@ -33,6 +46,13 @@ class Lattice(Law):
 
     @property
     def residues(self) -> Array:
+        """The masses of the value modulo the stride, `[..., length]`. Those from the stride on are 0.
+
+        Example:
+            >>> import jsiirv as js
+            >>> print(js.lattice(js.flat([0, 4], [1.0]), [0.5, 0, 0.5]).residues)
+            [0.5 0.  0.5]
+        """
         return self.fine.probs
 
     @property
@@ -119,11 +139,25 @@ class Lattice(Law):
 def lattice(coarse: Law, residues: ArrayLike, stride: ArrayLike | None = None) -> Lattice:
     """The law of cZ + Y, with Z from `coarse` and Y on 0..c-1 with masses `residues`, independent.
 
-    c is the length of `residues`; or `stride`, which may be traced, with `residues` padded by zeros.
+    Args:
+        coarse: the law of Z, of any kind.
+        residues: `[..., length]`, the masses of Y, which may be traced. They must add to 1 within 1e-3, and are divided
+            by their sum.
+        stride: `[...]`, the integer c, in 1..32768. By default it is the length of `residues`. It may be traced, and
+            then `residues` must be padded with zeros to at least that length.
 
-    >>> import jsiirv as js
-    >>> print(js.lattice(js.flat([0, 4], [1.0]), [0.5, 0, 0.5]).pmf([3, 4, 5]))
-    [0.125 0.    0.125]
+    Returns:
+        A `Lattice`, whose batch shape is that of the three arguments, broadcast.
+
+    Raises:
+        ValueError: `residues` is not a distribution on 0..c-1, the stride is out of range, the values would not fit the
+            integer type, or the batch shapes do not broadcast.
+        TypeError: `coarse` is not a law, or `residues` is a pandas object whose labels seem to give other values.
+
+    Example:
+        >>> import jsiirv as js
+        >>> print(js.lattice(js.flat([0, 4], [1.0]), [0.5, 0, 0.5]).pmf([3, 4, 5]))
+        [0.125 0.    0.125]
     """
     coarse = as_law("coarse", coarse)
     _input.check_labels("residues", residues, "give residues.reindex(range(stride), fill_value=0)")

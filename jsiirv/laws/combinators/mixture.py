@@ -33,7 +33,19 @@ T = TypeVar("T")
 
 @pytree
 class Mixture(Law):
-    """`choice` picks a component. Each of `groups` holds some of the components on its last batch axis."""
+    """A law that picks one of its components at random, and draws from that. `js.mixture` returns one.
+
+    Attributes:
+        weights: `[..., components]`, the probability of each component.
+        choice: the law of the component's number, as a `Table`.
+        groups: a tuple of laws, each of which holds some of the components on its last batch axis, in order.
+
+    Example:
+        >>> import jsiirv as js
+        >>> coins = js.mixture([0.5, 0.5], js.table([[0.75, 0.25], [0, 1]]))
+        >>> coins
+        Mixture(2 components)
+    """
 
     choice: Table
     groups: tuple[Law, ...]
@@ -46,6 +58,14 @@ class Mixture(Law):
 
     @property
     def weights(self) -> Array:
+        """The probability of each component, `[..., components]`.
+
+        Example:
+            >>> import jsiirv as js
+            >>> coins = js.mixture([0.5, 0.5], js.table([[0.75, 0.25], [0, 1]]))
+            >>> print(coins.weights)
+            [0.5 0.5]
+        """
         return self.choice.probs
 
     @property
@@ -156,7 +176,23 @@ class Mixture(Law):
         return nan_unless(total > 0, joint / jnp.where(total > 0, total, 1)).T
 
     def posterior(self, x: ArrayLike) -> Array:
-        """The components' weights given the outcome x, on a new last axis. An impossible x is an error."""
+        """The components' weights given the outcome x, on a new last axis. An impossible x is an error.
+
+        Args:
+            x: outcomes, of any shape that broadcasts against `batch_shape`.
+
+        Returns:
+            `[..., components]`, where the leading axes are those of `x` and the batch, broadcast.
+
+        Raises:
+            ValueError: `x` is NaN or has probability 0, or the shapes do not broadcast.
+
+        Example:
+            >>> import jsiirv as js
+            >>> coins = js.mixture([0.5, 0.5], js.table([[0.75, 0.25], [0, 1]]))
+            >>> print(coins.posterior(1).round(3))
+            [0.2 0.8]
+        """
         query = _input.as_points("x", x)
         with _input.kept_concrete(self, query):
             result = answers(self, _posterior, query)
@@ -185,10 +221,23 @@ def mixture(weights: ArrayLike, laws: Law | Sequence[Law]) -> Mixture:
 
     Terms that are independent only given a latent factor are a mixture of sums, one for each value of it.
 
-    >>> import jsiirv as js
-    >>> coins = js.mixture([0.5, 0.5], js.poisson_binomial([[0.5, 0.5], [1.0, 1.0]]))
-    >>> print(coins.pmf(2), coins.posterior(2))
-    0.625 [0.2 0.8]
+    Args:
+        weights: `[..., components]`, which may be traced. They must add to 1 within 1e-3, and are divided by their sum.
+        laws: a list with one law for each weight, or one law of batch shape `[..., components]`.
+
+    Returns:
+        A `Mixture`, whose batch shape is that of the weights and the components, broadcast.
+
+    Raises:
+        ValueError: the weights are not a distribution, there is not one for each component, or the batch shapes do not
+            broadcast.
+        TypeError: `laws` is neither a law nor a list of laws.
+
+    Example:
+        >>> import jsiirv as js
+        >>> coins = js.mixture([0.5, 0.5], js.table([[0.75, 0.25], [0, 1]]))
+        >>> print(coins.pmf(1))
+        0.625
     """
     masses = _input.as_distributions("weights", weights)
     if isinstance(laws, Law):

@@ -20,7 +20,18 @@ from jsiirv.random.stream import uniform_below
 
 @pytree
 class Flat(Piecewise):
-    """The law with `masses[..., j]` spread evenly on `edges[..., j] <= x < edges[..., j + 1]`."""
+    """The law with `masses[..., j]` spread evenly on `edges[..., j] <= x < edges[..., j + 1]`. `js.flat` returns one.
+
+    Attributes:
+        edges: `[..., pieces + 1]`, sorted integers.
+        masses: `[..., pieces]`, the mass of each whole piece.
+
+    Example:
+        >>> import jsiirv as js
+        >>> law = js.flat([0, 2, 10], [0.5, 0.5])
+        >>> law.edges.tolist(), law.masses.tolist()
+        ([0, 2, 10], [0.5, 0.5])
+    """
 
     edges: Array
     piece: Table  # The law of the piece's number, which keeps even masses that are too small for the float type.
@@ -31,6 +42,13 @@ class Flat(Piecewise):
 
     @property
     def masses(self) -> Array:
+        """The mass of each whole piece, `[..., pieces]`.
+
+        Example:
+            >>> import jsiirv as js
+            >>> print(js.flat([0, 2, 10], [0.5, 0.5]).masses)
+            [0.5 0.5]
+        """
         return self.piece.probs
 
     @property
@@ -104,12 +122,23 @@ class Flat(Piecewise):
 def flat(edges: ArrayLike, masses: ArrayLike) -> Flat:
     """The t-flat law: `masses[..., j]` spread evenly on `edges[..., j] <= x < edges[..., j + 1]`.
 
-    Edges may repeat where the mass between them is 0. Every method but `table` costs time in the number of
-    pieces, however wide they are.
+    Every method but `table` costs time in the number of pieces, however wide they are. Both arguments may be traced.
 
-    >>> import jsiirv as js
-    >>> print(js.flat([0, 2, 10**9], [0.5, 0.5]).pmf(1))
-    0.25
+    Args:
+        edges: `[..., pieces + 1]`, sorted integers. They may repeat where the mass between them is 0.
+        masses: `[..., pieces]`. They must add to 1 within 1e-3, and are divided by their sum.
+
+    Returns:
+        A `Flat`, whose batch shape is that of the two arguments, broadcast.
+
+    Raises:
+        ValueError: the edges are not sorted integers, the masses are not a distribution, an empty piece has mass, or
+            the shapes do not match.
+
+    Example:
+        >>> import jsiirv as js
+        >>> print(js.flat([0, 2, 10**9], [0.5, 0.5]).pmf(1))
+        0.25
     """
     ends, whole = _input.as_integers("edges", edges)
     weights = _input.as_distributions("masses", masses)

@@ -41,7 +41,21 @@ def is_steep(variance: Array) -> Array:
 
 @pytree
 class DiscretizedNormal(Law):
-    """A normal variable of mean `centre + shift`, rounded. `centre` is whole, so a large mean stays exact."""
+    """A normal variable of mean `centre + shift`, rounded. `js.discretized_normal` returns one.
+
+    `centre` is whole, so a large mean stays exact.
+
+    Attributes:
+        centre: `[...]`, the integer nearest to the mean before rounding.
+        shift: `[...]`, the rest of that mean, in -0.5..0.5.
+        variance: `[...]`, the variance before rounding. `var()` gives that of the law itself.
+
+    Example:
+        >>> import jsiirv as js
+        >>> law = js.discretized_normal(2.75, 4)
+        >>> print(law.centre, law.shift, law.variance)
+        3 -0.25 4.0
+    """
 
     centre: Array
     shift: Array
@@ -175,8 +189,22 @@ def centred_moments(mean: ArrayLike, variance: ArrayLike) -> tuple[Array, Array,
 def discretized_normal(mean: ArrayLike, variance: ArrayLike) -> DiscretizedNormal:
     """A normal variable of this mean and variance, rounded to the nearest integer. Variance 0 is an atom.
 
-    >>> import jsiirv as js
-    >>> print(f"{js.discretized_normal(0, 1).pmf(0):.4f}")
-    0.3829
+    The arguments are the moments before rounding, which adds about 1/12 to a variance that is not small.
+
+    Args:
+        mean: `[...]`, any real number. It may be traced.
+        variance: `[...]`, finite and 0 or more. It may be traced.
+
+    Returns:
+        A `DiscretizedNormal`, whose batch shape is that of the two arguments, broadcast.
+
+    Raises:
+        ValueError: the variance is negative or not finite, the mean give or take 10 standard deviations does not fit
+            the integer type, or the shapes do not broadcast.
+
+    Example:
+        >>> import jsiirv as js
+        >>> print(f"{js.discretized_normal(0, 1).pmf(0):.4f}")
+        0.3829
     """
     return DiscretizedNormal(*centred_moments(mean, variance))

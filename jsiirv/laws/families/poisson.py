@@ -29,7 +29,21 @@ _FALL = 40
 
 @pytree
 class TranslatedPoisson(Law):
-    """`least` plus a Poisson variable of rate `whole + fraction`, held in two parts so that it stays exact."""
+    """`least` plus a Poisson variable of rate `whole + fraction`. `js.translated_poisson` returns one.
+
+    The rate is held in two parts so that a large one stays exact.
+
+    Attributes:
+        least: `[...]`, the least possible value.
+        whole: `[...]`, the integer part of the rate.
+        fraction: `[...]`, the rest of the rate, in 0..1.
+
+    Example:
+        >>> import jsiirv as js
+        >>> law = js.translated_poisson(10.5, 4)
+        >>> print(law.least, law.whole, law.fraction)
+        6 4 0.5
+    """
 
     least: Array
     whole: Array
@@ -129,12 +143,24 @@ class TranslatedPoisson(Law):
 def translated_poisson(mean: ArrayLike, variance: ArrayLike) -> TranslatedPoisson:
     """The law of s + Poisson(mean - s), with s = floor(mean - variance).
 
-    Its mean is `mean`, and its variance is at least `variance` and less than `variance + 1`. It changes with
-    `variance` only in steps, so its derivative in that is 0.
+    Its mean is `mean`, and its variance is at least `variance` and less than `variance + 1`. It changes with `variance`
+    only in steps, so its derivative in that is 0.
 
-    >>> import jsiirv as js
-    >>> print(js.translated_poisson(10, 4).support()[0])
-    6
+    Args:
+        mean: `[...]`, any real number. It may be traced.
+        variance: `[...]`, finite and 0 or more. It may be traced.
+
+    Returns:
+        A `TranslatedPoisson`, whose batch shape is that of the two arguments, broadcast.
+
+    Raises:
+        ValueError: the variance is negative or not finite, the values would not fit the integer type, the rate is
+            positive but too small for the float type, or the shapes do not broadcast.
+
+    Example:
+        >>> import jsiirv as js
+        >>> print(js.translated_poisson(10, 4).support()[0])
+        6
     """
     centre, shift, _ = centred_moments(mean, variance)
     point, size = _input.as_points("mean", mean), _input.as_points("variance", variance)

@@ -24,7 +24,18 @@ from jsiirv.numerics.scaled import Depth, Scaled
 
 @pytree
 class Table(Cells):
-    """The law with mass `probs[..., i]` at `offset + i`."""
+    """The law with mass `probs[..., i]` at `offset + i`. `js.table` and `Law.table` return one.
+
+    Attributes:
+        probs: `[..., cells]`, the masses.
+        offset: `[...]`, the value of the first cell.
+
+    Example:
+        >>> import jsiirv as js
+        >>> law = js.table([0.25, 0.5, 0.25], offset=-1)
+        >>> print(law.probs, law.offset)
+        [0.25 0.5  0.25] -1
+    """
 
     probs: Array
     offset: Array
@@ -69,11 +80,25 @@ class Table(Cells):
 def table(probs: ArrayLike, offset: ArrayLike = 0) -> Table:
     """The law with mass `probs[..., i]` at `offset + i`. The masses must add to 1 within 1e-3.
 
-    In a 16-bit type they may be off by four of its roundings.
+    In a 16-bit type they may be off by four of its roundings. They are divided by their sum. A concrete mass that is
+    too small for the float type, even a `Fraction` too small for float64, still counts in the logs.
 
-    >>> import jsiirv as js
-    >>> print(js.table([0.25, 0.5, 0.25], offset=-1).cdf(0))
-    0.75
+    Args:
+        probs: `[..., cells]`, the masses. They may be traced.
+        offset: `[...]`, the integer value of the first cell, by default 0. It may be traced.
+
+    Returns:
+        A `Table`, whose batch shape is that of the two arguments, broadcast.
+
+    Raises:
+        ValueError: a row is not a distribution, `offset` is not whole, the values would not fit the integer type, or
+            the batch shapes do not broadcast.
+        TypeError: `probs` is a mapping, or a pandas object whose labels seem to give other values.
+
+    Example:
+        >>> import jsiirv as js
+        >>> print(js.table([0.25, 0.5, 0.25], offset=-1).cdf(0))
+        0.75
     """
     first, good = _input.as_integers("offset", offset)
     if isinstance(probs, Mapping):
