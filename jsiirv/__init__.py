@@ -3,7 +3,8 @@
 import importlib
 from types import ModuleType
 
-from jsiirv import extend, learners, theory
+# Importing `storage` sets how our objects are pickled, and importing `_migration` lets older pickles open.
+from jsiirv import _migration, extend, learners, storage, theory  # noqa: F401
 from jsiirv._version import __version__
 from jsiirv.distances import hellinger, kl, kolmogorov, shift_distance, tv
 from jsiirv.histogram import Histogram, histogram

@@ -1,5 +1,6 @@
 """Pytrees with leading batch axes, and mapping one-member functions over them."""
 
+import copy
 import dataclasses
 import functools
 import hashlib
@@ -19,32 +20,68 @@ Shape = tuple[int, ...]
 
 
 def static(**options: Any) -> Any:
-    """A field that is part of a pytree's structure."""
+    """A field of a `pytree` class that is part of its structure, and so is never traced or batched.
+
+    Its value must be hashable. Each new value compiles new programs.
+
+    Args:
+        **options: passed to `dataclasses.field`, such as `default`.
+
+    Returns:
+        The field, to assign in the body of the class.
+
+    Example:
+        >>> import jax, jsiirv as js
+        >>> @js.extend.pytree
+        ... class Die:
+        ...     bias: jax.Array
+        ...     faces: int = js.extend.static(default=6)
+        >>> jax.tree.leaves(Die(0.5))
+        [0.5]
+    """
     return dataclasses.field(metadata={"static": True}, **options)
-
-
-def _pickled(node: Any) -> tuple[Any, ...]:
-    fields = {field.name: getattr(node, field.name) for field in dataclasses.fields(node) if field.name != "_kind"}
-    return unpickled, (type(node), _precision.float_type().name, fields)
-
-
-def unpickled(cls: type[T], precision: str, fields: dict[str, Any]) -> T:
-    """Stored pickles name this function, and their classes and fields."""
-    # JAX would narrow the arrays in silence.
-    if precision != _precision.float_type().name:
-        raise ValueError(
-            f"this was pickled in {precision}; set jax_enable_x64 to {precision == 'float64'} before loading it"
-        )
-    return cls(**fields)
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static,))
 def pytree(cls: type[T]) -> type[T]:
+    """A class decorator that makes a frozen dataclass, which `jit`, `vmap` and `grad` take as an argument.
+
+    Each field holds an array, another pytree or None, unless it is declared with `static`. JAX calls the constructor
+    with tracers and placeholders too, so check input in a function of your own. No `==` or `repr` is generated.
+    Instances pickle in Python's usual way, by the module and name of the class.
+
+    Args:
+        cls: a class with annotated fields.
+
+    Returns:
+        The same class, registered with JAX.
+
+    Example:
+        >>> import jax, jsiirv as js
+        >>> @js.extend.pytree
+        ... class Interval:
+        ...     low: jax.Array
+        ...     high: jax.Array
+        >>> jax.tree.map(lambda end: 2 * end, Interval(1, 3)).high
+        6
+    """
     # JAX takes dataclasses with equally many fields to have equal structures, so each carries its name.
     cls.__annotations__ = {**inspect.get_annotations(cls), "_kind": str}
     cls._kind = static(default=cls.__name__, kw_only=True)  # type: ignore[attr-defined]
-    cls.__reduce__ = _pickled  # type: ignore[method-assign, assignment]
+    # Without these, `copy` would take the route of `pickle`, which needs concrete arrays and plans a sum afresh.
+    for name, method in (("__copy__", _copy), ("__deepcopy__", _deep_copy)):
+        if not hasattr(cls, name):
+            setattr(cls, name, method)
     return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls))
+
+
+def _copy(node: Any) -> Any:
+    return dataclasses.replace(node)
+
+
+def _deep_copy(node: Any, memo: dict[int, object]) -> Any:
+    fields = {field.name: getattr(node, field.name) for field in dataclasses.fields(node) if field.init}
+    return dataclasses.replace(node, **copy.deepcopy(fields, memo))
 
 
 @pytree
@@ -79,7 +116,7 @@ def is_own(thing: object) -> bool:
     return type(thing).__module__.startswith("jsiirv.")
 
 
-def _is_shared(node: Any) -> bool:
+def _is_shared(node: object) -> bool:
     return isinstance(node, Shared)
 
 
@@ -89,11 +126,9 @@ def for_kernel(tree: T) -> T:
         return tree
     nodes, structure = jax.tree.flatten(tree, is_leaf=_is_shared)
     first = tree[0] if isinstance(tree, tuple) and tree else tree
-    is_law, other = (
-        is_own(first) and hasattr(type(first), "batch_shape"),
-        "float64" if _precision.is_single() else "float32",
-    )
-    if is_law and any(getattr(node, "dtype", None) is np.dtype(other) for node in nodes):
+    is_law = is_own(first) and hasattr(type(first), "batch_shape")
+    other_float = np.dtype("float64" if _precision.is_single() else "float32")
+    if is_law and any(getattr(node, "dtype", None) is other_float for node in nodes):
         raise ValueError("this law was built in the other precision; set jax_enable_x64 once, before building any law")
     if not any(map(_is_shared, nodes)):
         return tree

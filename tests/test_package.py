@@ -3,7 +3,6 @@
 import ast
 import doctest
 import graphlib
-import pickle
 import re
 import runpy
 import subprocess
@@ -12,10 +11,9 @@ from pathlib import Path
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import pytest
-from oracles import KEY, approx
-from zoo import CASES, GRID
+from oracles import KEY
+from zoo import CASES
 
 import jsiirv as js
 from jsiirv import _precision
@@ -122,24 +120,6 @@ def test_every_kernel_lowers_for_cuda_with_no_callback_and_no_rounded_product(mo
     products = re.findall(r"stablehlo\.(?:dot_general|dot|convolution)\b.*", text)
     assert products
     assert all("HIGHEST" in product for product in products)
-
-
-def test_laws_and_fits_can_be_pickled():
-    for law in [*(case.build(0.3) for case in CASES.values()), js.learn([1, 2, 2], js.learners.Empirical())]:
-        copy = pickle.loads(stored := pickle.dumps(law))
-        assert jax.tree.all(jax.tree.map(jnp.array_equal, copy, law))
-        assert repr(copy) == repr(law)
-    with jax.enable_x64(not jax.config.jax_enable_x64), pytest.raises(ValueError, match="jax_enable_x64"):
-        pickle.loads(stored)
-
-
-@pytest.mark.only("float32")
-def test_pickles_of_the_first_release_still_open():
-    stored = pickle.loads((ROOT / "tests" / "laws-0.1.0.pickle").read_bytes())
-    for name in stored.keys() - {"fit"}:
-        np.testing.assert_allclose(stored[name].pmf(GRID), CASES[name].masses(0.3), atol=1e-6)
-    assert len(stored) == 12
-    assert (stored["fit"].stride, stored["fit"].law.mean()) == (2, approx(148 / 3, abs=0.1))
 
 
 @pytest.mark.only("float32")
