@@ -163,6 +163,11 @@ def test_derived_sums_come_back_exactly(precision):
         assert_same(round_trip(derived), derived, name)
 
 
+def test_a_batch_too_large_to_tabulate_comes_back():
+    law = js.poisson_binomial([0.25, 0.5], weights=[1, 10**6]) + np.arange(3 * 1001).reshape(3, 1001)
+    assert_same(round_trip(law), law, "batch")
+
+
 @pytest.mark.only("float32")
 def test_a_pair_keeps_its_nan_members_and_its_listing():
     pair = js.discretized_normal([0.5, 2], 1) + js.table([0.25, 0.75])
