@@ -1,4 +1,4 @@
-"""Finding where a rising function of the integers crosses 0, for many functions at once."""
+"""Finding where a rising function crosses 0, for many functions at once."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -8,6 +8,18 @@ from jax import Array, lax
 
 from jsiirv import _precision
 from jsiirv.numerics.floats import as_float, distance
+
+
+def bisect(is_too_high: Callable[[Array], Array], low: Array, high: Array, halvings: int = 60) -> tuple[Array, Array]:
+    """Halve the bracket of floats low..high round the point where `is_too_high` turns true. Gives the last bracket."""
+
+    def halve(_: int, bracket: tuple[Array, Array]) -> tuple[Array, Array]:
+        low, high = bracket
+        middle = (low + high) / 2
+        too_high = is_too_high(middle)
+        return jnp.where(too_high, low, middle), jnp.where(too_high, middle, high)
+
+    return lax.fori_loop(0, halvings, halve, (low, high))
 
 
 class Hint(NamedTuple):
