@@ -98,6 +98,13 @@ def test_fourier_beats_the_histogram_on_a_lattice():
     assert over_the_histogram(LATTICE, 10_000, Fourier(6)) < 0.7
 
 
+def test_fourier_fits_a_few_samples_of_which_some_lie_outside_its_window():
+    # In float32 the first value is the least that a law may take, and no whole turn of the lattice holds it.
+    fit = js.learn(js.histogram([-2147418111, 15, 69], [3, 4, 1]), Fourier(13))
+    assert fit.status == js.Status.OK
+    assert 0 < fit.law.cdf(0) < 1
+
+
 def test_poisson_binomial_takes_the_better_of_its_two_candidates():
     learner = PoissonBinomial()
     assert over_the_histogram(stats.binom.pmf(X, 10**4, 0.02), 1000, learner) < 0.3

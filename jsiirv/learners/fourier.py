@@ -67,7 +67,9 @@ class Fourier(Learner):
         # A coefficient near 1 is nearly exact, since one sample's contribution has variance 1 - |coefficient|**2.
         power = spectrum.real**2 + spectrum.imag**2
         large = power >= _THRESHOLD**2 * (total - power / total)
-        smooth = jnp.fft.irfft(jnp.where(possible & large, spectrum, 0), size)
+        # Frequency 0 is the total mass. It could fail that test when a few samples lie outside the window.
+        kept = possible & large | (np.arange(len(spectrum)) == 0)
+        smooth = jnp.fft.irfft(jnp.where(kept, spectrum, 0), size)
 
         residue = jnp.arange(longest)
         masses = lookup(smooth, jnp.arange(_PIECES)[:, None] * stride + residue)
