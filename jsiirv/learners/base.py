@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,7 @@ from jax.tree_util import Partial
 
 from jsiirv import _input, _precision
 from jsiirv._chunks import map_batch_in_chunks
+from jsiirv._input import ArrayLike
 from jsiirv._programs import kernel
 from jsiirv._staging import is_settled, staged
 from jsiirv._trees import index_batch, pytree, static
@@ -27,6 +28,8 @@ from jsiirv.status import Status
 
 # Comparing all pairs of strides costs k**4.
 LARGEST_K = 64
+
+Result = TypeVar("Result")
 
 
 @pytree
@@ -44,11 +47,11 @@ class Fit:
     families: tuple[str, ...] = static(default=())
 
     @property
-    def family(self) -> Any:
+    def family(self) -> str | np.ndarray | None:
         """The winning family in words, or a NumPy array of them for a batch; None if there was no choice."""
         return None if self.choice is None else np.array(self.families, object)[np.asarray(self.choice)]
 
-    def __getitem__(self, index: Any) -> "Fit":
+    def __getitem__(self, index: object) -> "Fit":
         """Index the batch axes as NumPy would."""
         return index_batch(self, self.law.batch_shape, index)
 
@@ -72,7 +75,7 @@ AnyLearner = Callable[[Array, Histogram], Law | Fit]
 
 
 def fit_one(learner: AnyLearner, key: Array, data: Histogram) -> Fit:
-    """Run any learner on one histogram, and see that its status tells the truth."""
+    """Run any learner on one histogram. Bad data, a sample outside its domain and an invalid law set the status."""
     result = learner.fit_histogram(key, data) if isinstance(learner, Learner) else learner(key, data)
     fit = result if isinstance(result, Fit) else Fit(result, jnp.asarray(Status.OK))
     if not isinstance(fit.law, Law):
@@ -83,15 +86,22 @@ def fit_one(learner: AnyLearner, key: Array, data: Histogram) -> Fit:
     if isinstance(learner, Learner):
         status = jnp.where(_outside(learner, data).any(), Status.OUT_OF_RANGE, status)
     status = jnp.where(data.total > 0, status, Status.BAD_DATA).astype(jnp.int32)
+    return with_status(fit, status)
+
+
+def with_status(fit: Fit, status: Array) -> Fit:
+    """`fit` with this status, and with a law of NaN where that is not `OK`."""
     return dataclasses.replace(fit, law=poisoned_law(fit.law, status == Status.OK), status=status)
 
 
-def _fit_batch(fit: Callable[[Array, Histogram], Fit], key: Array, data: Histogram) -> Fit:
-    batch = data.batch_shape
-    return map_batch_in_chunks(fit, (jax.random.split(key, batch) if batch else key, data), batch)
+def keys_for(key: Array, data: Histogram) -> Array:
+    """One key for each histogram of the batch."""
+    return jax.random.split(key, data.batch_shape) if data.batch_shape else key
 
 
-_compiled_fit = kernel()(_fit_batch)
+@kernel()
+def _compiled_fit(fit: Callable[[Array, Histogram], Fit], key: Array, data: Histogram) -> Fit:
+    return map_batch_in_chunks(fit, (keys_for(key, data), data), data.batch_shape)
 
 
 def fit_batch(learner: AnyLearner, key: Array, data: Histogram) -> Fit:
@@ -101,7 +111,9 @@ def fit_batch(learner: AnyLearner, key: Array, data: Histogram) -> Fit:
     return _compiled_fit(with_learner(fit_one, learner, key, data.counts.shape[-1]), key, data)
 
 
-def with_learner(function: Callable[..., Any], learner: AnyLearner, key: Array, cells: int) -> Callable[..., Any]:
+def with_learner(
+    function: Callable[[AnyLearner, Array, Histogram], Result], learner: AnyLearner, key: Array, cells: int
+) -> Callable[[Array, Histogram], Result]:
     """`function(learner, key, histogram)` as a pytree, which a jitted function can take as an argument."""
     bound = Partial(function, learner)
     return bound if is_settled(learner) else staged(bound, key, histogram_shapes(cells))
@@ -118,7 +130,6 @@ class Learner(abc.ABC):
     A fair learner ignores empty cells, which in trials reveal the target's range.
     """
 
-    #: Whether its family is all laws of a shape. `check_fit` then draws from a flat law, the least favourable one.
     fits_a_shape: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
@@ -132,11 +143,11 @@ class Learner(abc.ABC):
         """The least and greatest value that the settings allow. A sample outside them is refused."""
         return None, None
 
-    def __call__(self, key: Array, histogram: Any) -> Fit:
+    def __call__(self, key: Array, histogram: ArrayLike | Histogram) -> Fit:
         """The fit to samples or a `Histogram`, with or without batch axes."""
         return checked_fit(self, _input.as_key(key), as_histogram("histogram", histogram))
 
-    def _settle(self, **checked: Any) -> None:
+    def _settle(self, **checked: object) -> None:
         """Store checked settings as plain numbers, so that equal learners compile once."""
         for name, value in checked.items():
             object.__setattr__(self, name, value)
@@ -159,7 +170,7 @@ def checked_fit(learner: AnyLearner, key: Array, data: Histogram) -> Fit:
     return fit_batch(learner, key, in_bucket(data))
 
 
-def as_learner(learner: Any) -> AnyLearner:
+def as_learner(learner: object) -> AnyLearner:
     if isinstance(learner, type):
         raise TypeError(f"learner is the class {learner.__name__}; call it first, with its settings")
     if not callable(learner):
@@ -167,6 +178,11 @@ def as_learner(learner: Any) -> AnyLearner:
             f"learner must be an object from js.learners or a function (key, histogram) -> law, not {learner!r}"
         )
     return learner
+
+
+def longest_stride(k: int) -> int:
+    """The longest stride that a sum of terms on k consecutive values can have."""
+    return max(k - 1, 1)
 
 
 def halves(key: Array, data: Histogram) -> tuple[Histogram, Histogram]:

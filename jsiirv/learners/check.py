@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,22 +12,25 @@ from jax import Array, lax
 
 from jsiirv import _input, _precision
 from jsiirv._chunks import map_batch_in_chunks, map_in_chunks
-from jsiirv._input import nan_unless
+from jsiirv._input import ArrayLike, nan_unless
 from jsiirv._programs import kernel
 from jsiirv._trees import map_batch, pytree
 from jsiirv.distances import kolmogorov, tv
 from jsiirv.histogram import Histogram, as_histogram
 from jsiirv.laws.families.flat import Flat
 from jsiirv.laws.law import Law
-from jsiirv.laws.ranges import poisoned_law
-from jsiirv.learners.base import AnyLearner, Fit, Learner, as_learner, fit_one, with_learner
+from jsiirv.learners.base import AnyLearner, Fit, Learner, as_learner, fit_one, keys_for, with_learner, with_status
 from jsiirv.learners.learn import learn
 from jsiirv.numerics.floats import as_float, distance
 from jsiirv.sampling import Sampling, count_points, plan_sampling, trimmed
 from jsiirv.status import Status
 
-# A traced histogram does not reveal its sample size, so a draw from its fit gets this many cells for each of its own.
-_ROOM = 16
+# A traced histogram does not reveal its sample size. A draw from its fit gets `_ROOM` cells for each of the
+# histogram's own, and for `_SPARE_CELLS` more.
+_ROOM, _SPARE_CELLS = 16, 16
+_MOST_DRAWS = 2**20
+# Distances within this many machine epsilons count as equal, so that rounding breaks no tie.
+_TIE = 8
 
 
 @pytree
@@ -47,7 +50,7 @@ class FitCheck:
     distance: ClassVar[str] = "Kolmogorov"
 
     def __repr__(self) -> str:
-        if self.pvalue.shape or _input.is_traced(self):
+        if not _input.can_show(self, self.pvalue.shape):
             return f"FitCheck(batch {self.pvalue.shape})"
         if self.fit.status:
             return f"FitCheck({self.fit!r})"
@@ -57,7 +60,9 @@ class FitCheck:
         )
 
 
-def check_fit(key: Array, learner: AnyLearner, data: Any, *, draws: int = 999, confidence: float = 0.95) -> FitCheck:
+def check_fit(
+    key: Array, learner: AnyLearner, data: ArrayLike | Histogram, *, draws: int = 999, confidence: float = 0.95
+) -> FitCheck:
     """Fit `data`, and ask if they are farther from the fit than `draws` samples of the fit are from their own refits.
 
     Farther means in the Kolmogorov distance or in total variation, whichever is the more unusual: the first sees a
@@ -71,20 +76,20 @@ def check_fit(key: Array, learner: AnyLearner, data: Any, *, draws: int = 999, c
     True
     """
     key, learner, histogram = _input.as_key(key), as_learner(learner), as_histogram("data", data)
-    draws, confidence = _input.as_size("draws", draws, most=2**20), _input.as_fraction("confidence", confidence)
+    draws, confidence = _input.as_size("draws", draws, most=_MOST_DRAWS), _input.as_fraction("confidence", confidence)
     fit_key, draw_key = jax.random.split(key)
     fit = learn(histogram, learner, key=fit_key)
     law = fit.law
     if isinstance(learner, Learner) and learner.fits_a_shape:
         law = _flat_laws(law, histogram.total, learner.domain())
-    routes = _routes(law, _most_samples(data, histogram), _ROOM * (histogram.counts.shape[-1] + 16))
+    routes = _routes(law, _most_samples(data, histogram), _ROOM * (histogram.counts.shape[-1] + _SPARE_CELLS))
     refit = with_learner(_refit_distances, learner, key, routes[0].sampling.cells)
     sources, samplings = zip(*routes, strict=True)
     distances, pvalue = _pvalues(draw_key, fit.law, histogram, sources, samplings, refit, draws)
     return FitCheck(_marked(fit, pvalue), pvalue, *_bounds(distances, histogram, confidence, 1 - confidence))
 
 
-def _most_samples(given: Any, data: Histogram) -> int | None:
+def _most_samples(given: ArrayLike | Histogram, data: Histogram) -> int | None:
     """The largest sample size in the batch, if it is known before the program runs."""
     if not isinstance(given, Histogram):
         return _input.as_numbers("data", given).shape[-1]
@@ -101,8 +106,9 @@ def _routes(law: Law, samples: int | None, room: int) -> list[_Route]:
     if samples is None and count_points(law) is None:
         table = law.table(room)
         return [_Route(law, plan_sampling(law, room)), _Route(table, plan_sampling(table, _precision.largest_count()))]
-    source = trimmed(law, samples or _precision.largest_count())
-    return [_Route(source, plan_sampling(source, samples or _precision.largest_count()))]
+    most = samples or _precision.largest_count()
+    source = trimmed(law, most)
+    return [_Route(source, plan_sampling(source, most))]
 
 
 @kernel(2)
@@ -111,7 +117,10 @@ def _flat_laws(fits: Law, samples: Array, domain: tuple[int | None, int | None])
 
 
 def _flat_law(fit: Law, samples: Array, domain: tuple[int | None, int | None]) -> Flat:
-    """It reaches one mean gap beyond the fit. Else its draws would span less than the data do, and be nearer."""
+    """The flat law on the fit's range, widened at each end by the mean gap between samples.
+
+    Without that its draws would span less than the data do, and so lie nearer to their own fits.
+    """
     (low, high), largest = fit.member_ends(), _precision.largest_value()
     least, most = (
         jnp.asarray(end if end is not None else limit) for end, limit in zip(domain, (-largest, largest), strict=True)
@@ -156,14 +165,13 @@ def _pvalues(
 
         own = _distances(law, data)
         rows = jnp.vstack([own, map_in_chunks(of_refit, draws)])
-        # Ranked together, so that the data and the draws are treated alike. Rounding must not break a tie.
-        tie = 8 * jnp.finfo(rows.dtype).eps
+        # Ranked together, so that the data and the draws are treated alike.
+        tie = _TIE * jnp.finfo(rows.dtype).eps
         closer = jax.vmap(lambda column: jnp.searchsorted(jnp.sort(column), column - tie))(rows.T).max(axis=0)
         drawn = jnp.stack([drawer.samples for drawer in drawers])[route] > 0
         return own, nan_unless(drawn & ~jnp.isnan(own).any(), jnp.mean(closer >= closer[0]))
 
-    batch = data.batch_shape
-    return map_batch_in_chunks(one, (jax.random.split(key, batch) if batch else key, fits, data, sources), batch, 1)
+    return map_batch_in_chunks(one, (keys_for(key, data), fits, data, sources), data.batch_shape, 1)
 
 
 @kernel()
@@ -181,5 +189,4 @@ def _bounds(distances: Array, data: Histogram, confidence: float, risk: float) -
 @jax.jit
 def _marked(fit: Fit, pvalue: Array) -> Fit:
     """A fit that could not be checked does not count as sound."""
-    status = jnp.where((fit.status == Status.OK) & jnp.isnan(pvalue), Status.NOT_A_NUMBER, fit.status)
-    return dataclasses.replace(fit, law=poisoned_law(fit.law, status == Status.OK), status=status)
+    return with_status(fit, jnp.where((fit.status == Status.OK) & jnp.isnan(pvalue), Status.NOT_A_NUMBER, fit.status))

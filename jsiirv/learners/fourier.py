@@ -10,7 +10,7 @@ from jsiirv import _input
 from jsiirv._xla.indexing import lookup, rank
 from jsiirv.histogram import Histogram
 from jsiirv.laws.families.curve import Curve, edges_at
-from jsiirv.learners.base import LARGEST_K, Fit, Learner
+from jsiirv.learners.base import LARGEST_K, Fit, Learner, longest_stride
 from jsiirv.learners.bounds import possible_range
 from jsiirv.learners.smoothing.core import core_of
 from jsiirv.learners.smoothing.stride import find_comb
@@ -18,14 +18,20 @@ from jsiirv.numerics.floats import as_float, difference
 from jsiirv.status import Status
 
 _PIECES = 256
-# A coefficient is kept if it is this many standard errors from 0.
+# A coefficient is kept if it is this many standard errors from 0, as noise is once in exp(2.3**2), or 200, times.
+# It was tuned on the sums of benchmarks/accuracy.py.
 _THRESHOLD = 2.3
+# A sample within the range of this many terms from the median is never a stray.
+_SLACK_IN_TERMS = 4
+# A mass below this many machine epsilons of the largest is taken for the transform's rounding.
+_ROUNDING = 16
 
 
 def _from_fractions(size: int, k: int) -> np.ndarray:
     """The distance from each frequency of a real transform to the nearest fraction with a denominator below k."""
-    multiples = np.arange(size // 2 + 1)[:, None] / size * np.arange(1, max(k, 2))
-    return np.min(abs(multiples - np.round(multiples)) / np.arange(1, max(k, 2)), axis=1)
+    denominators = np.arange(1, longest_stride(k) + 1)
+    multiples = np.arange(size // 2 + 1)[:, None] / size * denominators
+    return np.min(abs(multiples - np.round(multiples)) / denominators, axis=1)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,8 +54,8 @@ class Fourier(Learner):
         self._settle(k=_input.as_size("k", self.k, most=LARGEST_K))
 
     def fit_histogram(self, key: Array, data: Histogram) -> Fit:
-        longest = max(self.k - 1, 1)
-        core = core_of(data, 4 * self.k)
+        longest = longest_stride(self.k)
+        core = core_of(data, _SLACK_IN_TERMS * self.k)
         comb = find_comb(data, core.median, longest)
         stride, total, size = comb.stride, core.total, _PIECES * longest
         # The window has `_PIECES` pieces, each of `length` turns of the lattice.
@@ -73,7 +79,7 @@ class Fourier(Learner):
 
         residue = jnp.arange(longest)
         masses = lookup(smooth, jnp.arange(_PIECES)[:, None] * stride + residue)
-        noise = 16 * jnp.finfo(smooth.dtype).eps * smooth.max()
+        noise = _ROUNDING * jnp.finfo(smooth.dtype).eps * smooth.max()
         middles = (jnp.arange(_PIECES) - _PIECES // 2 + 0.5) * length * as_float(stride)
         # Beyond the reach there is only ripple, which clipping would turn into mass.
         held = (abs(middles) <= reach + as_float(stride)) & (edges[1:] > edges[:-1])

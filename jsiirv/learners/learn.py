@@ -1,17 +1,16 @@
 """Learning a law from data."""
 
-from typing import Any
-
 import jax
 from jax import Array
 
 from jsiirv import _input
-from jsiirv.histogram import as_histogram
+from jsiirv._input import ArrayLike
+from jsiirv.histogram import Histogram, as_histogram
 from jsiirv.learners.auto import Auto
 from jsiirv.learners.base import AnyLearner, Fit, as_learner, checked_fit
 
 
-def learn(data: Any, learner: AnyLearner = Auto(), *, key: Array | None = None) -> Fit:
+def learn(data: ArrayLike | Histogram, learner: AnyLearner = Auto(), *, key: Array | None = None) -> Fit:
     """Learn a law from integer samples along the last axis, or from a `Histogram`.
 
     `learner` is an object from `js.learners`, or any pure function `(key, histogram) -> law or Fit`.

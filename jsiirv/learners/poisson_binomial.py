@@ -22,7 +22,7 @@ from jsiirv.selection.scores import score
 from jsiirv.sums.building import check_terms, poisson_binomial
 
 _FAMILIES = ("the histogram", "a translated Poisson law")
-# Rare events may put a sample this far from all the others.
+# A sample this near the median is never a stray: a sum of rare events may put one there when most others are equal.
 _SLACK = 16
 
 
@@ -66,7 +66,7 @@ class PoissonBinomial(Learner):
     def fit_histogram(self, key: Array, data: Histogram) -> Law | Fit:
         if self.terms is not None:
             sizes = group_sizes(self.terms)
-            # Empty cells among the others would regroup the sums over cells, and the search magnifies their rounding.
+            # Empty cells among the others would change how the sums over cells round, and the search magnifies that.
             core = core_of(packed(data), _SLACK)
             return poisson_binomial(logits=fit_chances(core, sizes), counts=sizes)
         training, held_out = halves(key, data)

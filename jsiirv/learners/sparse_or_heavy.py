@@ -12,7 +12,7 @@ from jsiirv.histogram import Histogram
 from jsiirv.laws.combinators.lattice import Lattice
 from jsiirv.laws.families.flat import Flat
 from jsiirv.laws.families.table import Table
-from jsiirv.learners.base import LARGEST_K, Fit, Learner, fit_one, halves
+from jsiirv.learners.base import LARGEST_K, Fit, Learner, fit_one, halves, longest_stride
 from jsiirv.learners.heavy import fit_stride, parts_for_normal
 from jsiirv.learners.sparse import Sparse
 from jsiirv.selection.rules import MinimumDistance, Rule, choose
@@ -20,6 +20,8 @@ from jsiirv.selection.scores import score
 from jsiirv.selection.select import as_rule
 
 _FAMILIES = ("the trimmed histogram", "a flat law on a lattice")
+# The samples for each cell, and for each nat of confidence, at eps = 1. Calibrated by benchmarks/calibrate.py.
+_SAMPLES_PER_CELL, _SAMPLES_PER_NAT = 1.5, 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +46,7 @@ class SparseOrHeavy(Learner):
         k = _input.as_size("k", self.k, most=LARGEST_K)
         self._settle(k=k, eps=_input.as_fraction("eps", self.eps), rule=as_rule(self.rule))
         self._sparse()
-        # Beyond this two strides could not be compared piece by piece.
+        # Two candidates are compared on the pieces of both, for each residue modulo the product of their strides.
         if 4 * (parts_for_normal(self.eps) + 1) * (k - 1) ** 2 > _precision.max_cells():
             raise ValueError(f"k={k} with eps={self.eps} needs too many pieces to compare; raise eps or lower k")
 
@@ -60,11 +62,12 @@ class SparseOrHeavy(Learner):
         for 2e10 samples at k = 3 and eps = 0.1. The form is that of a histogram's bound, on the larger candidate.
         """
         cells = max(self._sparse().width, 2 * parts_for_normal(self.eps))
-        return math.ceil((1.5 * cells + 8 * math.log(self.k / _input.as_fraction("delta", delta))) / self.eps**2)
+        nats = math.log(self.k / _input.as_fraction("delta", delta))
+        return math.ceil((_SAMPLES_PER_CELL * cells + _SAMPLES_PER_NAT * nats) / self.eps**2)
 
     def fit_histogram(self, key: Array, data: Histogram) -> Fit:
         training, held_out = halves(key, data)
-        longest, parts = max(self.k - 1, 1), parts_for_normal(self.eps)
+        longest, parts = longest_stride(self.k), parts_for_normal(self.eps)
         sparse = fit_one(self._sparse(), key, training).law
         assert isinstance(sparse, Table)
         heavy = jax.vmap(lambda stride: fit_stride(training, stride, longest, parts))(jnp.arange(1, longest + 1))

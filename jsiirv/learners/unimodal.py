@@ -18,14 +18,15 @@ def _plateau(data: Histogram) -> tuple[Array, Array]:
     """The ends of the interval whose density is surely highest: that with the best lower confidence bound."""
     cells, seen = len(data.counts), jnp.sum(data.counts > 0)
     values, before = OrderStatistics.of(packed(data))
-    # Enough for the bounds of all the intervals to hold together.
+    # In nats. It grows with the number of intervals, since all their bounds must hold together.
     doubt, total = jnp.log(as_float(seen)) + 1, as_float(data.counts.sum())
-    # A few samples may lie very close by chance. Flattening this many costs no more than the noise does.
+    # A few samples may lie very close by chance, so an interval must hold about sqrt(total) of them. Flattening so
+    # many costs no more than the noise does. Taking off 1.5 lets the interval of all the samples always qualify.
     fewest = jnp.minimum(jnp.sqrt(total) + 3, total) - 1.5
 
     def best_of_length(length: Array) -> tuple[Array, Array, Array]:
         last = jnp.minimum(jnp.arange(cells) + length - 1, seen - 1)
-        # An interval starts at a sample, so that one is no evidence.
+        # The interval was chosen to start at a sample, so that sample is not counted. The floor keeps the log finite.
         count = jnp.maximum(as_float(before[last + 1] - before[:-1] - 1), 1e-3)
         bound = jnp.log(count / (difference(values[last], values) + 1)) - jnp.sqrt(2 * doubt / count) - doubt / count
         bound = jnp.where((jnp.arange(cells) < seen) & (count >= fewest), bound, -jnp.inf)

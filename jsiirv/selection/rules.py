@@ -68,8 +68,8 @@ class Tournament(Rule):
         object.__setattr__(self, "eps", _input.as_fraction("eps", self.eps))
 
     def eligible(self, scores: ScheffeScores) -> Array:
-        # The printed rule has no draws, so that close candidates knock each other out, and its margin of
-        # eps leaves no room for sampling noise.
+        # The paper's rule has no draws, so close candidates would knock each other out, and its margin of eps leaves
+        # no room for sampling noise. Here a pair within 5 * eps draws, and the margin is 1.5 * eps.
         contested = scores.first - scores.second > 5 * self.eps
         first_wins = contested & (scores.data > scores.first - 1.5 * self.eps)
         second_wins = contested & ~first_wins & (scores.data < scores.second + 1.5 * self.eps)

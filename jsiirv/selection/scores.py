@@ -2,14 +2,13 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jsiirv._chunks import map_batch_in_chunks, map_in_chunks
-from jsiirv._input import nan_unless
+from jsiirv._input import ArrayLike, nan_unless
 from jsiirv._programs import kernel
 from jsiirv._trees import map_batch, map_leaves, pytree
 from jsiirv.distances import Total, check_compared, sum_over_pair
@@ -39,14 +38,14 @@ class ScheffeScores:
 
     def gaps(self) -> Array:
         """How far candidate i is from the data, on the worse of its two sets with candidate j."""
-        return jnp.maximum(abs(self.first - self.data), abs(self.second - self.data).T)
+        return jnp.maximum(abs(self.first - self.data), abs(self.second - self.data).mT)
 
     def usable(self) -> Array:
         """Which candidates are valid laws."""
         return ~jnp.isnan(jnp.diagonal(self.first, axis1=-2, axis2=-1))
 
 
-def as_groups(candidates: Any) -> Groups:
+def as_groups(candidates: object) -> Groups:
     if isinstance(candidates, Law):
         if len(candidates.batch_shape) != 1 or not candidates.batch_shape[0]:
             raise ValueError(
@@ -70,12 +69,12 @@ def _both_sets(a: Array, b: Array, total: Total) -> Array:
 
 
 def _sides(a: Array, b: Array) -> tuple[Array, Array]:
-    """Where a is the larger, and where b is, as floats, whose products XLA adds up without storing them."""
+    """Where a is the larger, and where b is. They are floats, so that XLA can sum products with them in one pass."""
     return lax.optimization_barrier((as_float(a > b), as_float(b > a)))
 
 
 def score(groups: Groups, data: Histogram) -> ScheffeScores:
-    """For tabulated candidates and one histogram."""
+    """The scores of tabulated candidates on one histogram."""
     sizes = [group.batch_shape[0] for group in groups]
     firsts, count = np.cumsum([0, *sizes]), sum(sizes)
     empirical = data.law()
@@ -108,7 +107,7 @@ def _score_pairs(left: tuple[Law, Array, np.ndarray], right: tuple[Law, Array, n
     return map_in_chunks(one_pair, len(left[2]))
 
 
-def scheffe_scores(candidates: Law | Sequence[Law], data: Any) -> ScheffeScores:
+def scheffe_scores(candidates: Law | Sequence[Law], data: ArrayLike | Histogram) -> ScheffeScores:
     """For each pair of candidates: both masses, and the data's, on the set where the first is the larger.
 
     `candidates` is a list of laws of any kinds, or one law with one batch axis. `data` is samples or a
@@ -122,7 +121,7 @@ def scheffe_scores(candidates: Law | Sequence[Law], data: Any) -> ScheffeScores:
     return checked_scores(as_groups(candidates), data)
 
 
-def checked_scores(groups: Groups, data: Any) -> ScheffeScores:
+def checked_scores(groups: Groups, data: ArrayLike | Histogram) -> ScheffeScores:
     scores = _batched_scores(groups, in_bucket(as_histogram("data", data)))
     check_compared(scores.first, groups)
     return scores

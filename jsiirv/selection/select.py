@@ -1,7 +1,6 @@
 """Picking one of several candidate laws."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,10 +9,11 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jsiirv import _input
-from jsiirv._input import nan_unless
+from jsiirv._input import ArrayLike, nan_unless
 from jsiirv._programs import kernel
 from jsiirv._staging import is_settled, staged
 from jsiirv._trees import map_batch, map_leaves, pytree
+from jsiirv.histogram import Histogram
 from jsiirv.laws.combinators.mixture import Mixture
 from jsiirv.laws.families.table import Table
 from jsiirv.laws.law import Law
@@ -37,19 +37,19 @@ class Selection:
     status: Array
 
     def __repr__(self) -> str:
-        if self.index.shape or _input.is_traced(self):
+        if not _input.can_show(self, self.index.shape):
             return f"Selection({self.scores!r})"
         status = Status(int(self.status))
         return f"Selection({status.name}: {status.advice})" if status else f"Selection({self.index}: {self.law!r})"
 
 
-def as_rule(rule: Any) -> Rule:
+def as_rule(rule: object) -> Rule:
     if not isinstance(rule, Rule):
         raise TypeError(f"rule must be an object from js.rules, such as js.rules.MinimumDistance(), not {rule!r}")
     return rule
 
 
-def select(candidates: Law | Sequence[Law], data: Any, rule: Rule = MinimumDistance()) -> Selection:
+def select(candidates: Law | Sequence[Law], data: ArrayLike | Histogram, rule: Rule = MinimumDistance()) -> Selection:
     """Pick the candidate that `data` favours. The guarantees need data that did not shape the candidates.
 
     `candidates` is a list of laws of any kinds, or one law with one batch axis. `data` is samples or a

@@ -1,1 +1,6 @@
-"""The steps from a histogram to a smooth law, which several learners share."""
+"""The steps from which `Auto`, `Fourier` and `PoissonBinomial` make their fits.
+
+A cell is one value of a histogram. A turn is a run of `stride` consecutive values, one of each residue. Costs and
+evidence are log likelihoods, in nats. A number that is called tuned has no derivation: it was tuned on the sums of
+benchmarks/accuracy.py.
+"""

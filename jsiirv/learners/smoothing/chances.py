@@ -1,5 +1,7 @@
 """The probabilities of 0/1 terms whose sum is nearest to some samples."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,15 +9,44 @@ from jax import Array, lax
 
 from jsiirv.learners.smoothing.core import Core
 from jsiirv.numerics.floats import as_float
+from jsiirv.numerics.search import bisect
+
+# The numbers here steer a search. Where no reason is given, the value is a rule of thumb with no derivation.
 
 # This many terms have probabilities of their own. The others share them in groups.
 _SINGLES = 12
-_FREQUENCIES = 8
-_STEPS = 50
+# The characteristic function is matched at this many evenly spaced angles, up to pi. For a wide law their spacing is
+# the second number over the standard deviation, so that at the last a normal law's has fallen to 0.0015.
+_FREQUENCIES, _SPACING = 8, 0.45
 # Added to the features' covariance, which is nearly singular.
 _RIDGE = 3e-3
-# The variance may stray by this share. Data that no such sum fits could else draw the fit onto one of their humps.
-_LEEWAY = 0.3
+# The fit's variance may differ from the samples' by this share, and beyond it pays this penalty. Without that, data
+# that no such sum fits could draw the fit onto one of their humps.
+_LEEWAY, _PENALTY = 0.3, 1e3
+# The steps of each descent, and the factors on its damping after a step that helps and after one that does not.
+_STEPS, _AFTER_SUCCESS, _AFTER_FAILURE = 50, 0.4, 4
+# A narrow law has local minima, so each guess is tried with these shares of `_MOST_MOVED` given to the single terms.
+_SHARES_MOVED = (0.0, 0.6, 1.0)
+# Two thirds of the variance that the single terms can hold, which is 1/4 each.
+_MOST_MOVED = _SINGLES / 6
+# The single terms take unequal parts of it, in proportion to this plus a sine. It is over 1, so all are positive.
+_MEAN_PART = 1.3
+# Equal probabilities, and those of 0, are saddle points, so each start is moved by a wave of this size and phase.
+_NUDGE, _NUDGE_PHASE = 0.05, 0.3
+# Multiples of the golden angle spread evenly round the circle, so that no two groups are moved alike.
+_GOLDEN_ANGLE = 2.4
+# A start stays clear of the probability 1, which is a saddle point too.
+_HIGHEST_START = 0.9
+# Log odds are held within the first number. The second is larger, so that a tilt by it can turn any term over.
+_LARGEST_ODDS, _LARGEST_TILT = 60, 64.0
+# Bounds that keep quotients and logarithms finite in float32.
+_LEAST_MOMENT, _LEAST_CHANCE, _TINY, _NEARLY_ONE = 1e-9, 1e-15, 1e-30, 1 - 1e-6
+
+
+class _Descent(NamedTuple):
+    roots: Array  # Each group's probability is sin(root)**2, which no step can take out of 0..1.
+    loss: Array
+    damping: Array
 
 
 def group_sizes(terms: int) -> np.ndarray:
@@ -35,17 +66,20 @@ def _starts(core: Core, sizes: np.ndarray) -> tuple[Array, Array, Array]:
     """
     terms = int(sizes.sum())
     mean, lack = as_float(core.median) + core.shift, as_float(terms - core.median) - core.shift
-    variance = jnp.clip(core.variance, 1e-9, jnp.maximum(mean * lack / terms, 1e-9))
+    variance = jnp.clip(core.variance, _LEAST_MOMENT, jnp.maximum(mean * lack / terms, _LEAST_MOMENT))
     third = jnp.sum(core.counts * core.deviations**3) / core.total
-    # Skewness within its noise is ignored. The bounds leave room for the sure terms and the impossible ones.
-    skew = jnp.clip(third / variance * third**2 / (third**2 + 6 * variance**3 / core.total + 1e-30), -1, 1)
-    chance = jnp.clip((1 - skew) / 2, variance / jnp.maximum(lack, 1e-9), 1 - variance / jnp.maximum(mean, 1e-9))
-    chance = jnp.clip(chance, 1e-15, 1 - 1e-6)
+    # The third moment is shrunk by its sampling variance, which for a normal law is 6 * variance**3 / samples.
+    skew = jnp.clip(third / variance * third**2 / (third**2 + 6 * variance**3 / core.total + _TINY), -1, 1)
+    # Outside these bounds, the binomial law would need a negative number of impossible terms or of sure ones.
+    least, most = variance / jnp.maximum(lack, _LEAST_MOMENT), 1 - variance / jnp.maximum(mean, _LEAST_MOMENT)
+    chance = jnp.clip((1 - skew) / 2, least, most)
+    chance = jnp.clip(chance, _LEAST_CHANCE, _NEARLY_ONE)
     below_mean = jnp.stack([variance / (1 - chance), skew * variance])
     sure = jnp.clip(core.median + jnp.round(core.shift - below_mean).astype(core.median.dtype), 0, terms)
     middling = jnp.clip(jnp.round(variance / (chance * (1 - chance))), 1, terms).astype(sure.dtype)
     middling = jnp.minimum(middling, terms - sure) * np.array([1, 0])
     rest = as_float(core.median - sure) + core.shift
+    # A row for each guess, and a column for each kind of term: nearly impossible, middling and nearly sure.
     room = jnp.column_stack([terms - sure - middling, middling, sure])
     means = jnp.array([[0, rest[0], 0], [(variance + rest[1]) / 2, 0, (variance - rest[1]) / 2]])
     chances = jnp.clip(means / jnp.maximum(room, 1), 0, 1)
@@ -64,7 +98,7 @@ def fit_chances(core: Core, sizes: np.ndarray) -> Array:
     """The log odds of each group of terms, by the generalised method of moments on the characteristic function."""
     highs, starts, variance = _starts(core, sizes)
     counts = as_float(jnp.asarray(sizes))
-    angles = jnp.minimum(np.pi / _FREQUENCIES, 0.45 * lax.rsqrt(variance)) * np.arange(1, _FREQUENCIES + 1)
+    angles = jnp.minimum(np.pi / _FREQUENCIES, _SPACING * lax.rsqrt(variance)) * np.arange(1, _FREQUENCIES + 1)
     features = jnp.concatenate([wave(angles[:, None] * core.deviations) for wave in (jnp.cos, jnp.sin)])
     shares = core.counts / core.total
     observed = jnp.sum(features * shares, axis=1)
@@ -82,7 +116,7 @@ def fit_chances(core: Core, sizes: np.ndarray) -> Array:
         def misfit(roots: Array) -> Array:
             chance = jnp.sin(roots)[:, None] ** 2
             fall = 2 * chance * jnp.sin(angles / 2) ** 2
-            logs = jnp.log1p(-jnp.minimum(2 * fall * (1 - chance), 1 - 1e-6)) / 2
+            logs = jnp.log1p(-jnp.minimum(2 * fall * (1 - chance), _NEARLY_ONE)) / 2
             phases = sign[:, None] * jnp.arctan2(chance * jnp.sin(angles), 1 - fall)
             log, phase = (jnp.sum(counts[:, None] * part, axis=0) for part in (logs, phases))
             return (
@@ -92,38 +126,35 @@ def fit_chances(core: Core, sizes: np.ndarray) -> Array:
 
         def loss(roots: Array) -> Array:
             excess = abs(jnp.sum(counts * jnp.sin(2 * roots) ** 2) / 4 / variance - 1) - _LEEWAY
-            return jnp.einsum("i,ij,j", misfit(roots), inverse, misfit(roots), precision="highest") + 1e3 * jnp.maximum(
-                excess, 0
-            )
+            gaps = misfit(roots)
+            return jnp.einsum("i,ij,j", gaps, inverse, gaps, precision="highest") + _PENALTY * jnp.maximum(excess, 0)
 
-        def levenberg_marquardt(_: int, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            roots, least, damping = state
-            slopes = jax.jacfwd(misfit)(roots) * units
-            system = jnp.matmul(slopes, slopes.T, precision="highest") + damping * covariance
-            trial = roots - units * jnp.matmul(jnp.linalg.solve(system, misfit(roots)), slopes, precision="highest")
+        def levenberg_marquardt(_: int, state: _Descent) -> _Descent:
+            slopes = jax.jacfwd(misfit)(state.roots) * units
+            system = jnp.matmul(slopes, slopes.T, precision="highest") + state.damping * covariance
+            step = jnp.matmul(jnp.linalg.solve(system, misfit(state.roots)), slopes, precision="highest")
+            trial = state.roots - units * step
             found = loss(trial)
-            return (
-                jnp.where(found < least, trial, roots),
-                jnp.fmin(found, least),
-                damping * jnp.where(found < least, 0.4, 4),
-            )
+            helps = found < state.loss
+            damping = state.damping * jnp.where(helps, _AFTER_SUCCESS, _AFTER_FAILURE)
+            return _Descent(jnp.where(helps, trial, state.roots), jnp.fmin(found, state.loss), damping)
 
-        # Equal probabilities, and those of 0, are saddle points, so the start is moved off them.
-        nudge = 0.05 * units * np.cos(2.4 * np.arange(len(sizes)) + 0.3) * jnp.minimum(1, jnp.sqrt(variance))
-        # A narrow law has local minima, so some starts hand a share of the variance to the single terms.
-        moved = to_singles * jnp.minimum(variance, _SINGLES / 6)
-        spread = moved / np.sum(sizes == 1) * (1.3 + np.sin(2.4 * np.arange(len(sizes))))
-        roots = jnp.arcsin(jnp.sqrt(jnp.minimum(start * (1 - moved / variance) + (sizes == 1) * spread, 0.9))) + nudge
-        roots, least, _ = lax.fori_loop(0, _STEPS, levenberg_marquardt, (roots, loss(roots), jnp.ones(())))
-        odds = jnp.clip(2 * jnp.log(abs(jnp.tan(roots))), -60, 60)
+        phases = _GOLDEN_ANGLE * np.arange(len(sizes))
+        nudge = _NUDGE * units * np.cos(phases + _NUDGE_PHASE) * jnp.minimum(1, jnp.sqrt(variance))
+        moved = to_singles * jnp.minimum(variance, _MOST_MOVED)
+        parts = moved / np.sum(sizes == 1) * (_MEAN_PART + np.sin(phases))
+        chances = jnp.minimum(start * (1 - moved / variance) + (sizes == 1) * parts, _HIGHEST_START)
+        roots = jnp.arcsin(jnp.sqrt(chances)) + nudge
+        best = lax.fori_loop(0, _STEPS, levenberg_marquardt, _Descent(roots, loss(roots), jnp.ones(())))
+        odds = jnp.clip(2 * jnp.log(abs(jnp.tan(best.roots))), -_LARGEST_ODDS, _LARGEST_ODDS)
 
-        def halve(_: int, bounds: Array) -> Array:
-            too_high = jnp.sum(sign * counts * jax.nn.sigmoid(odds + sign * bounds.mean())) > target
-            return bounds.at[too_high.astype(int)].set(bounds.mean())
+        def mean_is_too_high(tilt: Array) -> Array:
+            return jnp.sum(sign * counts * jax.nn.sigmoid(odds + sign * tilt)) > target
 
-        # A common tilt matches the mean, as the most likely sum does.
-        return least, sign * odds + lax.fori_loop(0, 60, halve, jnp.array([-64.0, 64.0])).mean()
+        # The most likely sum has the samples' mean. Adding one number to all the log odds gives this one that mean too.
+        below, above = bisect(mean_is_too_high, *jnp.array([-_LARGEST_TILT, _LARGEST_TILT]))
+        return best.loss, sign * odds + (below + above) / 2
 
-    guess, to_singles = np.tile([0, 1], 3), jnp.array([0, 0, 0.6, 0.6, 1, 1])
+    guess, to_singles = np.tile([0, 1], len(_SHARES_MOVED)), jnp.asarray(np.repeat(_SHARES_MOVED, 2))
     losses, odds = jax.vmap(descend)(highs[guess], starts[guess], to_singles)
     return jnp.where(core.variance > 0, odds[jnp.nanargmin(losses)], jnp.where(highs[1], jnp.inf, -jnp.inf))

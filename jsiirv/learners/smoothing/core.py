@@ -1,4 +1,4 @@
-"""The samples that lie with the rest, and their mean and spread, which no stray sample moves."""
+"""The mean and variance of the samples without the strays, which are those far from all the rest."""
 
 from typing import NamedTuple
 
@@ -9,12 +9,14 @@ from jsiirv.histogram import Histogram
 from jsiirv.learners.order_statistics import OrderStatistics
 from jsiirv.numerics.floats import as_float, difference
 
-# In distances between the first and last deciles, so nearly 8 standard deviations of a normal law.
+_DECILES_AND_MEDIAN = (0.1, 0.5, 0.9)
+# A stray is farther from the median than this many times the distance between the first and last deciles. For a
+# normal law that is 7.7 standard deviations, which one sample in 7e13 exceeds.
 _REACH = 3
 
 
 class Core(NamedTuple):
-    """The mean is `median + shift`."""
+    """The samples that are not strays. Their mean is `median + shift`, in two parts so that it loses no digit."""
 
     median: Array
     shift: Array
@@ -29,7 +31,7 @@ class Core(NamedTuple):
 
 def core_of(data: Histogram, slack: int) -> Core:
     """A sample within `slack` of the median is never a stray, however alike the others are."""
-    low, median, high = OrderStatistics.of(data).quantiles(jnp.array([0.1, 0.5, 0.9]))
+    low, median, high = OrderStatistics.of(data).quantiles(jnp.array(_DECILES_AND_MEDIAN))
     steps = difference(data.values, median)
     inside = (abs(steps) <= _REACH * difference(high, low) + slack) & (data.counts > 0)
     counts, steps = jnp.where(inside, as_float(data.counts), 0), jnp.where(inside, steps, 0)

@@ -14,19 +14,27 @@ from jsiirv.learners.smoothing.stride import Comb
 from jsiirv.numerics.floats import as_float, difference, distance
 
 _PIECES = 128
-# The prior cost in nats of each shared term, from the skewness on, and of each term that differs by residue.
+# The prior cost of each term that all residues share, from the skewness on. Tuned.
 _SHARED_COSTS = (2.0, 3.5, 2.0, 2.0, 2.0, 2.0)
+# The prior cost of letting each term differ by residue, from the mean on. Tuned.
 _OWN_COSTS = (0.5, 1.0, 1.0, 1.0)
 _DEGREE = len(_SHARED_COSTS) + 2
-# Edges, in standard deviations. Lines fit worst where the mass is, so they are closest there.
-_GRID = tuple(6.5 * np.sinh(np.linspace(-2, 2, _PIECES + 1)) / np.sinh(2))
+# The curve reaches this many standard deviations each way. A normal law has 8e-11 of its mass beyond.
+_REACH = 6.5
+# Lines fit worst where the mass is, so the pieces there are cosh(this), or 3.8, times as narrow as the last ones.
+_GRADING = 2
+_EDGES = tuple(_REACH * np.sinh(np.linspace(-_GRADING, _GRADING, _PIECES + 1)) / np.sinh(_GRADING))
+# The spread of samples that are all equal. The next value is then 33 standard deviations away.
 _LEAST_SPREAD = 0.03
-# A correction may cut the normal curve to this share, but never to nothing.
+# A correction may cut the normal curve to this share, but never to nothing. Tuned.
 _LEAST_FACTOR = 0.02
+# A turn of a very narrow law holds values far beyond `_REACH`. There z is capped in the polynomials, lest they
+# overflow, and z**2 in the normal curve, lest a residue's whole mass underflow: exp(-120 / 2) fits in float32.
+_LARGEST_Z, _LARGEST_Z_SQUARED = 8, 120
 
 
 def _polynomials(z: Array) -> list[Array]:
-    """Those of degree 1 and up that are orthonormal under the normal law."""
+    """The Hermite polynomials of degree 1 to `_DEGREE`, scaled to be orthonormal under the normal law."""
     terms = [jnp.ones_like(z), z]
     for degree in range(1, _DEGREE):
         terms.append((z * terms[-1] - math.sqrt(degree) * terms[-2]) * (degree + 1) ** -0.5)
@@ -40,7 +48,7 @@ def _chance_of_reaching(gains: Array) -> Array:
 
 
 def _coefficients(z: Array, core: Core, comb: Comb) -> tuple[Array, Array]:
-    """`[degree, residue]`, and the degrees of freedom that they use."""
+    """The polynomials' coefficients `[degree, residue]`, shrunk towards 0, and the degrees of freedom that they use."""
 
     def by_residue(z: Array, counts: Array, residue: Array) -> Array:
         terms, member = jnp.stack(_polynomials(z)), counts * (residue == jnp.arange(len(comb.counts))[:, None])
@@ -70,18 +78,16 @@ def fit_hermite(core: Core, comb: Comb, shares: Array) -> tuple[Curve, Array]:
     spread, stride = jnp.maximum(jnp.sqrt(core.variance), _LEAST_SPREAD), as_float(comb.stride)
     coefficients, freedom = _coefficients(core.deviations / spread, core, comb)
     centre = difference(core.median, comb.origin) + core.shift
-    turns = (centre + spread * np.array(_GRID)) / stride
+    turns = (centre + spread * np.array(_EDGES)) / stride
     edges = edges_at(comb.origin, jnp.floor(turns).at[-1].add(1), comb.stride)
     length = as_float(distance(edges[1:], edges[:-1])) / stride
-    # Gauss's two points for a run of integers give the sum of a cubic, and the slope, exactly.
+    # Two-point Gaussian quadrature for a run of integers: the nodes lie one standard deviation from its middle.
     reach = jnp.sqrt(jnp.maximum(length**2 - 1, 0) / 12)
     nodes = difference(edges[:-1], comb.origin) - centre + stride * ((length - 1) / 2 + np.array([[-1], [1]]) * reach)
     z = lax.optimization_barrier(nodes / spread)[:, None] + (jnp.arange(len(shares)) / spread)[:, None]
-    factor = 1 + sum(
-        weight[:, None] * term for weight, term in zip(coefficients, _polynomials(jnp.clip(z, -8, 8)), strict=True)
-    )
-    # The floor keeps a residue that is far from all the mass, in a very narrow law, from vanishing.
-    left, right = jnp.exp(-jnp.minimum(z**2, 120) / 2) * jnp.maximum(factor, _LEAST_FACTOR)
+    terms = _polynomials(jnp.clip(z, -_LARGEST_Z, _LARGEST_Z))
+    factor = 1 + sum(weight[:, None] * term for weight, term in zip(coefficients, terms, strict=True))
+    left, right = jnp.exp(-jnp.minimum(z**2, _LARGEST_Z_SQUARED) / 2) * jnp.maximum(factor, _LEAST_FACTOR)
     tilts = jnp.clip((right - left) / (right + left) * length / (2 * jnp.maximum(reach, 0.5)), -1, 1)
     masses = (left + right) * length
     masses *= shares[:, None] / masses.sum(axis=1, keepdims=True)

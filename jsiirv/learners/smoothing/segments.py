@@ -13,22 +13,29 @@ from jsiirv.learners.order_statistics import OrderStatistics
 from jsiirv.learners.smoothing.stride import Comb
 from jsiirv.numerics.floats import as_float, difference, distance
 
-# The first knots are quantiles, closest in the tails. Each round then halves the pieces that a line fits worst.
-_LEVELS = tuple(np.sin(np.linspace(0, np.pi / 2, 17)[:-1]) ** 2)
-_ROUNDS, _CUTS = 6, 8
-# Fewer samples than this that share a value, or huddle at one end of a piece, may do so by chance.
+# The first knots are this many quantiles, closest in the tails. Each round then halves the pieces that a line fits
+# worst. That makes 64 pieces, and the cost of averaging grows as the square of their number.
+_QUANTILES, _ROUNDS, _CUTS = 16, 6, 8
+_LEVELS = tuple(np.sin(np.linspace(0, np.pi / 2, _QUANTILES + 1)[:-1]) ** 2)
+# What a piece's slope counts, beside its bend, in choosing the pieces to halve. Tuned.
+_WEIGHT_OF_SLOPE = 0.1
+# Fewer samples than this that share a value, or huddle at one end of a piece, may do so by chance. Tuned.
 _CROWD = 5
-# The prior cost of a segment in nats. One with a small share of the samples has more places to be, so it costs more.
+# The prior cost of a segment. One with a small share of the samples has more places to be, so it costs more, by the
+# second number times -log(share). Tuned.
 _SEGMENT_COST, _COST_OF_FEW = 3.8, 0.45
-# The power of the likelihood. Below 1, the average takes in more ways to cut, and is smoother.
+# The power of the likelihood. Below 1, the average takes in more ways to cut, and is smoother. Tuned.
 _TEMPER = 0.6
-# The degrees of freedom of a segment's height, slope and end.
+# The degrees of freedom of a segment's height, slope and end, of which the end counts as a half. Tuned.
 _SEGMENT_FREEDOM = 2.5
+# A line stays above 0 if its tilt is in -1..1. The tilt's prior has the variance of the uniform law there, 1/3.
+_TILT_PRECISION = 3
 # Far below any score, yet finite, so that no difference of two is NaN.
 _RULED_OUT = -1e30
 
 
 def _knots(ordered: OrderStatistics) -> Array:
+    """The sorted places where a segment may end, some of them equal."""
     marks, (_, highest) = ordered.quantiles(np.array(_LEVELS)), ordered.ends()
     crowded = ordered.count_below(marks + 1) - ordered.count_below(marks) >= _CROWD
     # A crowded value that two quantiles share gets a piece of its own. The last piece is never one lone sample.
@@ -44,7 +51,7 @@ def _knots(ordered: OrderStatistics) -> Array:
         left, middle, right = as_float(jnp.diff(before, axis=0))
         # Under any line, the outer quarters hold their share of the samples. The slope counts a little too.
         bend = left + right - (left + middle + right) * 2 * as_float(quarter) / jnp.maximum(as_float(width), 1)
-        worst = lax.top_k(jnp.where(width > 1, abs(bend) + 0.1 * abs(left - right), -1), _CUTS)[1]
+        worst = lax.top_k(jnp.where(width > 1, abs(bend) + _WEIGHT_OF_SLOPE * abs(left - right), -1), _CUTS)[1]
         start, stop = before[0, worst], before[3, worst]
         first, last = ordered.value_at(jnp.clip(jnp.stack([start, stop - 1]), 0, ordered.total - 1))
         # Where one half would be empty, the cut moves to the edge of the samples, and so finds the ends of a gap.
@@ -91,14 +98,16 @@ def fit_segments(data: Histogram, comb: Comb, shares: Array) -> tuple[Curve, Arr
     # Entry [a, b] is for the segment from knot a to knot b.
     count, width = lax.optimization_barrier((as_float(jnp.maximum(before - before[:, None], 0)), jnp.maximum(span, 1)))
     from_start = jnp.where(span[:, :-1] >= 0, as_float(jnp.diff(before)) * span[:, :-1] + within, 0)
+    # With the segment scaled to -1..1, `lean` is the sum of its samples, and `information` that sum's variance.
     lean = 2 * jnp.pad(running_total(from_start.T).T, ((0, 0), (1, 0))) / width - count
     information = count * (1 - 1 / width**2) / 3
-    # The slope has a prior variance of 1/3, and no line may go below 0.
-    tilt = jnp.clip(lean / (information + 3), -1, 1)
+    tilt = jnp.clip(lean / (information + _TILT_PRECISION), -1, 1)
+    # A segment's score is the log likelihood of a flat line, plus what the tilt gains to second order, less its cost.
     level = count * jnp.log(jnp.maximum(count, 1) / (width * as_float(ordered.total)) * span[0, -1])
     cost = _SEGMENT_COST + _COST_OF_FEW * jnp.log(as_float(ordered.total) / jnp.maximum(count, 1)) * (width > 1)
-    scores = lax.optimization_barrier(_TEMPER * (level + tilt * lean - tilt**2 * (information + 3) / 2) - cost)
-    # A path enters a run of equal knots at the first, and walks along it for nothing.
+    likelihood = level + tilt * lean - tilt**2 * (information + _TILT_PRECISION) / 2
+    scores = lax.optimization_barrier(_TEMPER * likelihood - cost)
+    # So that equal knots count once, a path must enter a run of them at the first and leave at the last, at no cost.
     is_first = jnp.pad(length > 0, (1, 0))
     is_last = jnp.pad(length > 0, (0, 1))
     idle = (span == 0) & np.eye(len(knots), k=1, dtype=bool)
@@ -106,7 +115,8 @@ def fit_segments(data: Histogram, comb: Comb, shares: Array) -> tuple[Curve, Arr
         _chances(jnp.where(forward & is_last[:, None] & is_first, scores, jnp.where(idle, 0, _RULED_OUT))) * forward
     )
 
-    # A line is two non-negative ramps, so the averages of its heights at each piece's ends subtract nothing.
+    # Average the lines' heights at both ends of each piece. Each line is written as a falling ramp plus a rising one.
+    # Neither is negative, so no digits cancel.
     weight, tilt = lax.optimization_barrier((chances * count / width**2, tilt))
     falling = running_total(weight * (1 - tilt))[:-1] * forward[:-1]
     rising = running_total((weight * (1 + tilt)).T, reverse=True)[1:] * forward.T[1:]
