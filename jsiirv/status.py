@@ -6,10 +6,21 @@ import enum
 class Status(enum.IntEnum):
     """What a `.status` array holds: `OK`, or a cause whose `advice` says what to try next.
 
-    >>> import jsiirv as js
-    >>> fit = js.learn([0, 500, 1000], js.learners.Sparse(width=10, eps=0.01))
-    >>> js.Status(int(fit.status)).name
-    'TOO_WIDE'
+    Attributes:
+        OK: all is well. It is 0, and the only code that is false.
+        BAD_DATA: the data are empty, fractional or out of range.
+        BAD_TARGET: a trial's target is not a valid law.
+        TOO_WIDE: the bulk of the data is wider than `Sparse` allows.
+        NO_WINNER: the rule found no candidate eligible.
+        NOT_A_NUMBER: a law is invalid, or two were too wide to compare.
+        OUT_OF_RANGE: a sample lies outside the learner's domain.
+        NOT_RUN: a sweep stopped before this trial.
+
+    Example:
+        >>> import jsiirv as js
+        >>> fit = js.learn([0, 500, 1000], js.learners.Sparse(width=10, eps=0.01))
+        >>> js.Status(int(fit.status)).name
+        'TOO_WIDE'
     """
 
     OK = 0
@@ -23,7 +34,13 @@ class Status(enum.IntEnum):
 
     @property
     def advice(self) -> str:
-        """The cause in words, with its remedy."""
+        """The cause in words, with its remedy.
+
+        Example:
+            >>> import jsiirv as js
+            >>> js.Status.NO_WINNER.advice
+            'every candidate lost a match; raise `eps`, or use MinimumDistance'
+        """
         return _ADVICE[self]
 
 

@@ -156,3 +156,9 @@ def test_the_papers_learner_follows_its_rule_and_names_the_family():
 def test_every_status_has_its_own_advice():
     assert len({status.advice for status in js.Status}) == len(js.Status)
     assert "MinimumDistance" in js.Status.NO_WINNER.advice
+
+
+def test_the_gaps_of_a_batch_are_those_of_its_members():
+    coins, data = [js.table([0.75, 0.25]), js.table([0.25, 0.75])], [[0, 0, 0, 1], [0, 1, 1, 1], [1, 1, 1, 1]]
+    singly = [js.scheffe_scores(coins, row).gaps() for row in data]
+    np.testing.assert_array_equal(js.scheffe_scores(coins, data).gaps(), singly)

@@ -92,11 +92,18 @@ class Auto(Learner):
     The result mixes a curve of 130 pieces with the histogram. It has no mass far beyond the samples, and none
     below 0 unless a sample is negative.
 
-    >>> import jax, jsiirv as js
-    >>> target = js.siirv([[0.5, 0, 0, 0.5], [0.8, 0.2, 0, 0]], counts=[100_000, 1])
-    >>> fit = js.learn(target.sample(jax.random.key(0), 10_000))
-    >>> print(fit.stride, js.tv(fit.law, target) < 0.03)
-    3 True
+    Args:
+        k: each term lies on k consecutive values. A plain integer from 1 to 64. By default strides up to 12 are tried.
+
+    Raises:
+        ValueError: if `k` is out of range.
+
+    Example:
+        >>> import jax, jsiirv as js
+        >>> target = js.siirv([[0.5, 0, 0, 0.5], [0.8, 0.2, 0, 0]], counts=[100_000, 1])
+        >>> fit = js.learn(target.sample(jax.random.key(0), 10_000))
+        >>> print(fit.stride, js.tv(fit.law, target) < 0.03)
+        3 True
     """
 
     k: int | None = None

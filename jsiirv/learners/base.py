@@ -36,8 +36,20 @@ Result = TypeVar("Result")
 class Fit:
     """A learnt `law` and its `status`. Where the status is not `OK`, the law is NaN.
 
-    A learner that looks for a lattice gives its `stride`. One that chooses among `families` gives the winner's
-    index as `choice`, and `family` is its name.
+    Indexing a batch of fits, as in `fit[0]`, indexes every attribute.
+
+    Attributes:
+        law: the learnt law, with the batch shape `[...]` of the data.
+        status: `[...]`, codes of `Status`.
+        stride: `[...]`, the stride found by a learner that looks for a lattice; else None.
+        choice: `[...]`, the winner's index in `families` for a learner that chooses among several; else None.
+        families: their names. `family` is the winner's.
+
+    Example:
+        >>> import jsiirv as js
+        >>> fit = js.learn([3, 3, 3, 8], js.learners.Empirical())
+        >>> print(fit.status == js.Status.OK, fit.law.pmf([3, 8]))
+        True [0.75 0.25]
     """
 
     law: Law
@@ -48,7 +60,15 @@ class Fit:
 
     @property
     def family(self) -> str | np.ndarray | None:
-        """The winning family in words, or a NumPy array of them for a batch; None if there was no choice."""
+        """The winning family in words, or a NumPy array of them for a batch; None if there was no choice.
+
+        The fit must be concrete.
+
+        Example:
+            >>> import jsiirv as js
+            >>> js.Fit(js.table([0.5, 0.5]), status=0, choice=1, families=("narrow", "wide")).family
+            'wide'
+        """
         return None if self.choice is None else np.array(self.families, object)[np.asarray(self.choice)]
 
     def __getitem__(self, index: object) -> "Fit":
@@ -125,9 +145,34 @@ def histogram_shapes(cells: int) -> Histogram:
 
 
 class Learner(abc.ABC):
-    """The base of learners that have settings. A subclass writes `fit_histogram`, and may say more of itself.
+    """The base of learners that have settings. A subclass writes `fit_histogram`, and may give `domain` and
+    `fits_a_shape`.
 
-    A fair learner ignores empty cells, which in trials reveal the target's range.
+    The base class checks the data, maps over batch axes and sets the status. An instance is static under `jax.jit`, so
+    it must be hashable and must not change: make the subclass a frozen dataclass.
+
+    Attributes:
+        fits_a_shape: whether its family is all laws of a shape, such as all that fall; False unless the subclass sets
+            it. `check_fit` then draws from a flat law, the least favourable one, and not from the fit.
+
+    Example:
+        A learner of laws on 0 and 1 that fall:
+
+        >>> import dataclasses, jax.numpy as jnp, jsiirv as js
+        >>> @dataclasses.dataclass(frozen=True)
+        ... class FallingCoin(js.learners.Learner):
+        ...     prior: float = 0.0
+        ...     fits_a_shape = True
+        ...
+        ...     def domain(self):
+        ...         return 0, 1
+        ...
+        ...     def fit_histogram(self, key, data):
+        ...         heads = jnp.sum(data.values * data.counts)
+        ...         chance = jnp.minimum((heads + self.prior) / (data.total + 2 * self.prior), 0.5)
+        ...         return js.table(jnp.stack([1 - chance, chance]))
+        >>> print(f"{js.learn([0, 0, 0, 1], FallingCoin(prior=1.0)).law.pmf(1):.3f}")
+        0.333
     """
 
     fits_a_shape: ClassVar[bool] = False
@@ -137,14 +182,67 @@ class Learner(abc.ABC):
 
     @abc.abstractmethod
     def fit_histogram(self, key: Array, data: Histogram) -> Law | Fit:
-        """The fit to one histogram, by steps that JAX can trace. Empty or bad data are reported by the caller."""
+        """The fit to one histogram, by steps that JAX can trace. A subclass writes this, and users call `js.learn`.
+
+        It need not look for empty or bad data, or for samples outside `domain`: the caller reports those. It should
+        ignore cells of count 0, which pad the histogram, and in trials reveal the target's range.
+
+        Args:
+            key: one random key.
+            data: a `Histogram` without batch axes, with `values` and `counts` of shape `[cells]`. It may be traced.
+
+        Returns:
+            A law without batch axes; or a `Fit`, to give a status, a stride or a choice as well.
+
+        Example:
+            >>> import jax.numpy as jnp, jsiirv as js
+            >>> class Mode(js.learners.Learner):
+            ...     def fit_histogram(self, key, data):
+            ...         return js.table([1.0]) + data.values[jnp.argmax(data.counts)]
+            >>> print(js.learn([3, 3, 3, 8], Mode()).law.pmf([3, 8]))
+            [1. 0.]
+        """
 
     def domain(self) -> tuple[int | None, int | None]:
-        """The least and greatest value that the settings allow. A sample outside them is refused."""
+        """The least and greatest value that the settings allow. A sample outside them is refused.
+
+        Concrete data then raise a `ValueError`, and traced data get the status `OUT_OF_RANGE`.
+
+        Returns:
+            Two plain integers, ends included, with None for an open end. By default both ends are open.
+
+        Example:
+            >>> import jax, jsiirv as js
+            >>> class Die(js.learners.Learner):
+            ...     def domain(self):
+            ...         return 1, 6
+            ...
+            ...     def fit_histogram(self, key, data):
+            ...         return data.law()
+            >>> fit = jax.jit(lambda data: js.learn(data, Die()))(js.histogram([3, 3, 3, 8]))
+            >>> js.Status(int(fit.status)).name
+            'OUT_OF_RANGE'
+        """
         return None, None
 
     def __call__(self, key: Array, histogram: ArrayLike | Histogram) -> Fit:
-        """The fit to samples or a `Histogram`, with or without batch axes."""
+        """The same as `js.learn(histogram, self, key=key)`.
+
+        Args:
+            key: one random key.
+            histogram: integer samples `[..., samples]`, or a `Histogram`, with or without batch axes.
+
+        Returns:
+            A `Fit` with batch shape `[...]`.
+
+        Raises:
+            ValueError: if concrete data are bad, or lie outside `domain`. Traced data set the status.
+
+        Example:
+            >>> import jax, jsiirv as js
+            >>> print(js.learners.Empirical()(jax.random.key(0), [3, 3, 3, 8]).law.pmf([3, 8]))
+            [0.75 0.25]
+        """
         return checked_fit(self, _input.as_key(key), as_histogram("histogram", histogram))
 
     def _settle(self, **checked: object) -> None:

@@ -46,9 +46,20 @@ class Birge(Learner):
     empirical law, made flat on buckets that grow by a factor 1 + `eps`. That costs at most `eps / 2`, and there are
     about `log(eps * points) / eps` of them. It need not itself be monotone; that of `Monotone` is.
 
-    >>> import jsiirv as js
-    >>> js.learners.Birge(0.1, 1, 10**9).samples_needed()
-    26531
+    Args:
+        eps: the error to aim for in total variation, a plain number strictly between 0 and 1.
+        low: the least possible value, a plain integer.
+        high: the greatest possible value, a plain integer.
+        increasing: whether the law rises instead; by default False.
+
+    Raises:
+        ValueError: if `eps` is out of range, `low` is above `high`, or there would be over 2**20 buckets.
+
+    Example:
+        >>> import jsiirv as js
+        >>> fit = js.learn([0, 0, 1, 2], js.learners.Birge(eps=0.5, low=0, high=4))
+        >>> print(fit.law.pmf([0, 1]))
+        [0.5  0.25]
     """
 
     eps: float
@@ -69,7 +80,22 @@ class Birge(Learner):
         return bucket_ends(self.eps, self.high - self.low + 1)
 
     def samples_needed(self, delta: float = 0.1) -> int:
-        """Samples that provably give an error of at most `eps` with probability 1 - `delta`."""
+        """Samples that provably give an error of at most `eps` with probability 1 - `delta`.
+
+        Args:
+            delta: the probability of failure, a plain number strictly between 0 and 1; by default 0.1.
+
+        Returns:
+            The number of samples, as a plain integer.
+
+        Raises:
+            ValueError: if `delta` is out of range.
+
+        Example:
+            >>> import jsiirv as js
+            >>> js.learners.Birge(0.1, 1, 10**9).samples_needed()
+            26531
+        """
         return samples_for_histogram(len(self._ends()) - 1, self.eps / 2, _input.as_fraction("delta", delta))
 
     def fit_histogram(self, key: Array, data: Histogram) -> Flat:

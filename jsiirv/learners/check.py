@@ -37,8 +37,23 @@ _TIE = 8
 class FitCheck:
     """The `fit`, the `pvalue` of the data under it, and upper confidence bounds on its distance from the truth.
 
-    `bound` is on the Kolmogorov distance, as `distance` says, and `tv_bound` is on total variation. Each holds with
-    probability `confidence`, for any true law and any learner. The second is near 1 unless most values repeat.
+    Each bound holds with probability `confidence`, for any true law and any learner.
+
+    Attributes:
+        fit: the `Fit`, with the batch shape `[...]` of the data. One that could not be checked has a status other than
+            `OK`.
+        pvalue: `[...]`. It is small if the learner's family does not explain the data.
+        bound: `[...]`, the bound on the Kolmogorov distance.
+        tv_bound: `[...]`, the bound on total variation. It is near 1 unless most values repeat.
+        confidence: `[...]`, as given to `check_fit`.
+        distance: "Kolmogorov", the name of the distance that `bound` is on.
+
+    Example:
+        >>> import jax, jsiirv as js
+        >>> data = js.histogram([0, 1], [900, 100])
+        >>> check = js.check_fit(jax.random.key(0), lambda key, data: js.table([0.5, 0.5]), data, draws=99)
+        >>> print(f"{check.bound:.2f} {check.tv_bound:.2f}")
+        0.44 0.57
     """
 
     fit: Fit
@@ -70,10 +85,25 @@ def check_fit(
     learner that fits a few parameters. For `Monotone` and `Unimodal` the draws are from the flat law on about the
     fit's range, the least favourable one, so it is conservative. A learner that can follow any data is seldom rejected.
 
-    >>> import jax, jsiirv as js
-    >>> humps = js.histogram(range(5), [300, 100, 50, 100, 300])
-    >>> print(js.check_fit(jax.random.key(0), js.learners.PoissonBinomial(terms=4), humps, draws=99).pvalue < 0.02)
-    True
+    Args:
+        key: one random key.
+        learner: an object from `js.learners`, or a pure function `(key, histogram) -> law or Fit` that JAX can trace.
+        data: integer samples `[..., samples]`, or a `Histogram` with batch shape `[...]`.
+        draws: how many samples of the fit to refit, a plain integer from 1 to 2**20; by default 999.
+        confidence: that of the bounds, a plain number strictly between 0 and 1; by default 0.95.
+
+    Returns:
+        A `FitCheck` with batch shape `[...]`.
+
+    Raises:
+        ValueError: if `draws` or `confidence` is out of range, or where `learn` would.
+
+    Example:
+        >>> import jax, jsiirv as js
+        >>> data = js.histogram([0, 1], [900, 100])
+        >>> check = js.check_fit(jax.random.key(0), lambda key, data: js.table([0.5, 0.5]), data, draws=99)
+        >>> print(check.pvalue < 0.02)
+        True
     """
     key, learner, histogram = _input.as_key(key), as_learner(learner), as_histogram("data", data)
     draws, confidence = _input.as_size("draws", draws, most=_MOST_DRAWS), _input.as_fraction("confidence", confidence)

@@ -44,6 +44,18 @@ class FlatDecomposition(Learner):
     Domains". The samples' range is cut into about `8 * pieces / eps` intervals, each one point or holding at
     most `eps / (4 * pieces)` of them. If the truth is within d of such a flat law, the mean error is at most
     `2 * d + eps` once there are about `8 * pieces / eps**3` samples.
+
+    Args:
+        pieces: the number of intervals, a plain integer from 1 up.
+        eps: the error to aim for in total variation, a plain number strictly between 0 and 1.
+
+    Raises:
+        ValueError: if a setting is out of range, or the result would have over 2**26 pieces.
+
+    Example:
+        >>> import jsiirv as js
+        >>> print(js.learn([3, 3, 3, 8], js.learners.FlatDecomposition(pieces=1, eps=0.5)).law.pmf([3, 8]))
+        [0.75 0.25]
     """
 
     pieces: int

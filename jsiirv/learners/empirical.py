@@ -15,6 +15,11 @@ class Empirical(Learner):
 
     It assumes nothing, and its mean error from m samples of a law on w values is at most `sqrt(w / m) / 2`.
     On a sum, w grows like the square root of the number of terms.
+
+    Example:
+        >>> import jsiirv as js
+        >>> print(js.learn([3, 3, 3, 8], js.learners.Empirical()).law.pmf([3, 8]))
+        [0.75 0.25]
     """
 
     def fit_histogram(self, key: Array, data: Histogram) -> Law:

@@ -46,6 +46,18 @@ class Fourier(Learner):
     sample is negative.
 
     It trusts that the data are such a sum; `Auto` does not.
+
+    Args:
+        k: each term lies on k consecutive values. A plain integer from 1 to 64.
+
+    Raises:
+        ValueError: if `k` is out of range.
+
+    Example:
+        >>> import jsiirv as js
+        >>> fit = js.learn(js.histogram([0, 2, 4, 6], [125, 375, 375, 125]), js.learners.Fourier(k=3))
+        >>> print(fit.stride, f"{fit.law.pmf(2):.1f}")
+        2 0.4
     """
 
     k: int

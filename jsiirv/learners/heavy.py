@@ -36,6 +36,19 @@ class Heavy(Learner):
     Y is the empirical law of x mod c, and Z a flat fit to x // c, on about `4 * log(2 * e / eps) / eps`
     pieces. With a few times `(pieces + c) / eps**2` samples, the error is at most `eps` plus three times the
     truth's distance from that form, however wide it is.
+
+    Args:
+        stride: c, a plain integer from 1 to 2**15.
+        eps: the error to aim for in total variation, a plain number strictly between 0 and 1.
+
+    Raises:
+        ValueError: if a setting is out of range, or the result would have over 2**26 pieces.
+
+    Example:
+        >>> import jsiirv as js
+        >>> fit = js.learn([0, 1, 3, 4], js.learners.Heavy(stride=3, eps=0.5))
+        >>> print(fit.law.pmf([0, 1, 2]))
+        [0.25 0.25 0.  ]
     """
 
     stride: int

@@ -31,14 +31,22 @@ def falling_edges(data: Histogram, low: Array, first_end: Array) -> tuple[Array,
 class Monotone(Learner):
     """The most likely law that falls from `low` on: Grenander's estimator. It has nothing to tune.
 
-    `low` is the least possible value, by default the least sample. With `increasing`, the law rises up to `high`,
-    by default the greatest sample. Give that end where you know it: on sparse data, a fit from the extreme sample
-    has a small spike there. The result is flat on pieces, and its cost follows the distinct samples, not the range.
+    Give the end where the law is highest if you know it: on sparse data, a fit from the extreme sample has a small
+    spike there. The result is flat on pieces, and its cost follows the distinct samples, not the range.
 
-    >>> import jsiirv as js
-    >>> fit = js.learn(js.histogram([0, 1, 2], [3, 5, 2]), js.learners.Monotone())
-    >>> print(fit.law.pmf([0, 1, 2]))
-    [0.4 0.4 0.2]
+    Args:
+        low: the least possible value, a plain integer. By default a falling law starts at the least sample.
+        increasing: whether the law rises up to `high` instead; by default False.
+        high: the greatest possible value, a plain integer. By default a rising law ends at the greatest sample.
+
+    Raises:
+        ValueError: if `low` is above `high`.
+
+    Example:
+        >>> import jsiirv as js
+        >>> fit = js.learn(js.histogram([0, 1, 2], [3, 5, 2]), js.learners.Monotone())
+        >>> print(fit.law.pmf([0, 1, 2]))
+        [0.4 0.4 0.2]
     """
 
     low: int | None = None

@@ -47,10 +47,17 @@ class PoissonBinomial(Learner):
     then fitted to their characteristic function. Many sets of probabilities give nearly one law, so they say
     little about the true ones.
 
-    >>> import jsiirv as js
-    >>> fit = js.learn(js.histogram(range(4), [125, 375, 375, 125]), js.learners.PoissonBinomial(terms=3))
-    >>> print(fit.law.support()[1], f"{fit.law.pmf(3):.3f}")
-    3 0.125
+    Args:
+        terms: the number of terms, a plain integer from 1 up; by default unknown.
+
+    Raises:
+        ValueError: if `terms` is below 1, or more than a sum may have in this precision.
+
+    Example:
+        >>> import jsiirv as js
+        >>> fit = js.learn(js.histogram(range(4), [125, 375, 375, 125]), js.learners.PoissonBinomial(terms=3))
+        >>> print(fit.law.support()[1], f"{fit.law.pmf(3):.3f}")
+        3 0.125
     """
 
     terms: int | None = None

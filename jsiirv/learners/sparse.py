@@ -20,7 +20,20 @@ class Sparse(Learner):
 
     A share `2 * eps` of the samples is cut from each end, keeping ties. If the ends a and b of the rest have
     `b - a <= width`, the result is a table of `width + 1` cells from a; if not, the status is `TOO_WIDE`.
-    With about `width / eps**2` samples the error is at most `6 * eps`. `eps` must be below 1/4.
+    With about `width / eps**2` samples the error is at most `6 * eps`.
+
+    Args:
+        width: the greatest distance between the ends of the bulk, a plain integer from 0 up.
+        eps: half the share to cut from each end, a plain number strictly between 0 and 1/4.
+
+    Raises:
+        ValueError: if a setting is out of range, or the table would have over 2**26 cells.
+
+    Example:
+        >>> import jsiirv as js
+        >>> fit = js.learn(js.histogram([3, 8, 1000], [75, 25, 1]), js.learners.Sparse(width=10, eps=0.01))
+        >>> print(fit.law.pmf([3, 8, 1000]))
+        [0.75 0.25 0.  ]
     """
 
     width: int

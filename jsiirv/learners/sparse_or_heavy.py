@@ -33,9 +33,19 @@ class SparseOrHeavy(Learner):
     stride below k. `rule` picks one on the other half. The result is a lattice over a flat law, of stride 1 if
     `Sparse` won. Its size, and the time taken, do not depend on the number of terms.
 
-    >>> import jsiirv as js
-    >>> js.learners.SparseOrHeavy(k=3, eps=0.1).samples_needed() < 50_000
-    True
+    Args:
+        k: each term lies on k consecutive values. A plain integer from 1 to 64.
+        eps: the error to aim for in total variation, a plain number strictly between 0 and 1.
+        rule: an object from `js.rules`; by default `MinimumDistance()`.
+
+    Raises:
+        ValueError: if a setting is out of range, or the candidates would have too many pieces to compare.
+        TypeError: if `rule` is not a `Rule`.
+
+    Example:
+        >>> import jsiirv as js
+        >>> js.learners.SparseOrHeavy(k=3, eps=0.1).samples_needed() < 50_000
+        True
     """
 
     k: int
@@ -60,6 +70,20 @@ class SparseOrHeavy(Learner):
 
         The constants are calibrated by trials (`benchmarks/calibrate.py`), not proved: those of the proof ask
         for 2e10 samples at k = 3 and eps = 0.1. The form is that of a histogram's bound, on the larger candidate.
+
+        Args:
+            delta: the probability of failure, a plain number strictly between 0 and 1; by default 0.1.
+
+        Returns:
+            The number of samples, as a plain integer.
+
+        Raises:
+            ValueError: if `delta` is out of range.
+
+        Example:
+            >>> import jsiirv as js
+            >>> js.learners.SparseOrHeavy(k=3, eps=0.1).samples_needed(delta=0.01) < 50_000
+            True
         """
         cells = max(self._sparse().width, 2 * parts_for_normal(self.eps))
         nats = math.log(self.k / _input.as_fraction("delta", delta))

@@ -45,10 +45,11 @@ class Unimodal(Learner):
     interval whose density is surely highest, keeps that flat, and is Grenander's estimator on each side of it.
     With enough samples the interval shrinks to the mode. Its cost follows the distinct samples, not the range.
 
-    >>> import jsiirv as js
-    >>> fit = js.learn(js.histogram(range(5), [100, 500, 100, 200, 100]), js.learners.Unimodal())
-    >>> print(fit.law.pmf(range(5)))
-    [0.1  0.5  0.15 0.15 0.1 ]
+    Example:
+        >>> import jsiirv as js
+        >>> fit = js.learn(js.histogram(range(5), [100, 500, 100, 200, 100]), js.learners.Unimodal())
+        >>> print(fit.law.pmf(range(5)))
+        [0.1  0.5  0.15 0.15 0.1 ]
     """
 
     fits_a_shape = True

@@ -26,6 +26,20 @@ class UnimodalBuckets(Learner):
     or lies in a light gap between two. Each pilot gets a cell of its own, and Birgé's buckets on both sides. The
     result is the other half's empirical law, made flat on the common refinement: about `20 * log(eps * points) /
     eps**2` cells. It need not itself be unimodal; that of `Unimodal` is, and needs far fewer samples.
+
+    Args:
+        eps: the error to aim for in total variation, a plain number strictly between 0 and 1.
+        low: the least possible value, a plain integer.
+        high: the greatest possible value, a plain integer.
+
+    Raises:
+        ValueError: if `eps` is out of range, `low` is above `high`, or there would be too many buckets.
+
+    Example:
+        >>> import jsiirv as js
+        >>> data = js.histogram(range(3), [2500, 5000, 2500])
+        >>> print(f"{js.learn(data, js.learners.UnimodalBuckets(eps=0.5, low=0, high=2)).law.pmf(1):.1f}")
+        0.5
     """
 
     eps: float
@@ -50,6 +64,20 @@ class UnimodalBuckets(Learner):
         """Samples that provably give an error of at most `eps` with probability 1 - `delta`.
 
         The mode's gap costs at most `eps / 4`, the buckets as much, and learning the cells' masses the rest.
+
+        Args:
+            delta: the probability of failure, a plain number strictly between 0 and 1; by default 0.1.
+
+        Returns:
+            The number of samples, as a plain integer.
+
+        Raises:
+            ValueError: if `delta` is out of range.
+
+        Example:
+            >>> import jsiirv as js
+            >>> js.learners.UnimodalBuckets(0.1, 1, 1000).samples_needed() < 10**6
+            True
         """
         delta, cells = _input.as_fraction("delta", delta), 2 * self._pilots() * len(self._ends())
         # By the Dvoretzky-Kiefer-Wolfowitz inequality, no gap's mass is then eps / 20 above its share.

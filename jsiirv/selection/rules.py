@@ -15,14 +15,50 @@ __all__ = ["MinimumDistance", "Rule", "Scheffe", "Tournament"]
 
 
 class Rule(abc.ABC):
-    """The base of the rules that `js.select` takes. A subclass writes `eligible`."""
+    """The base of the rules that `js.select` takes. A subclass writes `eligible`.
+
+    An instance is static under `jax.jit`, so it must be hashable and must not change: make a subclass that has settings
+    a frozen dataclass.
+
+    Example:
+        A rule that refuses any candidate that is far from the data:
+
+        >>> import dataclasses, jax.numpy as jnp, jsiirv as js
+        >>> @dataclasses.dataclass(frozen=True)
+        ... class Within(js.rules.Rule):
+        ...     limit: float
+        ...
+        ...     def eligible(self, scores):
+        ...         return jnp.where(scores.usable(), scores.gaps(), 0).max(axis=1) <= self.limit
+        >>> coins = [js.table([0.75, 0.25]), js.table([0.25, 0.75])]
+        >>> js.Status(int(js.select(coins, [0, 0, 1, 1], Within(0.1)).status)).name
+        'NO_WINNER'
+    """
 
     def __init_subclass__(cls) -> None:
         jax.tree_util.register_static(cls)
 
     @abc.abstractmethod
     def eligible(self, scores: ScheffeScores) -> Array:
-        """Which candidates the rule may return, as booleans. Of several, the one nearest the data is taken."""
+        """Which candidates the rule may return, as booleans. Of several, the one nearest the data is taken.
+
+        A candidate that is not a valid law is never taken. If no valid one is eligible, the status is `NO_WINNER`.
+
+        Args:
+            scores: the `ScheffeScores` on one histogram, of shape `[candidates, candidates]`. They may be traced.
+
+        Returns:
+            Booleans `[candidates]`.
+
+        Example:
+            >>> import jsiirv as js
+            >>> coins = [js.table([0.75, 0.25]), js.table([0.25, 0.75])]
+            >>> class NotTheLast(js.rules.Rule):
+            ...     def eligible(self, scores):
+            ...         return scores.usable().at[-1].set(False)
+            >>> print(js.select(coins, [0, 1, 1, 1], NotTheLast()).index)
+            0
+        """
 
 
 def choose(rule: Rule, scores: ScheffeScores) -> tuple[Array, Array]:
@@ -47,6 +83,12 @@ class MinimumDistance(Rule):
     Time". With probability 1 - delta its error is at most 3 times the best candidate's, plus
     `2 * sqrt(log(2 * l**2 / delta) / (2 * m))`, for l candidates and m samples that played no part in making
     them. It has nothing to tune, and always picks one.
+
+    Example:
+        >>> import jsiirv as js
+        >>> coins = [js.table([0.75, 0.25]), js.table([0.25, 0.75])]
+        >>> print(js.select(coins, [0, 1, 1, 1], js.rules.MinimumDistance()).index)
+        1
     """
 
     def eligible(self, scores: ScheffeScores) -> Array:
@@ -60,6 +102,18 @@ class Tournament(Rule):
     If some candidate is within `eps` of the truth, then with probability 1 - delta the winner is within
     `6 * eps`, given `2 * log(2 * l / delta) / eps**2` fresh samples for l candidates. Otherwise every
     candidate may lose, and the status is `NO_WINNER`.
+
+    Args:
+        eps: how near the truth some candidate is taken to be, a plain number strictly between 0 and 1.
+
+    Raises:
+        ValueError: if `eps` is out of range.
+
+    Example:
+        >>> import jsiirv as js
+        >>> coins = [js.table([0.75, 0.25]), js.table([0.25, 0.75])]
+        >>> print(js.select(coins, [0, 1, 1, 1], js.rules.Tournament(eps=0.05)).index)
+        1
     """
 
     eps: float
@@ -84,6 +138,12 @@ class Scheffe(Rule):
     From Devroye and Lugosi, "Combinatorial Methods in Density Estimation". With probability 1 - delta its error is
     at most 9 times the best candidate's, plus `8 * sqrt(log(2 * l**2 / delta) / (2 * m))`, for l candidates and m
     fresh samples. With two candidates the factors are 3 and 2.
+
+    Example:
+        >>> import jsiirv as js
+        >>> coins = [js.table([0.75, 0.25]), js.table([0.25, 0.75])]
+        >>> print(js.select(coins, [0, 1, 1, 1], js.rules.Scheffe()).index)
+        1
     """
 
     def eligible(self, scores: ScheffeScores) -> Array:

@@ -25,8 +25,19 @@ Groups = tuple[Law, ...]
 class ScheffeScores:
     """Masses `[..., i, j]` of the set where candidate i is larger than candidate j.
 
-    `first` is candidate i's, `second` candidate j's and `data` the share of the samples. `first - second` is
-    the total variation distance between the two. A broken candidate has NaN in its row and column.
+    `first - second` is the total variation distance between the two. A broken candidate has NaN in its row and column.
+
+    Attributes:
+        first: `[..., candidates, candidates]`, candidate i's mass on that set.
+        second: of the same shape, candidate j's mass.
+        data: of the same shape, the share of the samples.
+
+    Example:
+        >>> import jsiirv as js
+        >>> coins = [js.table([0.75, 0.25]), js.table([0.25, 0.75])]
+        >>> scores = js.scheffe_scores(coins, [0, 1, 1, 1])
+        >>> print((scores.first - scores.second)[0, 1])
+        0.5
     """
 
     first: Array
@@ -37,11 +48,43 @@ class ScheffeScores:
         return f"ScheffeScores({self.data.shape[-1]} candidates, batch {self.data.shape[:-2]})"
 
     def gaps(self) -> Array:
-        """How far candidate i is from the data, on the worse of its two sets with candidate j."""
+        """How far candidate i is from the data, on the worse of its two sets with candidate j.
+
+        Returns:
+            `[..., i, j]`: the larger difference between candidate i's mass and the share of the samples, on the set
+            where i is the larger and on that where j is. It is NaN if either candidate is broken.
+
+        Example:
+            A rule that goes by the mean gap, and not the worst:
+
+            >>> import jax.numpy as jnp, jsiirv as js
+            >>> class LeastMeanGap(js.rules.Rule):
+            ...     def eligible(self, scores):
+            ...         means = jnp.nanmean(scores.gaps(), axis=1)
+            ...         return means == jnp.nanmin(means)
+            >>> coins = [js.table([0.75, 0.25]), js.table([0.25, 0.75])]
+            >>> print(js.select(coins, [0, 1, 1, 1], LeastMeanGap()).index)
+            1
+        """
         return jnp.maximum(abs(self.first - self.data), abs(self.second - self.data).mT)
 
     def usable(self) -> Array:
-        """Which candidates are valid laws."""
+        """Which candidates are valid laws.
+
+        Returns:
+            Booleans `[..., candidates]`.
+
+        Example:
+            A rule that picks nothing if any candidate is broken:
+
+            >>> import jsiirv as js
+            >>> coins = [js.table([0.75, 0.25]), js.table([0.25, 0.75])]
+            >>> class AllOrNone(js.rules.Rule):
+            ...     def eligible(self, scores):
+            ...         return scores.usable() & scores.usable().all()
+            >>> print(js.select(coins, [0, 1, 1, 1], AllOrNone()).index)
+            1
+        """
         return ~jnp.isnan(jnp.diagonal(self.first, axis1=-2, axis2=-1))
 
 
@@ -110,13 +153,25 @@ def _score_pairs(left: tuple[Law, Array, np.ndarray], right: tuple[Law, Array, n
 def scheffe_scores(candidates: Law | Sequence[Law], data: ArrayLike | Histogram) -> ScheffeScores:
     """For each pair of candidates: both masses, and the data's, on the set where the first is the larger.
 
-    `candidates` is a list of laws of any kinds, or one law with one batch axis. `data` is samples or a
-    `Histogram`, and may have batch axes. A pair costs what `tv` does, so succinct laws are never made dense.
+    A pair costs what `tv` does, so succinct laws are never made dense.
 
-    >>> import jsiirv as js
-    >>> scores = js.scheffe_scores([js.table([0.75, 0.25]), js.table([0.25, 0.75])], [0, 0, 1, 1])
-    >>> print(scores.first[0, 1], scores.second[0, 1], scores.data[0, 1])
-    0.75 0.25 0.5
+    Args:
+        candidates: a list of laws of any kinds without batch axes, or one law with one batch axis.
+        data: integer samples `[..., samples]`, or a `Histogram` with batch shape `[...]`.
+
+    Returns:
+        `ScheffeScores` of shape `[..., candidates, candidates]`.
+
+    Raises:
+        TypeError: if `candidates` is neither a law nor a list of laws.
+        ValueError: if there is no candidate, their batch shape is wrong, the data are bad, or two candidates are too
+            wide to compare. Traced input gives NaN for the last two.
+
+    Example:
+        >>> import jsiirv as js
+        >>> scores = js.scheffe_scores([js.table([0.75, 0.25]), js.table([0.25, 0.75])], [0, 0, 1, 1])
+        >>> print(scores.first[0, 1], scores.second[0, 1], scores.data[0, 1])
+        0.75 0.25 0.5
     """
     return checked_scores(as_groups(candidates), data)
 

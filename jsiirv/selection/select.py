@@ -28,7 +28,18 @@ from jsiirv.status import Status
 class Selection:
     """The chosen candidate's `index` and `law`, all the `scores`, and a `status`.
 
-    Where the status is not `OK`, the index is the least integer and the law is NaN.
+    Attributes:
+        index: `[...]`, the winner's place among the candidates; the least integer where the status is not `OK`.
+        law: the winner, with batch shape `[...]`; NaN where the status is not `OK`.
+        scores: the `ScheffeScores`, of shape `[..., candidates, candidates]`.
+        status: `[...]`, codes of `Status`.
+
+    Example:
+        >>> import jsiirv as js
+        >>> coins = [js.table([0.75, 0.25]), js.table([0.25, 0.75])]
+        >>> chosen = js.select(coins, [0, 1, 1, 1])
+        >>> print(chosen.index, chosen.law.pmf(1))
+        1 0.75
     """
 
     index: Array
@@ -52,13 +63,24 @@ def as_rule(rule: object) -> Rule:
 def select(candidates: Law | Sequence[Law], data: ArrayLike | Histogram, rule: Rule = MinimumDistance()) -> Selection:
     """Pick the candidate that `data` favours. The guarantees need data that did not shape the candidates.
 
-    `candidates` is a list of laws of any kinds, or one law with one batch axis. `data` is samples or a
-    `Histogram`, and may have batch axes. If the index is traced or batched and the candidates differ in kind,
-    `.law` is a mixture with all its weight on the winner.
+    Args:
+        candidates: a list of laws of any kinds without batch axes, or one law with one batch axis.
+        data: integer samples `[..., samples]`, or a `Histogram` with batch shape `[...]`.
+        rule: an object from `js.rules`; by default `MinimumDistance()`.
 
-    >>> import jsiirv as js
-    >>> int(js.select([js.table([0.9, 0.1]), js.flat([0, 2], [1.0])], [0, 1, 1, 0]).index)
-    1
+    Returns:
+        A `Selection` with batch shape `[...]`. If the index is traced or batched and the candidates differ in kind,
+        `.law` is a mixture with all its weight on the winner.
+
+    Raises:
+        TypeError: if `candidates` is neither a law nor a list of laws, or `rule` is not a `Rule`.
+        ValueError: if there is no candidate, their batch shape is wrong, the data are bad, or two candidates are too
+            wide to compare. Traced input gives a status other than `OK` for the last two.
+
+    Example:
+        >>> import jsiirv as js
+        >>> int(js.select([js.table([0.9, 0.1]), js.flat([0, 2], [1.0])], [0, 1, 1, 0]).index)
+        1
     """
     groups, rule = as_groups(candidates), as_rule(rule)
     scores = checked_scores(groups, data)
