@@ -7,12 +7,15 @@ from weakref import WeakKeyDictionary
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.cbook import normalize_kwargs
+from matplotlib.axis import XAxis
+from matplotlib.cbook import normalize_kwargs, strip_math
 from matplotlib.lines import Line2D
+from matplotlib.textpath import text_to_path
 from matplotlib.ticker import MaxNLocator
 
 from jsiirv import _input
-from jsiirv.histogram import as_histogram
+from jsiirv._input import ArrayLike
+from jsiirv.histogram import Histogram, as_histogram
 from jsiirv.laws.law import Law, as_law, tabulated
 from jsiirv.learners.base import Fit
 from jsiirv.selection.scores import ScheffeScores
@@ -25,20 +28,48 @@ __all__ = ["errors", "fit", "law", "scores", "sweep"]
 
 # The mass that may lie beyond each end of a picture.
 _LEFT_OUT = 5e-4
+# A law on more values than the first number is drawn as at most the second number of bins.
 _MOST_SINGLE_VALUES, _BINS = 400, 100
-# Bins of these widths, or multiples of the last, hold whole turns of most lattices, and so show no false ripple.
+# A bin that holds no whole number of a lattice's periods shows a false ripple. These widths, and the multiples of the
+# last, are divisible by most small strides.
 _WIDTHS = (6, 12, 24, 60, 120, 360, 840, 2520)
+# A picture is drawn about its first value once that is this many times its width, so that floats can tell values apart.
+_FAR_FROM_ZERO = 1e9
 _ORIGINS: WeakKeyDictionary[Axes, int] = WeakKeyDictionary()
+_MOST_CURVE_POINTS = 1000
+_MOST_TICK_GAPS = 6
+_POINTS_PER_INCH = 72
+# Half the width of a 95% normal interval, in standard errors.
+_HALF_BAND = 1.96
+
+
+class _SpacedTicks(MaxNLocator):
+    """As many ticks of an x axis as their labels leave room for. Matplotlib assumes that every label is short."""
+
+    axis: XAxis
+
+    def __call__(self) -> Sequence[float]:
+        low, high = sorted(self.axis.get_view_interval())
+        length = self.axis.axes.bbox.width / self.axis.axes.figure.dpi * _POINTS_PER_INCH
+        font = self.axis.get_major_ticks(1)[0].label1.get_fontproperties()
+        for gaps in range(_MOST_TICK_GAPS, 0, -1):
+            self.set_params(nbins=gaps, steps=[1, 2, 5, 10], min_n_ticks=1)
+            ticks = self.tick_values(low, high)
+            labels = map(strip_math, self.axis.get_major_formatter().format_ticks(list(ticks)))
+            widest = max(text_to_path.get_text_width_height_descent(label, font, False)[0] for label in labels)
+            if np.all(np.diff(ticks) * length >= (widest + font.get_size_in_points()) * (high - low)):
+                return ticks
+        return [tick for tick in ticks if low <= tick <= high][:1]
 
 
 class _Bins(NamedTuple):
-    """Python integers, since the range may pass the integer type."""
+    """`number` bins of `width` values, from the value `first`. Python integers, since the range may overflow int32."""
 
     first: int
     width: int
     number: int
-    origin: int  # What is taken from the values, where floats could not tell them apart.
-    hidden: float  # The largest mass of any of the laws that lies outside.
+    origin: int  # Subtracted from every value before it is drawn.
+    hidden: float  # The largest mass that any of the laws has outside the bins.
 
     def edges(self) -> np.ndarray:
         return (self.first - self.origin) + self.width * np.arange(self.number + 1.0) - 0.5
@@ -56,7 +87,7 @@ class _Bins(NamedTuple):
         note = f" ({100 * self.hidden:.2g}% of the mass lies beyond these)" if self.hidden > 3 * _LEFT_OUT else ""
         ax.set_xlabel((f"value less {self.origin:,}" if self.origin else "value") + note)
         ax.set_ylabel("mass" if self.width == 1 else f"mean mass, over {self.width:,} values")
-        ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+        ax.xaxis.set_major_locator(_SpacedTicks(integer=True))
         ax.update_datalim([(self.middles()[0], 0)])
         ax.autoscale(axis="y")
         ax.set_ylim(bottom=0, auto=None)
@@ -74,12 +105,12 @@ def _bins(ax: Axes, *laws: Law) -> _Bins:
     width = 1 if last - first < _MOST_SINGLE_VALUES else width
     # Laws on the same axes must share an origin.
     if ax not in _ORIGINS or not ax.lines:
-        _ORIGINS[ax] = first if abs(first) > 1e9 * (last - first + 1) else 0
+        _ORIGINS[ax] = first if abs(first) > _FAR_FROM_ZERO * (last - first + 1) else 0
     hidden = max(float(law.cdf(first - 1) + law.sf(last)) for law in laws)
     return _Bins(first, width, (last - first) // width + 1, _ORIGINS[ax], hidden)
 
 
-def _bulk_of(name: str, given: Any) -> Law:
+def _bulk_of(name: str, given: Law) -> Law:
     if as_law(name, given).batch_shape:
         raise ValueError(f"{name} has batch shape {given.batch_shape}; index it, and draw one member at a time")
     if _input.is_traced(given) or not given.member_is_valid():
@@ -103,7 +134,7 @@ def _legend(ax: Axes) -> None:
         text.set(text=handle.get_label(), parse_math=False)
 
 
-def _draw(ax: Axes, bins: _Bins, law: Law, label: Any, **style: Any) -> None:
+def _draw(ax: Axes, bins: _Bins, law: Law, label: object, **style: Any) -> None:
     look: dict[str, Any] = {"marker": "o", "markersize": 3, "linestyle": ""} if bins.width == 1 else {}
     named: dict[str, Any] = {} if label in (None, "") else {"label": str(label), "gid": "labelled"}
     (line,) = ax.plot(bins.middles(), heights := bins.heights(law), **look | named | normalize_kwargs(style, Line2D))
@@ -113,7 +144,7 @@ def _draw(ax: Axes, bins: _Bins, law: Law, label: Any, **style: Any) -> None:
         _legend(ax)
 
 
-def law(law: Law, ax: Axes | None = None, *, label: Any = None, **style: Any) -> Axes:
+def law(law: Law, ax: Axes | None = None, *, label: object = None, **style: Any) -> Axes:
     """The middle 99.9% of a law, less far outliers: each mass, or for a wide law their means over bins.
 
     `style` goes to `ax.plot`.
@@ -124,7 +155,7 @@ def law(law: Law, ax: Axes | None = None, *, label: Any = None, **style: Any) ->
     return bins.label(ax)
 
 
-def fit(fit: Fit | Law, data: Any, ax: Axes | None = None) -> Axes:
+def fit(fit: Fit | Law, data: Histogram | ArrayLike, ax: Axes | None = None) -> Axes:
     """A fit over its data, which are samples or a `Histogram`."""
     bulk = _bulk_of("fit", fit.law if isinstance(fit, Fit) else fit)
     empirical = _bulk_of("data", as_histogram("data", data).law())
@@ -134,13 +165,13 @@ def fit(fit: Fit | Law, data: Any, ax: Axes | None = None) -> Axes:
     return bins.label(ax)
 
 
-def errors(result: Trials, ax: Axes | None = None, *, eps: float | None = None, label: Any = None) -> Axes:
+def errors(result: Trials, ax: Axes | None = None, *, eps: float | None = None, label: object = None) -> Axes:
     """The share of trials within each error. Failed trials keep the curve below 1. `eps` marks a success rate."""
     if not isinstance(result, Trials) or result.errors.ndim != 1:
         raise TypeError("result must be the trials of one target, from js.run_trials or from one cell of a sweep")
     trials, ax = len(result.errors), _axes(ax)
     ordered = np.sort(np.asarray(result.errors)[np.asarray(result.status) == Status.OK])
-    shown = np.unique(np.linspace(0, len(ordered) - 1, min(len(ordered), 1000)).astype(int))
+    shown = np.unique(np.linspace(0, len(ordered) - 1, min(len(ordered), _MOST_CURVE_POINTS)).astype(int))
     name = f"{trials:,} trials" if label is None else str(label)
     name += f", {trials - len(ordered):,} failed" * (len(ordered) < trials)
     x, y = np.append(ordered[:1], ordered[shown]), np.append(0 * shown[:1], shown + 1) / trials
@@ -149,7 +180,8 @@ def errors(result: Trials, ax: Axes | None = None, *, eps: float | None = None, 
         rate = result.success_rate(eps)
         spread = np.array([[rate.estimate - rate.low], [rate.high - rate.estimate]])
         ax.errorbar(eps, float(rate.estimate), spread, fmt="o", color=line.get_color(), capsize=3)
-    ax.xaxis.set_major_locator(MaxNLocator(5))
+    if ax.get_xscale() == "linear":
+        ax.xaxis.set_major_locator(_SpacedTicks())
     ax.set(xlabel="error", ylabel="share of trials within it", ylim=(0, 1.02))
     _legend(ax)
     return ax
@@ -169,16 +201,17 @@ def sweep(result: Sweep, ax: Axes | None = None) -> Axes:
             name += f" ({int(failed.sum()):,} failed)" * bool(failed.any())
             style = {"color": f"C{column}", "marker": "os^vD"[row % 5], "linestyle": ("-", "--", ":", "-.")[row % 4]}
             ax.plot(samples, mean, markersize=4, label=name, gid="labelled", **style)  # type: ignore[arg-type]
-            ax.fill_between(
-                samples, mean - 1.96 * error, mean + 1.96 * error, color=f"C{column}", alpha=0.2, linewidth=0
-            )
-    positive = all(record["mean"] > 0 for record in records if record["mean"] is not None) and not result.status.all()
-    ax.set(xscale="log", yscale="log" if positive else "linear", xlabel="samples", ylabel="mean error")
+            band = _HALF_BAND * error
+            ax.fill_between(samples, mean - band, mean + band, color=f"C{column}", alpha=0.2, linewidth=0)
+    means = [record["mean"] for record in records if record["mean"] is not None]
+    ax.set(xscale="log", yscale="log" if means and min(means) > 0 else "linear", xlabel="samples", ylabel="mean error")
     _legend(ax)
     return ax
 
 
-def scores(result: Selection | ScheffeScores, ax: Axes | None = None, *, labels: Sequence[Any] | None = None) -> Axes:
+def scores(
+    result: Selection | ScheffeScores, ax: Axes | None = None, *, labels: Sequence[object] | None = None
+) -> Axes:
     """How far each row's candidate is from the data, on the Scheffé sets of its match with each column's.
 
     A pale row is a good candidate. A selection's winner is starred.

@@ -1,6 +1,7 @@
 """Pictures."""
 
 import io
+import itertools
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -71,3 +72,35 @@ def test_laws_far_from_zero_share_an_origin(ax):
     for shift in (0, 50):
         js.plot.law(js.table([1.0], 2**60 + shift), ax)
     assert [line.get_xdata()[0] for line in ax.lines] == [0, 50]
+
+
+def assert_tick_labels_apart(ax):
+    """At least one label of the x axis is drawn, and none touches the next."""
+    ax.figure.draw_without_rendering()
+    low, high = ax.get_xlim()
+    boxes = [text.get_window_extent() for text in ax.get_xticklabels() if low <= text.get_position()[0] <= high]
+    assert boxes
+    assert all(left.x1 < right.x0 for left, right in itertools.pairwise(boxes))
+
+
+@pytest.mark.only("float32")
+@pytest.mark.parametrize("ends", [(0.007, 0.025), (1.1e-4, 1.9e-4), (1e-9, 0.9), (0.2001, 0.2009), (3e4, 9e5), (0, 0)])
+def test_the_labels_of_errors_never_overlap(ax, ends):
+    js.plot.errors(js.Trials(np.geomspace(*ends, 20) if ends[0] else np.zeros(20), np.zeros(20, int)), ax)
+    for inches, font in itertools.product([0.7, 1.5, 2.5, 8], [10, 18]):
+        ax.figure.set_figwidth(inches)
+        ax.tick_params(labelsize=font)
+        assert_tick_labels_apart(ax)
+    assert len(ax.get_xticks()) > 3
+
+
+def test_the_labels_of_large_values_never_overlap(ax):
+    ax.figure.set_figwidth(2)
+    js.plot.law(js.flat([100_000, 900_000], [1]), ax)
+    assert_tick_labels_apart(ax)
+
+
+def test_curves_of_errors_take_labels(ax):
+    js.plot.errors(js.Trials(np.array([0.2, 0.1]), np.array([0, 0])), ax, label=LABEL)
+    js.plot.errors(js.Trials(np.array([0.2, np.nan]), np.array([0, 3])), ax, label=0)
+    assert legend(ax) == [LABEL, "0, 1 failed"]
