@@ -1,7 +1,6 @@
 """Any law as a NumPyro distribution. It needs the extra `jsiirv[numpyro]`."""
 
 import copy
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -17,7 +16,7 @@ __all__ = ["LawDistribution"]
 
 class _Support(constraints.integer_interval):
     def feasible_like(self, prototype: ArrayLike) -> Array:
-        """What a mask puts in place of a hidden value. NumPyro's own fails where one value meets a batch of bounds."""
+        """The value that stands in for a masked one. NumPyro's method cannot broadcast it to a batch of bounds."""
         return jnp.broadcast_arrays(self.lower_bound, jnp.asarray(prototype))[0]
 
 
@@ -30,7 +29,7 @@ class LawDistribution(Distribution):
     """
 
     pytree_data_fields = ("law",)
-    # NumPyro would take a distribution that lists no parameters to have differentiable draws.
+    # NumPyro calls draws differentiable if they are so in every listed parameter, and this class lists none.
     has_rsample = False
 
     def __init__(self, law: Law, *, validate_args: bool | None = None) -> None:
@@ -38,7 +37,7 @@ class LawDistribution(Distribution):
         super().__init__(law.batch_shape, validate_args=validate_args)
 
     @constraints.dependent_property(is_discrete=True, event_dim=0)
-    def support(self) -> Any:
+    def support(self) -> constraints.Constraint:
         return _Support(*self.law.support())
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:

@@ -1,4 +1,12 @@
-"""The paper's constructions, bounds and hard instances. Numbers such as "Theorem 3.3" are the paper's."""
+"""Constructions, bounds and hard instances from the theory of learning sums.
+
+"The paper" is Daskalakis, Diakonikolas, O'Donnell, Servedio and Tan, "Learning Sums of Independent Integer Random
+Variables" (April 2013), and numbers such as "Theorem 3.3" are its own. A sum is zero-moded if each of its terms has
+mode 0, and the weight of a value is the expected number of terms that take it.
+
+The functions for monotone and unimodal laws follow unsigned lecture notes on learning such laws. `js.learners.Birge` is
+their monotone learner.
+"""
 
 from jsiirv.theory.bezout import bezout_vector
 from jsiirv.theory.bounds import (

@@ -1,15 +1,24 @@
 """Small solutions of Bézout's identity."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from jsiirv import _input
 
+# The search takes time in proportion to the largest weight times the number of distinct weights.
 _MOST_WORK = 2**22
 
 
-def bezout_vector(weights: Any) -> np.ndarray:
+class _Step(NamedTuple):
+    """Adding `sign` to the vector's entry `place` adds `length` to its product with the weights."""
+
+    place: int
+    sign: int
+    length: int
+
+
+def bezout_vector(weights: _input.ArrayLike) -> np.ndarray:
     """Integers b with `b @ weights` their greatest common divisor, and the least possible `sum(abs(b))`.
 
     Theorem 3.5 needs that to be at most `sum(abs(weights))`, which Euclid's algorithm can miss.
@@ -26,16 +35,18 @@ def bezout_vector(weights: Any) -> np.ndarray:
     if reach * len(distinct) > _MOST_WORK:
         raise ValueError(f"the largest of the weights times their number is over {_MOST_WORK:,}; use smaller ones")
     steps = [
-        (int(place), sign, sign * int(step)) for step, place in zip(distinct, first, strict=True) for sign in (1, -1)
+        _Step(int(place), sign, sign * int(step))
+        for step, place in zip(distinct, first, strict=True)
+        for sign in (1, -1)
     ]
     # Breadth first from 0. The steps of any walk to 1 can be ordered so that it stays within the reach.
-    arrivals: dict[int, tuple[int, int, int]] = {0: steps[0]}
+    arrivals = {0: steps[0]}
     queue = [0]
     for here in queue:
         if here == 1:
             break
         for step in steps:
-            if abs(there := here + step[2]) <= reach and there not in arrivals:
+            if abs(there := here + step.length) <= reach and there not in arrivals:
                 arrivals[there] = step
                 queue.append(there)
     vector, here = np.zeros(len(given), int), 1

@@ -1,7 +1,6 @@
-"""The explicit inequalities. Each function gives a right-hand side; those of plain numbers broadcast and trace."""
+"""Explicit inequalities. Each function gives a right-hand side; those of plain numbers broadcast and trace."""
 
 import math
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,11 +13,12 @@ from jsiirv.sums.law import Sum
 from jsiirv.theory.bezout import bezout_vector
 from jsiirv.theory.terms import terms_of
 
+# The allowed range of each argument, by its name. Any other must not be negative.
 _RANGES = {"k": (1, np.inf), "stride": (1, np.inf), "nonzero": (0, 1), "shift_distances": (0, 1)}
 
 
 def _sizes(**given: ArrayLike) -> list[Array]:
-    """Numbers that are not negative, as arrays that broadcast."""
+    """The arguments as float arrays, checked against `_RANGES` and for shapes that broadcast."""
     arrays = {name: _input.as_floats(name, value) for name, value in given.items()}
     _input.broadcast_batches(**{name: array.shape for name, array in arrays.items()})
     checked = []
@@ -38,7 +38,8 @@ def shift_bound(law: Sum) -> Array:
     0.707
     """
     probs, values, counts, _ = terms_of(law)
-    # A repeated value's mass is in its first column, so the next value's neighbour is found by a running maximum.
+    # A value that repeats in a row has all its mass in its first column. Copy that mass to the repeats, so that it
+    # stands next to the following value's.
     is_first = np.diff(values, prepend=values[:, :1] - 1) > 0
     own = np.take_along_axis(probs, np.maximum.accumulate(is_first * np.arange(values.shape[1]), axis=1), 1)
     overlaps = np.sum(np.minimum(own[:, :-1], own[:, 1:]) * (np.diff(values) == 1), axis=1)
@@ -50,7 +51,7 @@ def bernoulli_shift_bound(variance: ArrayLike) -> Array:
     return jnp.sqrt(2 / jnp.pi / (0.25 + _sizes(variance=variance)[0]))
 
 
-def weighted_shift_bound(weights: Any, shift_distances: ArrayLike, *, sharp: bool = False) -> Array:
+def weighted_shift_bound(weights: ArrayLike, shift_distances: ArrayLike, *, sharp: bool = False) -> Array:
     """Theorem 3.5: a bound on the shift distance of `sum(weights[i] * S[i])`, from those of the independent S[i].
 
     The weights must be concrete, with no common factor. `sharp` gives the smaller bound from `bezout_vector`.
@@ -62,7 +63,7 @@ def weighted_shift_bound(weights: Any, shift_distances: ArrayLike, *, sharp: boo
     return jnp.sum(sizes * distances, axis=-1) if sharp else sizes.sum() * jnp.atleast_1d(distances).max(axis=-1)
 
 
-def weighted_bernoulli_shift_bound(weights: Any, variances: ArrayLike) -> Array:
+def weighted_bernoulli_shift_bound(weights: ArrayLike, variances: ArrayLike) -> Array:
     """Corollary 3.6, with its constant: Theorem 3.5 where S[i] is a sum of 0/1 terms of variance `variances[i]`."""
     return weighted_shift_bound(weights, bernoulli_shift_bound(variances))
 
@@ -73,9 +74,8 @@ def heavy_shift_bound(k: ArrayLike, threshold: ArrayLike) -> Array:
     Its values of positive weight must be below k in size, have no common factor, and weigh at least `threshold`.
     """
     size, weight = _sizes(k=k, threshold=threshold)
-    return size * (size - 1) * jnp.sqrt(8 * size / (jnp.pi * jnp.where(size == 1, 1, weight))) + 2 * size * jnp.exp(
-        -weight / (16 * size)
-    )
+    typical = size * (size - 1) * jnp.sqrt(8 * size / (jnp.pi * jnp.where(size == 1, 1, weight)))
+    return typical + 2 * size * jnp.exp(-weight / (16 * size))
 
 
 def variance_bounds(k: ArrayLike, nonzero: ArrayLike, *, sharp: bool = False) -> tuple[Array, Array]:

@@ -11,12 +11,13 @@ from jsiirv.laws.families.flat import Flat, flat
 from jsiirv.sums.building import check_terms, poisson_binomial
 from jsiirv.sums.law import Sum
 
+# A bound on the coins tossed for one law, and so on its size.
 _MOST_CHOICES = 2**20
 
 
 def _coins(key: Array, count: int) -> np.ndarray:
-    if _input.is_traced(key):
-        raise TypeError("key is traced, but the law's size depends on it; build the law outside jit and vmap")
+    message = "key is traced, but the law's size depends on it; build the law outside jit and vmap"
+    _input.require_concrete(key, message, TypeError)
     with _input.kept_concrete(key):
         return np.asarray(jax.random.bernoulli(_input.as_key(key), shape=(count,)), int)
 
@@ -31,6 +32,7 @@ def hard_moment_sum(key: Array, size: int, moment: int = 1) -> Sum:
     if size % 4:
         raise ValueError(f"size is {size}; it must be a multiple of 4, so that the values pair off")
     pairs, terms = size // 4, size**moment
+    # The cap keeps a huge power within the range of a float, and is still far too many terms.
     check_terms(float(min(terms, 2**99)))
     values = size // 2 + 2 * np.arange(pairs) + 1 + _coins(key, pairs)
     counts = [terms // size] * pairs + [3 * terms // 4]
@@ -54,7 +56,7 @@ def hard_monotone_law(key: Array, points: int, eps: float) -> Flat:
     by a share `8 * eps`, and each must be found out by itself. `eps` must be below 1/8.
     """
     points, step = _input.as_size("points", points, least=2), 8 * _input.as_fraction("eps", eps, below=0.125)
-    # Each bucket's greatest mass is then at most the least of the one before.
+    # Widths grow so fast that no value of a bucket outweighs one of the bucket before, whichever of them are tilted.
     halves, used = [1], 2
     while used + 2 * (half := math.floor(halves[-1] * (1 + step) / (1 - step)) + 1) <= points:
         if len(halves) == _MOST_CHOICES:

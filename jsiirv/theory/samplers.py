@@ -16,6 +16,7 @@ from jsiirv.theory.terms import Terms, light_and_heavy, terms_of
 
 
 def _each_copy(law: Sum, shape: Shape) -> Terms:
+    """The zero-moded terms, with a row for every copy of a repeated one."""
     terms = terms_of(law).zero_moded()
     if (size := int(terms.counts.sum()) * max(math.prod(shape), terms.probs.shape[1])) > _precision.max_cells():
         raise ValueError(f"that is {size:,} numbers, over {_precision.max_cells():,}; use fewer draws or terms")
@@ -25,9 +26,8 @@ def _each_copy(law: Sum, shape: Shape) -> Terms:
 
 def _whether(key: Array, terms: Terms, among: np.ndarray, shape: Shape) -> Array:
     """For each term, whether its value is `among` these."""
-    return (
-        table(np.column_stack([np.sum(terms.probs * side, axis=1) for side in (~among, among)])).sample(key, shape) == 1
-    )
+    probs = np.column_stack([np.sum(terms.probs * side, axis=1) for side in (~among, among)])
+    return table(probs).sample(key, shape) == 1
 
 
 def _given(key: Array, terms: Terms, among: np.ndarray, shape: Shape) -> Array:

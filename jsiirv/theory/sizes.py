@@ -33,7 +33,7 @@ def proof_constants(k: int, eps: float) -> ProofConstants:
     2.0e+10
     """
     size, inverse = float(_input.as_size("k", k, most=2**16)), 1 / _input.as_fraction("eps", eps)
-    # As products, which overflow to infinity where a power would raise.
+    # A product of floats overflows to infinity, where Python's power would raise OverflowError.
     width = math.prod([size**9] + [inverse] * 4)
     variance = 15 * size**9 * width * inverse * inverse * math.log(inverse) ** 2
     return ProofConstants(size**7 * inverse * inverse, variance, width, width * inverse * inverse)

@@ -22,6 +22,7 @@ from jsiirv.sums.law import Sum
 from jsiirv.theory.sizes import proof_constants
 from jsiirv.theory.terms import light_and_heavy, terms_of
 
+# A law that is no sum has no k of its own. Strides up to 12 are tried on it.
 _K_OF_OTHER_LAWS = 13
 
 
@@ -85,11 +86,10 @@ def structure(
             if width is not None:
                 raise ValueError("the proof sets the width itself; give width, or by_proof or threshold, but not both")
             return _by_proof(law, bulk, k, eps, threshold, matched)
-        best = sparse = _sparse(
-            bulk, *_best_window(bulk, eps, None if width is None else _input.as_size("width", width))
-        )
-        assert isinstance(sparse.law, Table)
-        for stride in range(1, min(k, len(sparse.law.probs) - 1) if sparse.tv <= eps else k):
+        start, stop = _best_window(bulk, eps, None if width is None else _input.as_size("width", width))
+        best = _sparse(bulk, start, stop)
+        # If the sparse law is close enough, only a lattice that takes fewer numbers can replace it.
+        for stride in range(1, min(k, stop - start - 1) if best.tv <= eps else k):
             found = _lattice(bulk, stride, matched)
             if found.tv <= eps:
                 return found
@@ -126,9 +126,8 @@ def _sparse(bulk: Table, start: int, stop: int) -> Structure:
 
 def _lattice(bulk: Table, stride: int, matched: bool) -> Structure:
     probs = np.asarray(bulk.probs, float)
-    residues = np.bincount(
-        (np.arange(len(probs)) + int(bulk.offset) % stride) % stride, probs / probs.sum(), bucket(stride)
-    )
+    classes = (np.arange(len(probs)) + int(bulk.offset) % stride) % stride
+    residues = np.bincount(classes, probs / probs.sum(), bucket(stride))
     found, distance = _with_normal(bulk, _input.narrowed(residues), stride, matched)
     exact = Lattice.of(found.coarse, _input.on_device(residues[:stride]), found.stride)
     return Structure("lattice", stride, exact, float(distance))
@@ -138,8 +137,9 @@ def _lattice(bulk: Table, stride: int, matched: bool) -> Structure:
 def _with_normal(bulk: Table, residues: Array, stride: Array, matched: bool) -> tuple[Lattice, Array]:
     stride = jnp.asarray(stride, bulk.offset.dtype)
     (anchor, shift, variance), fine = bulk.member_moments(), Table(residues, jnp.zeros_like(stride))
-    # As printed, Z has mean mu / c, which counts the mean of Y twice.
+    # The paper gives Z the mean mu / c, which would count the mean of Y twice. So that mean is subtracted here.
     rest = (anchor % stride + shift - queries.mean(fine)) / stride
+    # Rounding a normal law adds about 1/12 to its variance.
     spread = (variance - matched * queries.variance(fine)) / as_float(stride) ** 2 - matched / 12
     nearest = jnp.floor(rest + 0.5)
     normal = DiscretizedNormal(anchor // stride + nearest.astype(anchor.dtype), rest - nearest, jnp.maximum(spread, 0))

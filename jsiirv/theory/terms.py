@@ -1,7 +1,7 @@
 """A sum's terms, as the proofs see them: about their modes, and split into light and heavy values."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -37,7 +37,7 @@ class Terms(NamedTuple):
         return {int(value): float(total) for value, total in zip(values, totals, strict=True) if total > 0}
 
 
-def terms_of(law: Any) -> Terms:
+def terms_of(law: object) -> Terms:
     if not isinstance(law, Sum):
         raise TypeError(f"law must be a sum, from js.siirv or js.poisson_binomial, but is a {type(law).__name__}")
     if _input.is_traced(law) or law.batch_shape:
@@ -47,6 +47,7 @@ def terms_of(law: Any) -> Terms:
         probs = np.asarray(mantissas if scales is None else Scaled(mantissas, scales).value(), float)
     order = np.argsort(values, axis=1)
     probs, values = np.take_along_axis(probs, order, 1), np.take_along_axis(values, order, 1)
+    # Gather the mass of a value that repeats in a row into its first column.
     for column in reversed(range(1, values.shape[1])):
         moved = probs[:, column] * (values[:, column] == values[:, column - 1])
         probs[:, column - 1 : column + 1] += np.column_stack([moved, -moved])
@@ -95,9 +96,7 @@ def light_and_heavy(law: Sum, threshold: float) -> LightAndHeavy:
     >>> js.theory.light_and_heavy(js.theory.figure_1(), threshold=5)
     LightAndHeavy(light=(1,), heavy=(2,), stride=2)
     """
-    threshold, weights = (
-        _input.as_fraction("threshold", threshold, below=math.inf),
-        terms_of(law).zero_moded().weights(),
-    )
+    threshold = _input.as_fraction("threshold", threshold, below=math.inf)
+    weights = terms_of(law).zero_moded().weights()
     heavy = tuple(value for value, weight in weights.items() if value and weight > threshold)
     return LightAndHeavy(tuple(value for value in weights if value and value not in heavy), heavy, math.gcd(*heavy))

@@ -12,8 +12,14 @@ from typing import Any
 import numpy as np
 
 FORMAT, VERSION = "jsiirv sweep", 1
+AXES = ("targets", "learners", "samples")
 # Writes are at least this many seconds apart, and take at most this share of the time.
 _LEAST_PAUSE, _LARGEST_SHARE = 1.0, 0.05
+
+
+def shape_of(settings: dict[str, Any]) -> tuple[int, ...]:
+    """The shape of a sweep's results."""
+    return *(len(settings[axis]) for axis in AXES), settings["trials"]
 
 
 def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], np.ndarray, np.ndarray]:
@@ -30,10 +36,7 @@ def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], np.ndarray, np.n
                     errors, status = (
                         np.lib.format.read_array(archive.open(f"{name}.npy")) for name in ("errors", "status")
                     )
-                    room = settings["trials"] * math.prod(
-                        len(settings[axis]) for axis in ("targets", "learners", "samples")
-                    )
-                    if errors.ndim != 1 or errors.shape != status.shape or len(errors) > room:
+                    if errors.ndim != 1 or errors.shape != status.shape or len(errors) > math.prod(shape_of(settings)):
                         raise ValueError("its results do not fit its settings")
                     return settings, errors, status
         # A wrong byte in an archive's directory can raise nearly anything.
@@ -44,7 +47,8 @@ def read(path: str | os.PathLike[str]) -> tuple[dict[str, Any], np.ndarray, np.n
     raise ValueError(f"{path} has format version {settings['version']}, from a later release; upgrade jsiirv")
 
 
-def _differences(stored: Any, wanted: Any, name: str) -> list[str]:
+def _differences(stored: object, wanted: object, name: str) -> list[str]:
+    """A phrase for each setting that differs. One whose name starts with "the" is a digest, and is not shown."""
     if isinstance(stored, dict) and isinstance(wanted, dict) and stored.keys() == wanted.keys():
         return [found for key in wanted for found in _differences(stored[key], wanted[key], f"{name} {key}".strip())]
     if stored == wanted:
@@ -53,6 +57,8 @@ def _differences(stored: Any, wanted: Any, name: str) -> list[str]:
 
 
 class Checkpoint:
+    """The file of one sweep. It holds the first so many trials, in the order of the flattened results."""
+
     def __init__(self, path: str | os.PathLike[str], settings: dict[str, Any]) -> None:
         self.path = Path(path).expanduser().resolve()
         self.settings = {"format": FORMAT, "version": VERSION} | settings
@@ -63,7 +69,7 @@ class Checkpoint:
         if self.path.is_dir() or not self.path.parent.is_dir():
             raise ValueError(f"checkpoint is {self.path}; it must name a file, in a folder that exists")
         if not self.path.exists():
-            # At once, so that a path that cannot be written costs no work.
+            # Writing now reveals a path that cannot be written before any trial has run.
             self.write(errors[:0], status[:0])
             return 0
         settings, stored_errors, stored_status = read(self.path)
@@ -79,7 +85,7 @@ class Checkpoint:
             self.write(errors, status)
 
     def write(self, errors: np.ndarray, status: np.ndarray) -> None:
-        """Beside the file and then over it, so that a kill at any moment leaves a whole one."""
+        """Write a draft and rename it, so that a process killed at any moment leaves a whole file."""
         start, draft = time.monotonic(), self.path.with_name(f".{self.path.name}.{secrets.token_hex(4)}")
         try:
             with open(draft, "xb") as file:

@@ -14,18 +14,21 @@ from jsiirv import _input
 from jsiirv.distances import tv
 from jsiirv.laws.law import Law
 from jsiirv.learners.base import AnyLearner
-from jsiirv.trials.experiment import Metric, as_designs, as_single_target
+from jsiirv.trials.experiment import Metric, as_designs, as_single_target, require_host
 from jsiirv.trials.results import Trials
 from jsiirv.trials.workers import MOST_RESULTS, as_workers, progress_bar
 
-# The risk is shared equally among this many sample sizes.
+# The most sample sizes that are tried. Each gets an equal share of the risk, 1 - confidence.
 _MOST_PROBES = 48
 _FIRST_PROBE, _GROWTH = 256, 4
-# A probe that is still in doubt stops once it expects this many of the rarer outcome.
+# An undecided probe stops after the trials in which the rarer of success and failure is expected this many times.
 _RARE_OUTCOMES = 400
 # Neighbouring probes are not split once they are this close.
 _RESOLUTION = 1.01
-_TRIALS_AT_ONCE = 128
+# A probe runs its trials in about this many parts, so that it can stop early, but in none smaller than this.
+_PARTS, _LEAST_PART = 32, 128
+# Programs are compiled for this sample size and for the higher powers of 16. Each serves all the sizes below it.
+_LEAST_PROGRAM = 16**3
 
 
 class Probe(NamedTuple):
@@ -87,19 +90,17 @@ def sample_complexity(
         raise ValueError(
             f"delta is {delta}, which would take {most_trials:.2g} trials at each sample size; move it nearer 1/2"
         )
-    if _input.is_traced(jax.random.fold_in(key, 0)):
-        raise TypeError("sample_complexity runs on the host; call it outside jit, vmap and grad")
+    require_host(key, "sample_complexity runs on the host; call it outside jit, vmap and grad")
     design_for = functools.cache(lambda most: as_designs(key, target, [learner], most, metric)[0])
 
     with progress_bar(None) as bar:
 
         def probe(number: int, samples: int) -> Probe:
-            # One program serves a range of sizes. Each probe has fresh draws, since the earlier ones chose it.
-            design = design_for(min(max(16 ** math.ceil(math.log2(samples) / 4), 4096), most_samples))
+            design = design_for(min(max(16 ** math.ceil(math.log2(samples) / 4), _LEAST_PROGRAM), most_samples))
+            # Earlier draws chose this sample size, so the test is valid only on fresh ones.
             experiment = design.experiment(jax.random.fold_in(key, number), samples=samples)
-            parts = workers.sized_for(experiment, max(_TRIALS_AT_ONCE, most_trials // 32)).stream(
-                experiment, 0, most_trials
-            )
+            sized = workers.sized_for(experiment, max(_LEAST_PART, most_trials // _PARTS))
+            parts = sized.stream(experiment, 0, most_trials)
             found = Probe(samples, *_sequential_test(parts, eps, 1 - delta, risk / _MOST_PROBES))
             bar.update(found.trials)
             return found
@@ -108,19 +109,20 @@ def sample_complexity(
 
 
 def _sequential_test(parts: Iterator[Trials], eps: float, rate: float, risk: float) -> tuple[int, int, bool | None]:
-    """Bet on each outcome at the odds of `rate`, going by the earlier ones, until the winnings reach 1 / `risk`.
+    """The trials used, their successes, and whether the success rate is above `rate`, or None if that is undecided.
 
-    By Ville's inequality that happens on the wrong side of `rate` with probability at most `risk`.
+    Each outcome is forecast from the earlier ones. The test stops when the forecasts' likelihood is 1 / `risk` times
+    that of `rate`. By Ville's inequality it stops on the wrong side of `rate` with probability at most `risk`.
     """
-    weight, trials, successes, winnings = 1 / min(rate, 1 - rate), 0, 0, 0.0
+    weight, trials, successes, log_ratio = 1 / min(rate, 1 - rate), 0, 0, 0.0
     for part in parts:
         won = np.asarray(part.errors) <= eps
         so_far, number = successes + np.cumsum(won), trials + np.arange(len(won))
         forecast = (so_far - won + weight * rate) / (number + weight)
-        logs = winnings + np.cumsum(np.log(np.where(won, forecast / rate, (1 - forecast) / (1 - rate))))
+        logs = log_ratio + np.cumsum(np.log(np.where(won, forecast / rate, (1 - forecast) / (1 - rate))))
         decided = logs >= -math.log(risk)
         last = decided.argmax() if decided.any() else -1
-        trials, successes, winnings = int(number[last]) + 1, int(so_far[last]), logs[last]
+        trials, successes, log_ratio = int(number[last]) + 1, int(so_far[last]), logs[last]
         if decided.any():
             return trials, successes, successes > rate * trials
     return trials, successes, None
@@ -145,6 +147,7 @@ def search(probe: Callable[[int, int], Probe], rate: float, most_samples: int) -
 
 
 def _next_size(short: int, doubtful: list[int], enough: float, most: int) -> int | None:
+    """The size to try next, if any. `short` is the largest known to fail, and `enough` the least known to suffice."""
     largest = max([short, *doubtful])
     if enough == math.inf and largest < most:
         return min(_GROWTH * largest or _FIRST_PROBE, most)

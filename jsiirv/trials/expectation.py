@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -29,12 +29,23 @@ from jsiirv.trials.workers import check_results
 
 # Up to this many cells, each trial is repeated with one sample moved to every cell in turn.
 _MOST_MOVES = 32
-# Far from any number that a learner would fold into its key.
+# Moves are used while their estimated variance is at most this many times that of the score function.
+_MOVES_ALLOWANCE = 4
+# Folded into the learner's key to pick the moves. It is far from any number that a learner would fold in itself.
 _OWN_STREAM = 2**31 - 99
 _FIRST_ORDER_ONLY = (
     "expected_error is unbiased only in its first derivatives, once the target is one of the variables; take "
     "differences of its gradient, with one key"
 )
+
+
+class _Sensitivities(NamedTuple):
+    """One trial's estimates of the drift. The first three are linear in the masses of the law that is drawn from."""
+
+    score: Array  # Its derivative is the score function.
+    moved: Array  # The effect of moving one sample to each cell that has mass.
+    moved_to_empty: Array  # The same for the cells of mass 0.
+    noise: Array  # The mean square effect of a move, or infinity if some cells were not tried.
 
 
 def expected_error(
@@ -63,8 +74,9 @@ def expected_error(
     # Each trial's baseline comes from the others.
     trials = _input.as_size("trials", trials, least=2)
     if not _input.is_traced(target):
-        options: dict[str, Any] = {"samples": samples, "trials": trials, "metric": metric, "chunk": chunk}
-        return run_trials(key, target, learner, paired=paired, **options).errors.mean(-1)
+        return run_trials(
+            key, target, learner, samples=samples, trials=trials, metric=metric, paired=paired, chunk=chunk
+        ).errors.mean(-1)
     key, unpaired = _input.as_key(key), int(not _input.as_flag("paired", paired))
     (design,) = as_designs(key, target, [learner], samples, metric)
     chunk, batch = None if chunk is None else _input.as_size("chunk", chunk), target.batch_shape
@@ -72,17 +84,15 @@ def expected_error(
 
     def of_member(member: Array) -> Array:
         experiment = design.experiment(key, member, stream=unpaired * member)
-        source = (
-            experiment.target if design.scored is None else design._replace(scored=None).experiment(key, member).target
-        )
-        return _mean_error(experiment, source, trials, chunk)
+        unscored = experiment if design.scored is None else design._replace(scored=None).experiment(key, member)
+        return _mean_error(experiment, unscored.target, trials, chunk)
 
     return lax.map(of_member, jnp.arange(math.prod(batch))).reshape(batch) if batch else of_member(jnp.asarray(0))
 
 
 @jax.custom_jvp
 def _with_drift(error: Array, drift: Array) -> Array:
-    """`error`, with the derivative of `drift` added to its own. Without one, the compiler drops the drift's work."""
+    """`error`, with the derivative of `drift` added to its own. If no derivative is taken, XLA drops `drift`."""
     return error
 
 
@@ -97,30 +107,26 @@ def _with_drift_jvp(primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> 
 
 @kernel(2, 3)
 def _mean_error(experiment: Experiment, source: Law, trials: int, chunk: int | None) -> Array:
-    """The draws' share of the derivative in a cell's mass is m times the expected error with one sample put there.
+    """The mean error, with a derivative that allows for the change in the draws, which is called the drift.
 
-    The score function estimates that from the counts alone. Really moving a sample costs a refit for each cell, but
-    for a learner that responds smoothly it has about m times less variance, and it alone works at a mass of 0.
+    With m samples, the drift in a cell's mass is m times the expected error when one sample is put in that cell. The
+    score function estimates that from the counts alone. Really moving a sample costs a refit for each cell, but for a
+    learner that responds smoothly it has about m times less variance, and it alone works at a mass of 0.
     """
     errors = map_in_chunks(lambda index: trial(experiment, index).errors, trials, chunk)
     sensitivities = functools.partial(_sensitivities, lax.stop_gradient(experiment), source)
-    score, moved, moved_to_empty, noise = map_in_chunks(sensitivities, trials, chunk)
+    found = map_in_chunks(sensitivities, trials, chunk)
     fixed, samples = lax.stop_gradient(errors), as_float(experiment.draw.samples)
     # The baseline and the choice of estimator come from the other trials, so neither adds a bias.
     gaps = (fixed - fixed.mean()) * trials / (trials - 1)
     odd = jnp.arange(trials) % 2 == 1
-    calm = [noise.mean(where=half) <= 4 * samples * fixed.var(where=half) for half in (odd, ~odd)]
+    calm = [found.noise.mean(where=half) <= _MOVES_ALLOWANCE * samples * fixed.var(where=half) for half in (odd, ~odd)]
     use_moves = jnp.where(odd, calm[1], calm[0])
-    drift = jnp.where(use_moves, moved, gaps * score)
-    return _with_drift(errors.mean(), jnp.mean(drift + moved_to_empty))
+    drift = jnp.where(use_moves, found.moved, gaps * found.score)
+    return _with_drift(errors.mean(), jnp.mean(drift + found.moved_to_empty))
 
 
-def _sensitivities(experiment: Experiment, source: Law, index: Array) -> tuple[Array, Array, Array, Array]:
-    """Linear in the source's masses: the score, and the effects of a move to the cells with mass and without.
-
-    Last comes the mean square effect of a move, for each cell, which is infinite if they were not all tried. For the
-    score that is m times the errors' variance.
-    """
+def _sensitivities(experiment: Experiment, source: Law, index: Array) -> _Sensitivities:
     key, data = experiment.drawn(index)
     points = None if isinstance(experiment.draw, SingleDraws) else points_of(source)
     masses = source.member_pmf(data.values) if points is None else points.masses
@@ -129,7 +135,8 @@ def _sensitivities(experiment: Experiment, source: Law, index: Array) -> tuple[A
     sample_key, cell_key = jax.random.split(jax.random.fold_in(key, _OWN_STREAM))
     taken = _one_of(sample_key, data.counts)
     if points is None:
-        return score, zero, _move_to_any_empty_value(experiment, source, key, data, taken, cell_key), zero + jnp.inf
+        moved_to_empty = _move_to_any_empty_value(experiment, source, key, data, taken, cell_key)
+        return _Sensitivities(score, zero, moved_to_empty, zero + jnp.inf)
     all_tried, empty = len(held) <= _MOST_MOVES, as_float(jnp.sum(held == 0))
     cells = jnp.arange(len(held)) if all_tried else _one_of(cell_key, held == 0)[None]
 
@@ -142,19 +149,15 @@ def _sensitivities(experiment: Experiment, source: Law, index: Array) -> tuple[A
     effects = jnp.where(jnp.isfinite(effects) | (held[cells] > 0), effects, 0)
     terms = effects * masses[cells]
     if not all_tried:
-        return score, zero, empty * terms[0], zero + jnp.inf
-    return (
-        score,
-        jnp.sum(terms, where=held > 0),
-        jnp.sum(terms, where=held == 0),
-        jnp.sum(held * effects**2) / jnp.sum(held > 0),
-    )
+        return _Sensitivities(score, zero, empty * terms[0], zero + jnp.inf)
+    noise = jnp.sum(held * effects**2) / jnp.sum(held > 0)
+    return _Sensitivities(score, jnp.sum(terms, where=held > 0), jnp.sum(terms, where=held == 0), noise)
 
 
 def _move_to_any_empty_value(
     experiment: Experiment, source: Law, key: Array, data: Histogram, taken: Array, value_key: Array
 ) -> Array:
-    """For single draws, whose histogram has no cell for a value of mass 0. One such value is drawn to stand for all."""
+    """`moved_to_empty` for single draws, whose histogram has no cell for a value of mass 0. One is drawn at random."""
     proposal = lax.stop_gradient(source).member_opened()
     value = proposal.member_sample(value_key, 1)
     counts = data.counts.at[taken].add(-1)
@@ -168,7 +171,7 @@ def _move_to_any_empty_value(
 
 
 def _one_of(key: Array, counts: Array) -> Array:
-    """A cell, in proportion to whole counts."""
+    """A random cell, drawn in proportion to its whole count."""
     ends = lax.cumsum(counts.astype(_precision.int_type()))
     place = uniform_below(key, jnp.maximum(ends[-1], 1).astype(_precision.word_type())).astype(ends.dtype)
     return jnp.minimum(rank(ends, place, inclusive=True), len(counts) - 1)

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jsiirv import _input
-from jsiirv._input import nan_unless
+from jsiirv._input import ArrayLike, nan_unless
 from jsiirv._programs import kernel
 from jsiirv._staging import is_settled, staged
 from jsiirv._trees import map_leaves, pytree, reshape_batch
@@ -24,11 +24,12 @@ from jsiirv.status import Status
 from jsiirv.trials.results import Trials
 
 Metric = Callable[[Law, Law], Array]
-# From the learner's key, the histogram and the target. It is a pytree, so that a jitted function can take it.
+# Fits and scores one trial, given the learner's key, the histogram and the target. It is a pytree, so that a jitted
+# function can take it as an argument.
 Outcome = Callable[[Array, Histogram, Law], Trials]
 
-# Folded into a key, this gives a stream apart from those of the trials, whose numbers are smaller.
-_MEMBERS = 2**31 - 1
+# Trials fold their numbers into the key. This is larger than any of those, so the keys made from it are not theirs.
+_STREAMS = 2**31 - 1
 
 
 @pytree
@@ -67,8 +68,8 @@ def trial(experiment: Experiment, index: Array) -> Trials:
 class Design(NamedTuple):
     """Checked arguments, from which the experiment of any member of the target follows, at any smaller sample size."""
 
-    source: Law
-    scored: Law | None  # None for the source itself.
+    source: Law  # The law that is drawn from: the target, trimmed to its bulk.
+    scored: Law | None  # The law that the metric is given, or None for the source.
     sampling: Sampling
     scoring: Outcome
 
@@ -80,28 +81,29 @@ class Design(NamedTuple):
         if samples is not None:
             sampling = dataclasses.replace(sampling, samples=jnp.full_like(sampling.samples, samples))
         draw, target = _prepared(self.source, self.scored, sampling, member)
-        return Experiment(
-            key if isinstance(stream, int) and not stream else _key_of(key, stream), draw, target, self.scoring
-        )
+        own_key = key if isinstance(stream, int) and not stream else _key_of(key, stream)
+        return Experiment(own_key, draw, target, self.scoring)
 
 
 @kernel()
 def _key_of(key: Array, stream: Array) -> Array:
-    return jax.lax.select(stream == 0, key, jax.random.fold_in(jax.random.fold_in(key, _MEMBERS), stream))
+    return jax.lax.select(stream == 0, key, jax.random.fold_in(jax.random.fold_in(key, _STREAMS), stream))
 
 
 @kernel()
 def _prepared(source: Law, scored: Law | None, sampling: Sampling, member: Array) -> tuple[Drawer, Law]:
     batch = source.batch_shape
     laws = reshape_batch((source, scored), batch, (math.prod(batch),))
-    # An empty batch cannot be indexed, even in a trace that will not run.
+    # JAX refuses to index an empty axis, even in a loop of no steps. A sum over it gives a stand-in of the right shape.
     source, scored = map_leaves(lambda leaf: leaf[member] if len(leaf) else leaf.sum(0, leaf.dtype), laws)
     source = source.tabulated()
     return sampling.drawer(source), source if scored is None else scored
 
 
-def as_designs(key: Array, target: Any, learners: Iterable[Any], samples: Any, metric: Any) -> list[Design]:
-    """One for each learner. Users' functions are read now, with the present values of the variables that they use."""
+def as_designs(
+    key: Array, target: Law, learners: Iterable[AnyLearner], samples: ArrayLike, metric: Metric
+) -> list[Design]:
+    """A design for each learner. Users' functions are traced now, with the present values of their free variables."""
     target, learners = as_law("target", target), [*map(as_learner, learners)]
     if not callable(metric):
         raise TypeError(f"metric must be a function of two laws, such as js.tv, not {metric!r}")
@@ -119,10 +121,15 @@ def as_designs(key: Array, target: Any, learners: Iterable[Any], samples: Any, m
     return [Design(*shared, scoring(learner)) for learner in learners]
 
 
-def as_single_target(name: str, target: Any) -> Law:
-    """For the drivers that run on the host."""
-    if _input.is_traced(as_law(name, target)):
-        raise TypeError(f"{name} is traced, but this runs on the host; call it outside jit, vmap and grad")
+def require_host(key: Array, message: str) -> None:
+    """Raise TypeError under a transformation. Under `jit`, work on even a concrete key gives a traced one."""
+    _input.require_concrete(jax.random.fold_in(key, 0), message, TypeError)
+
+
+def as_single_target(name: str, target: Law) -> Law:
+    """One concrete law without batch axes, as `sweep` and `sample_complexity` need."""
+    message = f"{name} is traced, but this runs on the host; call it outside jit, vmap and grad"
+    _input.require_concrete(as_law(name, target), message, TypeError)
     if target.batch_shape:
         raise ValueError(f"{name} has batch shape {target.batch_shape}; give its members one by one")
     return target

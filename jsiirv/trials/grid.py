@@ -33,13 +33,11 @@ class Sweep:
 
     @staticmethod
     def blank(settings: dict[str, Any], dtype: np.dtype[Any]) -> "Sweep":
-        targets, learners, samples = (tuple(settings[axis]) for axis in ("targets", "learners", "samples"))
-        shape = (len(targets), len(learners), len(samples), settings["trials"])
-        return Sweep(
-            targets, learners, samples, np.full(shape, np.nan, dtype), np.full(shape, Status.NOT_RUN, np.int32)
-        )
+        targets, learners, samples = (tuple(settings[axis]) for axis in checkpoint.AXES)
+        errors = np.full(checkpoint.shape_of(settings), np.nan, dtype)
+        return Sweep(targets, learners, samples, errors, np.full(errors.shape, Status.NOT_RUN, np.int32))
 
-    def __getitem__(self, cell: tuple[Any, Any, int]) -> Trials:
+    def __getitem__(self, cell: tuple[object, object, int]) -> Trials:
         """The trials of one target and one learner, by their labels, at one sample size."""
         if not isinstance(cell, tuple) or len(cell) != 3:
             raise TypeError("index a sweep as result[target, learner, samples]")
@@ -64,14 +62,13 @@ class Sweep:
         cells = zip(self.errors.reshape(-1, trials), self.status.reshape(-1, trials) == Status.OK, strict=True)
         for cell, (errors, good) in zip(itertools.product(*self._axes()), cells, strict=True):
             kept = errors[good].astype(float)
+            has_spread = len(kept) > 1 and np.isfinite(kept).all()
             median, p90 = np.quantile(np.where(good, errors, np.inf), [0.5, 0.9], method="inverted_cdf").tolist()
             record = dict(zip(("target", "learner", "samples"), cell, strict=True)) | {
                 "trials": trials,
                 "failed": trials - len(kept),
                 "mean": float(kept.mean()) if len(kept) else None,
-                "standard_error": float(kept.std(ddof=1) / len(kept) ** 0.5)
-                if np.isfinite(kept).sum() == len(kept) > 1
-                else None,
+                "standard_error": float(kept.std(ddof=1) / len(kept) ** 0.5) if has_spread else None,
                 "median": median,
                 "p90": p90,
             }
@@ -98,11 +95,7 @@ class Sweep:
         )
 
 
-def _shown(value: Any) -> str:
-    return (
-        "-"
-        if value is None
-        else value
-        if isinstance(value, str)
-        else format(value, "," if isinstance(value, int) else ".3g")
-    )
+def _shown(value: str | float | None) -> str:
+    if value is None or isinstance(value, str):
+        return "-" if value is None else value
+    return format(value, "," if isinstance(value, int) else ".3g")

@@ -6,7 +6,7 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jsiirv import _input
 from jsiirv._input import ArrayLike, nan_unless
@@ -14,9 +14,10 @@ from jsiirv._programs import kernel
 from jsiirv._trees import pytree
 from jsiirv.numerics.floats import as_float
 from jsiirv.numerics.log_masses import binomial_log_mass
+from jsiirv.numerics.search import bisect
 from jsiirv.status import Status
 
-_HALVINGS = 60
+# The search for a rate stays within this logit of 0, where the rate is still a normal float32.
 _LARGEST_LOGIT = 80.0
 
 
@@ -29,7 +30,7 @@ class Estimate:
     high: Array
 
     def __repr__(self) -> str:
-        if self.estimate.shape or _input.is_traced(self):
+        if not _input.can_show(self, self.estimate.shape):
             return f"Estimate(estimate={self.estimate}, low={self.low}, high={self.high})"
         return f"Estimate({self.estimate:.6g}, from {self.low:.6g} to {self.high:.6g})"
 
@@ -52,7 +53,7 @@ class Trials:
         return _success_rate(self, _input.narrowed(bound), (1 - _input.as_fraction("confidence", confidence)) / 2)
 
     def __repr__(self) -> str:
-        if self.errors.ndim > 1 or _input.is_traced(self):
+        if not _input.can_show(self, self.errors.shape[:-1]):
             return f"Trials({self.errors.shape[-1]:,} trials, batch {self.errors.shape[:-1]})"
         good = np.asarray(self.status) == Status.OK
         mean = f"mean error {np.asarray(self.errors)[good].mean():.4g}, " if good.any() else ""
@@ -73,16 +74,14 @@ def _lower_logit(trials: int, tail: float, successes: Array) -> Array:
 
     The binomial tail is summed, because JAX's incomplete beta function loses its digits at many trials.
     """
-    # The rate is below the observed one, so ten standard deviations on, the terms have died away.
+    # The rate is below the observed one, so terms over ten standard deviations past `successes` are negligible.
     count = successes + jnp.arange(min(trials + 1, 5 * math.isqrt(trials) + 40))
 
-    def halve(_: int, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
-        middle = (bounds[0] + bounds[1]) / 2
-        rates = trials * jax.nn.sigmoid(middle), trials * jax.nn.sigmoid(-middle)
-        excess = jnp.where(middle < 0, count - rates[0], rates[1] - (trials - count))
-        too_high = jnp.exp(binomial_log_mass(count, jnp.asarray(trials), rates, excess)).sum() > tail
-        return jnp.where(too_high, bounds[0], middle), jnp.where(too_high, middle, bounds[1])
+    def is_too_high(logit: Array) -> Array:
+        rates = trials * jax.nn.sigmoid(logit), trials * jax.nn.sigmoid(-logit)
+        excess = jnp.where(logit < 0, count - rates[0], rates[1] - (trials - count))
+        return jnp.exp(binomial_log_mass(count, jnp.asarray(trials), rates, excess)).sum() > tail
 
     observed = jnp.log(as_float(successes)) - jnp.log(as_float(trials - successes))
-    start = (jnp.asarray(-_LARGEST_LOGIT, observed.dtype), jnp.clip(observed, -_LARGEST_LOGIT, _LARGEST_LOGIT))
-    return jnp.where(successes == 0, -jnp.inf, lax.fori_loop(0, _HALVINGS, halve, start)[0])
+    low, high = jnp.asarray(-_LARGEST_LOGIT, observed.dtype), jnp.clip(observed, -_LARGEST_LOGIT, _LARGEST_LOGIT)
+    return jnp.where(successes == 0, -jnp.inf, bisect(is_too_high, low, high)[0])

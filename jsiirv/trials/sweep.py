@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -15,11 +15,21 @@ from jsiirv.distances import tv
 from jsiirv.laws.law import Law
 from jsiirv.learners.base import AnyLearner
 from jsiirv.trials.checkpoint import Checkpoint
-from jsiirv.trials.experiment import Design, Metric, as_designs, as_single_target
+from jsiirv.trials.experiment import Design, Metric, as_designs, as_single_target, require_host
 from jsiirv.trials.grid import Sweep
 from jsiirv.trials.identity import identity
 from jsiirv.trials.results import Trials
 from jsiirv.trials.workers import Workers, as_workers, check_results, progress_bar
+
+Item = TypeVar("Item")
+
+
+class _Cell(NamedTuple):
+    """One target and learner at one sample size. Cells with the same `stream` share their random numbers."""
+
+    design: Design
+    samples: int
+    stream: int
 
 
 def sweep(
@@ -52,8 +62,7 @@ def sweep(
     laws = {label: as_single_target(f"targets[{label!r}]", law) for label, law in _labelled("targets", targets).items()}
     methods, sizes, paired = _labelled("learners", learners), _as_sizes(samples), _input.as_flag("paired", paired)
     check_results(len(laws) * len(methods) * len(sizes) * trials)
-    if _input.is_traced(jax.random.fold_in(key, 0)):
-        raise TypeError("sweep runs on the host; under jit, vmap or grad use js.run_trials")
+    require_host(key, "sweep runs on the host; under jit, vmap or grad use js.run_trials")
     designs = {
         (target, label): design
         for target, law in laws.items()
@@ -64,6 +73,7 @@ def sweep(
     errors, status = result.errors.reshape(-1), result.status.reshape(-1)
 
     store, done = None, 0
+    # Of several hosts, the first alone reads and writes the file, and tells the others what it held.
     if checkpoint is not None and not (workers.span_hosts and jax.process_index()):
         store = Checkpoint(checkpoint, settings | {"paired": paired} | identity(key, laws, designs))
         done = store.resume(errors, status)
@@ -73,7 +83,7 @@ def sweep(
     # The first target at the largest size has stream 0, and so draws as `run_trials` does.
     streams = {cell: number for number, cell in enumerate(itertools.product(laws, sorted(sizes, reverse=True)))}
     cells = [
-        (design, size, 0 if paired else streams[target, size])
+        _Cell(design, size, 0 if paired else streams[target, size])
         for (target, _), design in designs.items()
         for size in sizes
     ]
@@ -93,17 +103,15 @@ def sweep(
     return result
 
 
-def _parts(
-    key: Array, cells: list[tuple[Design, int, int]], trials: int, workers: Workers, done: int
-) -> Iterator[Trials]:
-    """The trials after the first `done`. Each cell has its design, its sample size and the number of its stream."""
+def _parts(key: Array, cells: list[_Cell], trials: int, workers: Workers, done: int) -> Iterator[Trials]:
+    """The trials after the first `done`."""
     for cell in range(done // trials, len(cells)):
         design, samples, stream = cells[cell]
         experiment = design.experiment(key, samples=samples, stream=stream)
         yield from workers.sized_for(experiment, trials).stream(experiment, max(done - cell * trials, 0), trials)
 
 
-def _labelled(name: str, given: Any) -> dict[str, Any]:
+def _labelled(name: str, given: Mapping[Any, Item]) -> dict[str, Item]:
     if not isinstance(given, Mapping) or not given:
         raise TypeError(f"{name} must be a dict with at least one entry, whose keys label the results")
     labelled = {str(label): item for label, item in given.items()}
@@ -112,7 +120,7 @@ def _labelled(name: str, given: Any) -> dict[str, Any]:
     return labelled
 
 
-def _as_sizes(samples: Any) -> list[int]:
+def _as_sizes(samples: Sequence[int]) -> list[int]:
     listed = np.atleast_1d(_input.as_concrete_integers("samples", samples, counting=True))
     if listed.ndim > 1 or not listed.size or len(np.unique(listed)) < listed.size:
         raise ValueError(f"samples must be a list of distinct sample sizes, but is {listed.tolist()}")

@@ -2,10 +2,11 @@
 
 import collections
 import functools
+import math
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,18 +24,20 @@ from jsiirv._xla.thread_pool import waits_in_pool
 from jsiirv.trials.experiment import Experiment, trial
 from jsiirv.trials.results import Trials
 
-# Of one run's results, which take 12 bytes each.
+# The most trials in one call. Their results take up to 12 bytes each, so this is 3 GiB.
 MOST_RESULTS = 2**28
-# Each holds a chunk in memory.
+# Each thread holds a chunk of trials in memory.
 _MOST_THREADS = 16
 _PROGRAMS_KEPT = 32
-# JAX gives the same program for every run of a trial, and reading one takes milliseconds.
+# Sizing a chunk from a jaxpr takes milliseconds. JAX reuses a trial's jaxpr, so the answer can be kept.
 _chunk_for_trial = functools.lru_cache(maxsize=_PROGRAMS_KEPT)(chunk_for)
 
 
 class Workers(NamedTuple):
-    chunk: int | None  # On each device.
-    mesh: Mesh | None
+    """Where trials run, and how many at once."""
+
+    chunk: int | None  # Trials at once on each device, or None until `sized_for` chooses.
+    mesh: Mesh | None  # None for the default device.
 
     @property
     def devices(self) -> int:
@@ -47,29 +50,32 @@ class Workers(NamedTuple):
     def sized_for(self, experiment: Experiment, trials: int) -> "Workers":
         """With a chunk that shares `trials` evenly, rounded so that few programs are compiled."""
         most = self.chunk or _chunk_for_trial(trial.trace(experiment, np.int32(0)).jaxpr.jaxpr)
-        each = -(-trials // self.devices)
-        even = bucket(-(-each // -(-each // most)), coarse_below=8)
-        return self._replace(chunk=even if even <= most and each < 4 * most else most)
+        per_device = math.ceil(trials / self.devices)
+        chunks = math.ceil(per_device / most)
+        even = bucket(math.ceil(per_device / chunks), coarse_below=8)
+        # With four chunks or more, the padding of the last one costs little, and one size serves every count.
+        return self._replace(chunk=even if even <= most and per_device < 4 * most else most)
 
     def step(self) -> int:
+        """Trials at once on all the devices together."""
         assert self.chunk is not None
         return self.chunk * self.devices
 
     def staged(self, experiment: Experiment, trials: int) -> Trials:
         """All the trials as one loop, for use under a transformation."""
         firsts = jnp.arange(0, trials, self.step(), dtype=jnp.int32)
-        # Reverse mode then keeps no trial's intermediate results.
+        # With `jax.checkpoint`, a gradient computes each chunk again, and does not store every trial's working.
         results = jax.lax.map(jax.checkpoint(lambda first: run_chunk(experiment, first, self)), firsts)
         return jax.tree.map(lambda leaf: leaf.reshape(-1)[:trials], results)
 
     def stream(self, experiment: Experiment, start: int, stop: int) -> Iterator[Trials]:
         """Trials start..stop-1 in order, as NumPy arrays."""
         shared = experiment if self.mesh is None else _on_every_device(experiment, self.mesh)
-        # Compiled here, since JAX's settings belong to the calling thread.
+        # JAX's settings are local to a thread, so the program is compiled in the caller's and not in the pool's.
         traced, is_double = run_chunk.trace(shared, np.int32(0), self), not _precision.is_single()
         may_deadlock = jax.default_backend() == "cpu" and waits_in_pool(traced.jaxpr.jaxpr)
         if self.devices > 1 and not self.span_hosts and may_deadlock:
-            # CPU devices share one thread pool, so one of them does the work.
+            # CPU devices share one thread pool. If each waited inside it, no thread would be left, so use one device.
             yield from self._replace(mesh=None).stream(experiment, start, stop)
             return
         program = traced.lower().compile()
@@ -86,7 +92,7 @@ class Workers(NamedTuple):
             try:
                 for first in range(start, stop, self.step()):
                     pending.append(pool.submit(run, first))
-                    # Hosts must all start the same chunks, so theirs are not queued.
+                    # Every host must start the same chunks, even if the caller stops early, so hosts run none ahead.
                     if len(pending) > (0 if self.span_hosts else threads):
                         yield pending.popleft().result()
                 while pending:
@@ -95,7 +101,11 @@ class Workers(NamedTuple):
                 pool.shutdown(cancel_futures=True)
 
     def _threads(self) -> int:
-        """A chunk for each core is over twice as fast as XLA's sharing of one. An accelerator needs one in waiting."""
+        """How many chunks run at once.
+
+        On a CPU, a chunk for each core is over twice as fast as letting XLA split one chunk among the cores. On an
+        accelerator, a second chunk keeps it busy while the first one's results are fetched.
+        """
         if self.mesh is not None:
             return 1
         return min(os.cpu_count() or 1, _MOST_THREADS) if jax.default_backend() == "cpu" else 2
@@ -118,7 +128,7 @@ def run_chunk(experiment: Experiment, first: Array, workers: Workers) -> Trials:
     return run(experiment, indices)
 
 
-def as_workers(chunk: Any, devices: Any) -> Workers:
+def as_workers(chunk: int | None, devices: Sequence[jax.Device] | None) -> Workers:
     chunk = None if chunk is None else _input.as_size("chunk", chunk)
     if devices is None:
         return Workers(chunk, None)
