@@ -53,7 +53,7 @@ class _SpacedTicks(MaxNLocator):
         length = self.axis.axes.bbox.width / self.axis.axes.figure.dpi * _POINTS_PER_INCH
         font = self.axis.get_major_ticks(1)[0].label1.get_fontproperties()
         for gaps in range(_MOST_TICK_GAPS, 0, -1):
-            self.set_params(nbins=gaps, steps=[1, 2, 5, 10], min_n_ticks=1)
+            self.set_params(nbins=gaps, steps=[1, 2, 4, 5, 10], min_n_ticks=1)
             ticks = self.tick_values(low, high)
             labels = map(strip_math, self.axis.get_major_formatter().format_ticks(list(ticks)))
             widest = max(text_to_path.get_text_width_height_descent(label, font, False)[0] for label in labels)
@@ -145,9 +145,29 @@ def _draw(ax: Axes, bins: _Bins, law: Law, label: object, **style: Any) -> None:
 
 
 def law(law: Law, ax: Axes | None = None, *, label: object = None, **style: Any) -> Axes:
-    """The middle 99.9% of a law, less far outliers: each mass, or for a wide law their means over bins.
+    """Draw the middle 99.9% of a law, less far outliers: each mass, or for a wide law their means over bins.
 
-    `style` goes to `ax.plot`.
+    Bins are used past 400 values, and they hide a lattice. If outliers are left out, the label of the axis states their
+    mass.
+
+    Args:
+        law: one concrete law.
+        ax: the axes to draw on; by default those of a new figure.
+        label: its name in the legend, shown as plain text; by default it has none.
+        **style: passed to `ax.plot`.
+
+    Returns:
+        The axes.
+
+    Raises:
+        ValueError: if the law is batched, traced or NaN.
+
+    Example:
+        >>> import jsiirv as js, matplotlib.pyplot as plt
+        >>> ax = js.plot.law(js.table([0.25, 0.75]), color="black")
+        >>> print(ax.lines[0].get_ydata())
+        [0.25 0.75]
+        >>> plt.close(ax.figure)
     """
     bulk = _bulk_of("law", law)
     bins = _bins(ax := _axes(ax), bulk)
@@ -156,7 +176,26 @@ def law(law: Law, ax: Axes | None = None, *, label: object = None, **style: Any)
 
 
 def fit(fit: Fit | Law, data: Histogram | ArrayLike, ax: Axes | None = None) -> Axes:
-    """A fit over its data, which are samples or a `Histogram`."""
+    """Draw a fit over its data, with the range and the bins of `plot.law`.
+
+    Args:
+        fit: one concrete `Fit` or law.
+        data: samples, `[m]`, or one `Histogram`.
+        ax: the axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes.
+
+    Raises:
+        ValueError: if the fit or the data are batched, traced or invalid.
+
+    Example:
+        >>> import jsiirv as js, matplotlib.pyplot as plt
+        >>> ax = js.plot.fit(js.table([0.25, 0.75]), [0, 1, 1, 1])
+        >>> [text.get_text() for text in ax.get_legend().get_texts()]
+        ['data', 'fit']
+        >>> plt.close(ax.figure)
+    """
     bulk = _bulk_of("fit", fit.law if isinstance(fit, Fit) else fit)
     empirical = _bulk_of("data", as_histogram("data", data).law())
     bins = _bins(ax := _axes(ax), bulk, empirical)
@@ -166,7 +205,29 @@ def fit(fit: Fit | Law, data: Histogram | ArrayLike, ax: Axes | None = None) -> 
 
 
 def errors(result: Trials, ax: Axes | None = None, *, eps: float | None = None, label: object = None) -> Axes:
-    """The share of trials within each error. Failed trials keep the curve below 1. `eps` marks a success rate."""
+    """Draw the share of trials within each error. Failed trials keep the curve below 1.
+
+    Args:
+        result: the concrete trials of one target, from `run_trials` or from one cell of a sweep.
+        ax: the axes to draw on; by default those of a new figure.
+        eps: an error at which to mark the success rate and its 95% interval; by default none.
+        label: the curve's name in the legend, shown as plain text; by default the number of trials. The number that
+            failed, if any, is added to it.
+
+    Returns:
+        The axes.
+
+    Raises:
+        TypeError: if `result` is not the trials of one target.
+
+    Example:
+        >>> import jax, jsiirv as js, matplotlib.pyplot as plt
+        >>> result = js.Trials(errors=jax.numpy.array([0.1, 0.2, 0.3, 0.4]), status=jax.numpy.zeros(4, int))
+        >>> ax = js.plot.errors(result, eps=0.25)
+        >>> [text.get_text() for text in ax.get_legend().get_texts()]
+        ['4 trials']
+        >>> plt.close(ax.figure)
+    """
     if not isinstance(result, Trials) or result.errors.ndim != 1:
         raise TypeError("result must be the trials of one target, from js.run_trials or from one cell of a sweep")
     trials, ax = len(result.errors), _axes(ax)
@@ -188,7 +249,31 @@ def errors(result: Trials, ax: Axes | None = None, *, eps: float | None = None, 
 
 
 def sweep(result: Sweep, ax: Axes | None = None) -> Axes:
-    """Mean error against sample size, with 95% confidence bands: a colour a learner, and a marker a target."""
+    """Draw mean error against sample size, with 95% confidence bands: a colour a learner, and a marker a target.
+
+    Failed trials are left out of the means, and counted in the legend. Both axes are logarithmic, unless a mean is not
+    positive.
+
+    Args:
+        result: from `js.sweep` or `js.Sweep.load`.
+        ax: the axes to draw on; by default those of a new figure.
+
+    Returns:
+        The axes.
+
+    Raises:
+        TypeError: if `result` is not a `Sweep`.
+
+    Example:
+        >>> import jax, jsiirv as js, matplotlib.pyplot as plt
+        >>> key, targets = jax.random.key(0), {"coin": js.table([0.5, 0.5])}
+        >>> learners = {"histogram": js.learners.Empirical()}
+        >>> result = js.sweep(key, targets, learners, samples=[1, 10_000], trials=100)
+        >>> ax = js.plot.sweep(result)
+        >>> [text.get_text() for text in ax.get_legend().get_texts()]
+        ['histogram']
+        >>> plt.close(ax.figure)
+    """
     if not isinstance(result, Sweep):
         raise TypeError(f"result must come from js.sweep, but is a {type(result).__name__}")
     records, ax = result.records(), _axes(ax)
@@ -212,9 +297,29 @@ def sweep(result: Sweep, ax: Axes | None = None) -> Axes:
 def scores(
     result: Selection | ScheffeScores, ax: Axes | None = None, *, labels: Sequence[object] | None = None
 ) -> Axes:
-    """How far each row's candidate is from the data, on the Scheffé sets of its match with each column's.
+    """Draw how far each row's candidate is from the data, on the Scheffé sets of its match with each column's.
 
     A pale row is a good candidate. A selection's winner is starred.
+
+    Args:
+        result: from `js.select` or `js.scheffe_scores`, on concrete data without batch axes.
+        ax: the axes to draw on; by default those of a new figure.
+        labels: a name for each candidate, shown as plain text; by default their numbers.
+
+    Returns:
+        The axes. A colour bar is added to their figure.
+
+    Raises:
+        TypeError: if `result` is of another kind, or batched.
+        ValueError: if there is not one label for each candidate.
+
+    Example:
+        >>> import jsiirv as js, matplotlib.pyplot as plt
+        >>> choice = js.select(js.table([[0.9, 0.1], [0.5, 0.5]]), [0, 1])
+        >>> ax = js.plot.scores(choice, labels=["bent", "fair"])
+        >>> [text.get_text() for text in ax.get_yticklabels()]
+        ['bent', '★ fair']
+        >>> plt.close(ax.figure)
     """
     table = result.scores if isinstance(result, Selection) else result
     if not isinstance(table, ScheffeScores) or table.data.ndim != 2:

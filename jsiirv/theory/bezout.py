@@ -23,9 +23,23 @@ def bezout_vector(weights: _input.ArrayLike) -> np.ndarray:
 
     Theorem 3.5 needs that to be at most `sum(abs(weights))`, which Euclid's algorithm can miss.
 
-    >>> import jsiirv as js
-    >>> print(js.theory.bezout_vector([4, 18, 19]))
-    [ 0 -1  1]
+    Args:
+        weights: concrete integers, `[n]`, not all 0.
+
+    Returns:
+        A NumPy array of integers, `[n]`.
+
+    Raises:
+        ValueError: if the weights are all 0 or are not a list; or if, once they are divided by their common factor, the
+            largest in size times the number of distinct ones is over 2**22.
+
+    References:
+        Daskalakis et al., "Learning Sums of Independent Integer Random Variables".
+
+    Example:
+        >>> import jsiirv as js
+        >>> print(js.theory.bezout_vector([4, 18, 19]))
+        [ 0 -1  1]
     """
     given = _input.as_concrete_integers("weights", weights)
     if given.ndim != 1 or not given.any():

@@ -27,6 +27,27 @@ def hard_moment_sum(key: Array, size: int, moment: int = 1) -> Sum:
 
     From each pair of neighbours in size/2 + 1..size one is picked, and some terms take that value, rarely. An error
     below 1/41 needs `size / 10` samples. `size` must be a multiple of 4.
+
+    Args:
+        key: a concrete random key, which picks the law.
+        size: the largest value that a term may take; a concrete multiple of 4, up to 2**20.
+        moment: which absolute moment is bounded; a concrete whole number, by default 1.
+
+    Returns:
+        A `Sum`.
+
+    Raises:
+        ValueError: if `size` is no multiple of 4 or is out of range, or there would be more terms than a sum can have.
+        TypeError: if the key is traced.
+
+    References:
+        Daskalakis et al., "Learning Sums of Independent Integer Random Variables".
+
+    Example:
+        >>> import jax, jsiirv as js
+        >>> law = js.theory.hard_moment_sum(jax.random.key(0), 8)
+        >>> sorted(js.theory.b_weights(law).values())
+        [0.125, 0.125, 7.75]
     """
     size, moment = _input.as_size("size", size, most=_MOST_CHOICES), _input.as_size("moment", moment, most=64)
     if size % 4:
@@ -42,7 +63,28 @@ def hard_moment_sum(key: Array, size: int, moment: int = 1) -> Sum:
 def hard_two_point_sum(key: Array, terms: int) -> Sum:
     """A sum in which term i is 0 or i, for i in 1..terms, that needs a number of samples in proportion to `terms`.
 
-    A random half of the terms past the middle are on, each so rarely that one is nonzero on average.
+    A random half of the terms past the middle are on, each so rarely that one is nonzero on average. Section 1.3 of the
+    paper below discusses such sums.
+
+    Args:
+        key: a concrete random key, which picks the law.
+        terms: how many; concrete, from 4 to 2**20.
+
+    Returns:
+        A `Sum`.
+
+    Raises:
+        ValueError: if `terms` is out of range.
+        TypeError: if the key is traced.
+
+    References:
+        Daskalakis et al., "Learning Sums of Independent Integer Random Variables".
+
+    Example:
+        >>> import jax, jsiirv as js
+        >>> law = js.theory.hard_two_point_sum(jax.random.key(0), 8)
+        >>> set(js.theory.b_weights(law)) <= {0, 5, 6, 7, 8}
+        True
     """
     terms = _input.as_size("terms", terms, least=4, most=_MOST_CHOICES)
     is_on = _coins(key, terms) * (np.arange(terms) >= terms // 2)
@@ -52,8 +94,27 @@ def hard_two_point_sum(key: Array, terms: int) -> Sum:
 def hard_monotone_law(key: Array, points: int, eps: float) -> Flat:
     """A falling law on 1..points, which no learner gets within `eps` without about `monotone_samples_rate` samples.
 
-    It has equal mass on buckets of growing width. In a random half of them the left half is heavier than the right,
-    by a share `8 * eps`, and each must be found out by itself. `eps` must be below 1/8.
+    It has equal mass on buckets of growing width. In a random half of them the left half is heavier than the right, by
+    a share `8 * eps`, and each must be found out by itself. `eps` must be below 1/8.
+
+    Args:
+        key: a concrete random key, which picks the law.
+        points: the number of values in the range; concrete, and at least 2. Values past the last whole bucket get no
+            mass.
+        eps: the error that is hard to reach; concrete, and strictly between 0 and 1/8.
+
+    Returns:
+        A `Flat` law.
+
+    Raises:
+        ValueError: if `points` or `eps` is out of range, or there would be over 2**20 buckets.
+        TypeError: if the key is traced.
+
+    Example:
+        >>> import jax, jsiirv as js
+        >>> masses = js.theory.hard_monotone_law(jax.random.key(0), 100, 0.05).pmf([1, 10, 100])
+        >>> print(masses[0] > masses[1] > masses[2])
+        True
     """
     points, step = _input.as_size("points", points, least=2), 8 * _input.as_fraction("eps", eps, below=0.125)
     # Widths grow so fast that no value of a bucket outweighs one of the bucket before, whichever of them are tilted.

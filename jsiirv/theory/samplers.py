@@ -39,7 +39,21 @@ def _given(key: Array, terms: Terms, among: np.ndarray, shape: Shape) -> Array:
 
 
 class LightHeavyDraws(NamedTuple):
-    """`total` is `light_sum + heavy_sum` plus the terms' modes. `is_light[..., n]` is the random set L."""
+    """The draws of `light_heavy_experiment`, with their light and heavy parts.
+
+    Attributes:
+        total: the draws of the sum, `[...]`, which are `light_sum + heavy_sum` plus the terms' modes.
+        light_sum: the sum of the light terms, each less its mode, `[...]`.
+        heavy_sum: the same for the other terms, `[...]`.
+        is_light: whether each of the n terms is in the random set L of light terms, `[..., n]`.
+
+    Example:
+        >>> import jax, jsiirv as js
+        >>> key, law = jax.random.key(0), js.theory.figure_1()
+        >>> draws = js.theory.light_heavy_experiment(key, law, threshold=5, shape=3)
+        >>> draws.total.shape, draws.is_light.shape
+        ((3,), (3, 50))
+    """
 
     total: Array
     light_sum: Array
@@ -50,7 +64,30 @@ class LightHeavyDraws(NamedTuple):
 def light_heavy_experiment(key: Array, law: Sum, threshold: float, shape: int | Shape = ()) -> LightHeavyDraws:
     """Definition 4.2: pick which terms of the zero-moded sum are light, then draw each term given that.
 
-    The heavy sum is a multiple of the heavy values' greatest common divisor.
+    The heavy sum is a multiple of the heavy values' greatest common divisor. `light_and_heavy` lists those values.
+
+    Args:
+        key: a random key.
+        law: one concrete sum, from `js.siirv` or `js.poisson_binomial`.
+        threshold: the weight above which a value is heavy; concrete and positive.
+        shape: the concrete shape of the draws; by default one draw.
+
+    Returns:
+        `LightHeavyDraws`, whose `total` has exactly the law of the sum.
+
+    Raises:
+        TypeError: if `law` is not a sum.
+        ValueError: if it is traced or batched, or the draws of all the terms would be too large an array.
+
+    References:
+        Daskalakis et al., "Learning Sums of Independent Integer Random Variables".
+
+    Example:
+        >>> import jax, jsiirv as js
+        >>> key, law = jax.random.key(0), js.theory.figure_1()
+        >>> draws = js.theory.light_heavy_experiment(key, law, threshold=5, shape=3)
+        >>> print(draws.heavy_sum % 2)
+        [0 0 0]
     """
     shape = _input.as_shape(shape)
     terms, keys = _each_copy(law, shape), jax.random.split(_input.as_key(key), 3)
@@ -62,7 +99,20 @@ def light_heavy_experiment(key: Array, law: Sum, threshold: float, shape: int | 
 
 
 class TwoStageDraws(NamedTuple):
-    """`total` is the sum of `values[..., n]` where `is_on`, plus the terms' modes."""
+    """The draws of `two_stage_sample`, with the outcome of each stage.
+
+    Attributes:
+        total: the draws of the sum, `[...]`, which are the sum of `values` where `is_on`, plus the terms' modes.
+        values: the nonzero value given to each of the n zero-moded terms, `[..., n]`; 0 for a constant term.
+        is_on: whether each term takes that value, `[..., n]`.
+
+    Example:
+        >>> import jax, jsiirv as js
+        >>> key, law = jax.random.key(0), js.theory.figure_1()
+        >>> draws = js.theory.two_stage_sample(key, law, shape=3)
+        >>> draws.total.shape, draws.values.shape
+        ((3,), (3, 50))
+    """
 
     total: Array
     values: Array
@@ -73,6 +123,28 @@ def two_stage_sample(key: Array, law: Sum, shape: int | Shape = ()) -> TwoStageD
     """From Theorem 3.7: give each term of the zero-moded sum a nonzero value, then decide whether it takes it.
 
     Given the values, the sum is a weighted sum of 0/1 terms.
+
+    Args:
+        key: a random key.
+        law: one concrete sum, from `js.siirv` or `js.poisson_binomial`.
+        shape: the concrete shape of the draws; by default one draw.
+
+    Returns:
+        `TwoStageDraws`, whose `total` has exactly the law of the sum.
+
+    Raises:
+        TypeError: if `law` is not a sum.
+        ValueError: if it is traced or batched, or the draws of all the terms would be too large an array.
+
+    References:
+        Daskalakis et al., "Learning Sums of Independent Integer Random Variables".
+
+    Example:
+        >>> import jax, jsiirv as js
+        >>> key, law = jax.random.key(0), js.theory.figure_1()
+        >>> draws = js.theory.two_stage_sample(key, law, shape=3)
+        >>> print(draws.total == (draws.values * draws.is_on).sum(-1))
+        [ True  True  True]
     """
     shape = _input.as_shape(shape)
     terms, keys = _each_copy(law, shape), jax.random.split(_input.as_key(key))

@@ -28,10 +28,20 @@ _K_OF_OTHER_LAWS = 13
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Structure:
-    """A `law` at total variation distance `tv` from the given one.
+    """A sparse law, or a law cZ + Y, that `structure` found close to a given one.
 
-    If `kind` is "sparse", it is a table and `stride` is 1. If it is "lattice", it is cZ + Y with c the `stride`,
-    Z the discretised normal `law.coarse`, and Y's masses `law.residues`.
+    Attributes:
+        kind: "sparse" or "lattice".
+        stride: c for a lattice, and 1 for a sparse law.
+        law: a table if it is sparse. Otherwise cZ + Y, with Z the discretised normal `law.coarse`, and Y's masses
+            `law.residues`, `[stride]`.
+        tv: its total variation distance from the given law, a Python float.
+
+    Example:
+        >>> import jsiirv as js
+        >>> found = js.theory.structure(js.theory.figure_1(), 0.01)
+        >>> found.kind, found.stride
+        ('lattice', 2)
     """
 
     kind: str
@@ -56,8 +66,9 @@ def structure(
 ) -> Structure:
     """The smallest description of one concrete law that is within `eps` of it, or if none is, the nearest.
 
-    A sparse law on w consecutive values counts as w numbers, and cZ + Y as c + 1. Y is the law of the residue, and Z
-    is centred so that the means agree.
+    By Theorem 1.2 of the paper below, every sum is close to a sparse law or to cZ + Y, with Z a discretised normal and
+    Y on 0..c-1. A sparse law on w consecutive values counts as w numbers, and cZ + Y as c + 1. Y is the law of the
+    residue, and Z is centred so that the means agree.
 
     Args:
         law: any law that has a table.
@@ -70,9 +81,21 @@ def structure(
         threshold: the weight above which a value is heavy, in place of the proof's. It implies `by_proof`, and
             drops the condition on the variance.
 
-    >>> import jsiirv as js
-    >>> js.theory.structure(js.theory.figure_1(), 0.01)
-    Structure(2Z + Y, at total variation 0.00176)
+    Returns:
+        A `Structure`, with its exact distance from `law`.
+
+    Raises:
+        ValueError: if `law` is traced or batched, a setting is out of range, or `width` is given with `by_proof` or
+            `threshold`.
+        TypeError: if the proof is to be followed and `law` is not a sum.
+
+    References:
+        Daskalakis et al., "Learning Sums of Independent Integer Random Variables".
+
+    Example:
+        >>> import jsiirv as js
+        >>> js.theory.structure(js.theory.figure_1(), 0.01)
+        Structure(2Z + Y, at total variation 0.00176)
     """
     if as_law("law", law).batch_shape or _input.is_traced(law):
         raise ValueError("law is traced or batched, but the result's form depends on it; give one concrete law")

@@ -10,17 +10,45 @@ from jsiirv.sums.law import Sum
 
 
 def figure_1(terms: int = 50) -> Sum:
-    """The paper's Figure 1: all terms but one are uniform on {0, 2}, and the last is 1 with probability 1/3, else 0.
+    """The sum in Figure 1 of Daskalakis et al.: all terms but one are uniform on {0, 2}, and the last is 1 with
+    probability 1/3, else 0.
 
-    >>> import jsiirv as js
-    >>> print(f"{3 * js.theory.figure_1().mean():.1f}")
-    148.0
+    Its even values are twice as likely as its odd ones, so it is far from every normal law.
+
+    Args:
+        terms: how many in all; concrete, and by default 50.
+
+    Returns:
+        A `Sum`.
+
+    Raises:
+        ValueError: if `terms` is below 1.
+
+    References:
+        Daskalakis et al., "Learning Sums of Independent Integer Random Variables".
+
+    Example:
+        >>> import jsiirv as js
+        >>> print(f"{3 * js.theory.figure_1().mean():.1f}")
+        148.0
     """
     return siirv([[0.5, 0, 0.5], [2 / 3, 1 / 3, 0]], counts=[_input.as_size("terms", terms) - 1, 1])
 
 
 class NamedSum(NamedTuple):
-    """A sum whose terms take values below `k`."""
+    """One of the sums of `named_sums`.
+
+    Attributes:
+        law: the sum.
+        k: its terms take values in 0..k-1.
+        has_lattice: whether most of its terms were chosen to lie on multiples of a stride above 1.
+
+    Example:
+        >>> import jsiirv as js
+        >>> case = js.theory.named_sums()["Figure 1"]
+        >>> case.k, case.has_lattice
+        (3, True)
+    """
 
     law: Sum
     k: int
@@ -40,7 +68,16 @@ def _rare(k: int, chance: float) -> np.ndarray:
 
 
 def named_sums() -> dict[str, NamedSum]:
-    """The 24 sums of the accuracy benchmark: few terms, rare events, generic, one lattice and mixed lattices."""
+    """The 24 sums of the accuracy benchmark: few terms, rare events, generic, one lattice and mixed lattices.
+
+    Returns:
+        A dict from a short description to a `NamedSum`. Every call gives the same sums.
+
+    Example:
+        >>> import jsiirv as js
+        >>> list(js.theory.named_sums())[:2]
+        ['5 terms, k = 2', '3 terms, k = 6']
+    """
     cases = [
         ("5 terms, k = 2", False, *_generic(1, 2, 5)),
         ("3 terms, k = 6", False, *_generic(2, 6, 3)),

@@ -59,10 +59,24 @@ def zero_moded(law: Sum) -> tuple[Sum, int]:
 
     Of several modes, 0 is taken if it is one, and else the least.
 
-    >>> import jsiirv as js
-    >>> centred, shift = js.theory.zero_moded(js.poisson_binomial([0.9, 0.2, 1.0]))
-    >>> print(*centred.support(), shift)
-    -1 1 2
+    Args:
+        law: one concrete sum, from `js.siirv` or `js.poisson_binomial`.
+
+    Returns:
+        The sum S', and m as a Python integer.
+
+    Raises:
+        TypeError: if `law` is not a sum.
+        ValueError: if it is traced or batched.
+
+    References:
+        Daskalakis et al., "Learning Sums of Independent Integer Random Variables".
+
+    Example:
+        >>> import jsiirv as js
+        >>> centred, shift = js.theory.zero_moded(js.poisson_binomial([0.9, 0.2, 1.0]))
+        >>> print(*centred.support(), shift)
+        -1 1 2
     """
     probs, values, counts, shift = terms_of(law).zero_moded()
     varies = np.count_nonzero(probs, axis=1) > 1
@@ -72,15 +86,40 @@ def zero_moded(law: Sum) -> tuple[Sum, int]:
 def b_weights(law: Sum) -> dict[int, float]:
     """For each value b that a term can take, the expected number of terms that equal it (Definition 2.2).
 
-    >>> import jsiirv as js
-    >>> js.theory.b_weights(js.poisson_binomial([0.5, 0.25], weights=[1, 3], counts=[10, 4]))
-    {0: 8.0, 1: 5.0, 3: 1.0}
+    Args:
+        law: one concrete sum, from `js.siirv` or `js.poisson_binomial`.
+
+    Returns:
+        A dict from each value, in rising order, to its weight.
+
+    Raises:
+        TypeError: if `law` is not a sum.
+        ValueError: if it is traced or batched.
+
+    References:
+        Daskalakis et al., "Learning Sums of Independent Integer Random Variables".
+
+    Example:
+        >>> import jsiirv as js
+        >>> js.theory.b_weights(js.poisson_binomial([0.5, 0.25], weights=[1, 3], counts=[10, 4]))
+        {0: 8.0, 1: 5.0, 3: 1.0}
     """
     return terms_of(law).weights()
 
 
 class LightAndHeavy(NamedTuple):
-    """`stride` is the greatest common divisor of the heavy values, or 0 if there are none."""
+    """The nonzero values of a zero-moded sum, as `light_and_heavy` splits them.
+
+    Attributes:
+        light: those whose weight is at most the threshold, in rising order.
+        heavy: the others, in rising order.
+        stride: the greatest common divisor of the heavy values, or 0 if there are none.
+
+    Example:
+        >>> import jsiirv as js
+        >>> js.theory.light_and_heavy(js.theory.figure_1(), threshold=5).stride
+        2
+    """
 
     light: tuple[int, ...]
     heavy: tuple[int, ...]
@@ -90,11 +129,27 @@ class LightAndHeavy(NamedTuple):
 def light_and_heavy(law: Sum, threshold: float) -> LightAndHeavy:
     """The nonzero values of the zero-moded sum whose weight is at most `threshold`, and the rest (Definition 4.1).
 
-    Values that no term takes are light too, but are not listed.
+    The weight of a value is the expected number of terms that take it. Values that no term takes are light too, but are
+    not listed.
 
-    >>> import jsiirv as js
-    >>> js.theory.light_and_heavy(js.theory.figure_1(), threshold=5)
-    LightAndHeavy(light=(1,), heavy=(2,), stride=2)
+    Args:
+        law: one concrete sum, from `js.siirv` or `js.poisson_binomial`.
+        threshold: the weight above which a value is heavy; concrete and positive.
+
+    Returns:
+        A `LightAndHeavy`.
+
+    Raises:
+        TypeError: if `law` is not a sum.
+        ValueError: if it is traced or batched, or `threshold` is not positive.
+
+    References:
+        Daskalakis et al., "Learning Sums of Independent Integer Random Variables".
+
+    Example:
+        >>> import jsiirv as js
+        >>> js.theory.light_and_heavy(js.theory.figure_1(), threshold=5)
+        LightAndHeavy(light=(1,), heavy=(2,), stride=2)
     """
     threshold = _input.as_fraction("threshold", threshold, below=math.inf)
     weights = terms_of(law).zero_moded().weights()

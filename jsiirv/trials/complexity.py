@@ -42,9 +42,21 @@ class Probe(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class SampleComplexity:
-    """An `estimate` of the fewest samples that suffice, a confidence interval, and the `probes` behind them.
+    """What `sample_complexity` finds: an estimate of the fewest samples that suffice, with a confidence interval.
 
-    `high` is infinite if no sample size was shown to suffice, and `estimate` too if none even seemed to.
+    Attributes:
+        estimate: a whole number, or infinity if no sample size even seemed to suffice.
+        low: one more than the largest sample size that was shown not to suffice.
+        high: the least sample size that was shown to suffice, or infinity if none was.
+        probes: for each sample size in the order tried, its `samples`, `trials`, `successes`, and whether it was
+            `enough`, which is None if the trials left that in doubt.
+
+    Example:
+        >>> import jax, jsiirv as js
+        >>> key, coin, learner = jax.random.key(0), js.table([0.5, 0.5]), js.learners.Empirical()
+        >>> found = js.sample_complexity(key, coin, learner, eps=0.02, delta=0.1)
+        >>> found.low <= found.estimate <= found.high
+        True
     """
 
     estimate: float
@@ -76,11 +88,33 @@ def sample_complexity(
     one in doubt takes `400 / delta`. The interval has at least the stated `confidence`, provided that more samples
     never make success less likely. A failed trial is no success.
 
-    >>> import jax, jsiirv as js
-    >>> coin, learner = js.table([0.5, 0.5]), js.learners.Empirical()
-    >>> found = js.sample_complexity(jax.random.key(0), coin, learner, eps=0.02, delta=0.1)
-    >>> found.low < (1.645 * 0.5 / 0.02) ** 2 < found.high
-    True
+    Args:
+        key: a concrete random key.
+        target: one concrete law.
+        learner: an object from `js.learners`, or a pure function `(key, histogram) -> law or Fit`.
+        eps: the largest error that counts as a success; positive.
+        delta: the allowed probability of failure, strictly between 0 and 1.
+        confidence: that of the interval; by default 0.95.
+        most_samples: the largest sample size to try; by default 10**9.
+        metric: a function of the learnt law and the target that gives one number; by default `js.tv`.
+        chunk: how many trials a device runs at once, which bounds the memory. By default it suits the device and the
+            learner.
+        devices: those that share the trials, such as `jax.devices()`; by default JAX's default device.
+
+    Returns:
+        A `SampleComplexity`: the estimate, its interval and the trials behind them.
+
+    Raises:
+        ValueError: if the target is batched, a setting is out of range, or `delta` is so near 0 or 1 that one sample
+            size could take over 2**28 trials.
+        TypeError: under `jit`, or if the key or the target is traced.
+
+    Example:
+        >>> import jax, jsiirv as js
+        >>> coin, learner = js.table([0.5, 0.5]), js.learners.Empirical()
+        >>> found = js.sample_complexity(jax.random.key(0), coin, learner, eps=0.02, delta=0.1)
+        >>> found.low < (1.645 * 0.5 / 0.02) ** 2 < found.high
+        True
     """
     key, target, workers = _input.as_key(key), as_single_target("target", target), as_workers(chunk, devices)
     eps, delta = _input.as_fraction("eps", eps, below=math.inf), _input.as_fraction("delta", delta)

@@ -61,15 +61,33 @@ def expected_error(
 ) -> Array:
     """The mean error of `run_trials`, whose first derivatives are unbiased for those of the expected error.
 
-    That holds in the target's parameters, which also move the draws, and in any that `learner` or `metric` close
-    over, if the error is continuous in those. The result has the target's batch shape, and is NaN if a trial fails.
-    A second derivative that involves the target would be biased, and raises TypeError.
+    That holds in the target's parameters, which also move the draws, and in any that `learner` or `metric` close over,
+    if the error is continuous in those.
 
-    >>> import jax, jsiirv as js
-    >>> key, learner = jax.random.key(0), js.learners.Empirical()
-    >>> error = lambda p: js.expected_error(key, js.table([1 - p, p]), learner, samples=1, trials=9999)
-    >>> print(f"{jax.grad(error)(0.25):.1f}")  # of 2 p (1 - p)
-    1.0
+    Args:
+        key: a random key, used as in `run_trials`.
+        target: any law, with any batch shape.
+        learner: an object from `js.learners`, or a pure function `(key, histogram) -> law or Fit`.
+        samples: the concrete sample size of each trial.
+        trials: how many to average; concrete, and at least 2.
+        metric: a function of the learnt law and the target that gives one number; by default `js.tv`.
+        paired: whether the members of a batched target share their random numbers; by default not.
+        chunk: how many trials a device runs at once, which bounds the memory. By default it suits the device and the
+            learner.
+
+    Returns:
+        The mean error, with the target's batch shape. It is NaN if a trial fails.
+
+    Raises:
+        ValueError: if `trials` is below 2, or there are over 2**28 trials in all.
+        TypeError: on a second derivative that involves the target, which would be biased.
+
+    Example:
+        >>> import jax, jsiirv as js
+        >>> key, learner = jax.random.key(0), js.learners.Empirical()
+        >>> error = lambda p: js.expected_error(key, js.table([1 - p, p]), learner, samples=1, trials=9999)
+        >>> print(f"{jax.grad(error)(0.25):.1f}")  # of 2 p (1 - p)
+        1.0
     """
     # Each trial's baseline comes from the others.
     trials = _input.as_size("trials", trials, least=2)

@@ -15,7 +15,23 @@ from jsiirv.trials.results import Trials
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Sweep:
-    """NumPy arrays `errors` and `status`, with axes for the `targets`, `learners`, `samples` and trials."""
+    """The results of `sweep`, which print as a table. `result[target, learner, samples]` gives one cell's `Trials`.
+
+    Attributes:
+        targets: the targets' labels, as text.
+        learners: the learners' labels, as text.
+        samples: the sample sizes.
+        errors: a NumPy array, `[targets, learners, samples, trials]`. An error is NaN where the status is not `OK`.
+        status: a NumPy array of the same shape, with codes of `js.Status`.
+
+    Example:
+        >>> import jax, jsiirv as js
+        >>> key, targets = jax.random.key(0), {"coin": js.table([0.5, 0.5])}
+        >>> learners = {"histogram": js.learners.Empirical()}
+        >>> result = js.sweep(key, targets, learners, samples=[1, 10_000], trials=100)
+        >>> result["coin", "histogram", 1]
+        Trials(100 trials, mean error 0.5, 0 failed)
+    """
 
     targets: tuple[str, ...]
     learners: tuple[str, ...]
@@ -25,7 +41,28 @@ class Sweep:
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> "Sweep":
-        """What a checkpoint holds, whichever versions wrote it. Trials that it lacks have the status `NOT_RUN`."""
+        """What a checkpoint holds, whichever versions wrote it. Trials that it lacks have the status `NOT_RUN`.
+
+        Args:
+            path: the file that was given to `sweep` as its `checkpoint`.
+
+        Returns:
+            A `Sweep` of the whole grid.
+
+        Raises:
+            ValueError: if the file is damaged, is no checkpoint, or has a later format than this release knows.
+            OSError: if it cannot be opened.
+
+        Example:
+            >>> import jax, jsiirv as js, tempfile
+            >>> key, targets = jax.random.key(0), {"coin": js.table([0.5, 0.5])}
+            >>> learners = {"histogram": js.learners.Empirical()}
+            >>> with tempfile.TemporaryDirectory() as folder:
+            ...     path = f"{folder}/run"
+            ...     result = js.sweep(key, targets, learners, samples=[1, 10_000], trials=100, checkpoint=path)
+            ...     print(js.Sweep.load(path).errors.shape)
+            (1, 1, 2, 100)
+        """
         settings, errors, status = checkpoint.read(path)
         result = Sweep.blank(settings, errors.dtype)
         result.errors.flat[: len(errors)], result.status.flat[: len(errors)] = errors, status
@@ -54,9 +91,28 @@ class Sweep:
     def records(self, eps: float | None = None) -> list[dict[str, Any]]:
         """One dict of plain numbers and text for each cell, as `pandas.DataFrame` and `csv.DictWriter` take them.
 
-        `mean` and `standard_error` are of the trials that did not fail, and None if there are too few. In the
-        `median` and the 90th percentile, `p90`, a failure counts as infinite. With `eps`, there is also the
-        `success_rate` and its 95% interval.
+        `mean` and `standard_error` are of the trials that did not fail, and None if there are too few. In the `median`
+        and the 90th percentile, `p90`, a failure counts as infinite. With `eps`, there is also the `success_rate` and
+        its 95% interval.
+
+        Args:
+            eps: the largest error that counts as a success. By default no success rate is given.
+
+        Returns:
+            A list of dicts, in the order of the axes, with the keys `target`, `learner`, `samples`, `trials`, `failed`,
+            `mean`, `standard_error`, `median` and `p90`; and with `eps`, `success_rate`, `success_low` and
+            `success_high`.
+
+        Raises:
+            ValueError: if `eps` is NaN.
+
+        Example:
+            >>> import jax, jsiirv as js
+            >>> key, targets = jax.random.key(0), {"coin": js.table([0.5, 0.5])}
+            >>> learners = {"histogram": js.learners.Empirical()}
+            >>> result = js.sweep(key, targets, learners, samples=[1, 10_000], trials=100)
+            >>> [(record["samples"], record["success_rate"]) for record in result.records(eps=0.1)]
+            [(1, 0.0), (10000, 1.0)]
         """
         records, trials = [], self.errors.shape[-1]
         cells = zip(self.errors.reshape(-1, trials), self.status.reshape(-1, trials) == Status.OK, strict=True)

@@ -23,7 +23,20 @@ _LARGEST_LOGIT = 80.0
 
 @pytree
 class Estimate:
-    """An `estimate`, with a confidence interval from `low` to `high`."""
+    """An estimate with a confidence interval, as `Trials.success_rate` gives.
+
+    Attributes:
+        estimate: the estimate, `[...]`.
+        low: the lower end of the interval, `[...]`.
+        high: the upper end, `[...]`.
+
+    Example:
+        >>> import jax, jsiirv as js
+        >>> result = js.Trials(errors=jax.numpy.array([0.1, 0.2, 0.3, 0.4]), status=jax.numpy.zeros(4, int))
+        >>> rate = result.success_rate(0.25)
+        >>> print(f"{rate.low:.2f} < {rate.estimate:.2f} < {rate.high:.2f}")
+        0.07 < 0.50 < 0.93
+    """
 
     estimate: Array
     low: Array
@@ -37,7 +50,19 @@ class Estimate:
 
 @pytree
 class Trials:
-    """Each trial's `errors[..., trials]` and `status`. Where the status is not `OK`, the error is NaN."""
+    """The error and the status of each trial, from `run_trials` or from one cell of a sweep.
+
+    Attributes:
+        errors: `[..., trials]`, after the target's batch axes. An error is NaN where the status is not `OK`.
+        status: codes of `js.Status`, `[..., trials]`.
+
+    Example:
+        >>> import jax, jsiirv as js
+        >>> key, coin, learner = jax.random.key(0), js.table([0.5, 0.5]), js.learners.Empirical()
+        >>> result = js.run_trials(key, coin, learner, samples=10_000, trials=100)
+        >>> print(result.errors.shape, (result.status == js.Status.OK).all())
+        (100,) True
+    """
 
     errors: Array
     status: Array
@@ -45,7 +70,23 @@ class Trials:
     def success_rate(self, eps: ArrayLike, *, confidence: float = 0.95) -> Estimate:
         """The share of trials with an error of at most `eps`, and its exact (Clopper-Pearson) interval.
 
-        A trial whose status is not `OK` counts as a failure. `eps` broadcasts against the targets' batch axes.
+        A trial whose status is not `OK` counts as a failure.
+
+        Args:
+            eps: the largest error that counts as a success, `[...]`. It broadcasts against the targets' batch axes.
+            confidence: that of the interval, a concrete number strictly between 0 and 1; by default 0.95.
+
+        Returns:
+            An `Estimate` whose arrays have the broadcast shape.
+
+        Raises:
+            ValueError: if `eps` is NaN or does not broadcast, or `confidence` is out of range.
+
+        Example:
+            >>> import jax, jsiirv as js
+            >>> result = js.Trials(errors=jax.numpy.array([0.1, 0.2, 0.3, 0.4]), status=jax.numpy.zeros(4, int))
+            >>> print(result.success_rate([0.25, 0.35]).estimate)
+            [0.5  0.75]
         """
         bound = _input.as_floats("eps", eps)
         _input.check(bound == bound, "eps", bound, "it must be a number")

@@ -38,28 +38,37 @@ def run_trials(
 ) -> Trials:
     """Run independent trials: draw `samples` from `target`, learn a law, and measure `metric(law, target)`.
 
+    A derivative holds the draws fixed. That is right for what the learner or the metric closes over. It would be wrong
+    for the target, which also moves the draws, so there it raises TypeError: use `expected_error`.
+
     Args:
         key: trial i draws from this key folded with i, whatever `trials`, `chunk` and `devices` are.
         target: any law. Its batch axes lead the results; its members draw independently.
-        learner: an object from `js.learners`, or a pure function `(key, histogram) -> law or Fit`. The
-            histogram's empty cells reveal the target's range, so a fair learner ignores them.
-        samples: the sample size of each trial. A trial costs time in the target's width, not in this.
-        trials: how many to run.
-        metric: a function of the learnt law and the target that gives one number.
-        paired: whether the members of a batched target share their random numbers. That sharpens a comparison
-            of like members, but their errors are then not independent.
-        chunk: how many trials a device runs at once, which bounds the memory. By default it suits the device
-            and the learner.
+        learner: an object from `js.learners`, or a pure function `(key, histogram) -> law or Fit`. The histogram's
+            empty cells reveal the target's range, so a fair learner ignores them.
+        samples: the concrete sample size of each trial. A trial costs time in the target's width, not in this.
+        trials: how many to run; concrete.
+        metric: a function of the learnt law and the target that gives one number; by default `js.tv`.
+        paired: whether the members of a batched target share their random numbers; by default not. Sharing sharpens a
+            comparison of like members, but their errors are then not independent.
+        chunk: how many trials a device runs at once, which bounds the memory. By default it suits the device and the
+            learner.
         devices: those that share the trials, such as `jax.devices()`; by default JAX's default device.
 
-    A derivative holds the draws fixed. That is right for what the learner or the metric closes over. It would be
-    wrong for the target, which also moves the draws, so there it raises TypeError: use `expected_error`.
+    Returns:
+        `Trials` whose arrays have shape `[*target.batch_shape, trials]`. A trial that fails raises nothing: it has a
+        NaN error, and a status that says why.
 
-    >>> import jax, jsiirv as js
-    >>> coins = js.poisson_binomial([0.5] * 10)
-    >>> result = js.run_trials(jax.random.key(0), coins, js.learners.Empirical(), samples=10_000, trials=100)
-    >>> print(result.success_rate(0.05).estimate)
-    1.0
+    Raises:
+        ValueError: if there are over 2**28 trials in all, or the metric gives more than one number.
+        TypeError: if the learner or the metric is not a function, or a derivative is taken in the target.
+
+    Example:
+        >>> import jax, jsiirv as js
+        >>> key, coin, learner = jax.random.key(0), js.table([0.5, 0.5]), js.learners.Empirical()
+        >>> result = js.run_trials(key, coin, learner, samples=10_000, trials=100)
+        >>> print(result.success_rate(0.05).estimate)
+        1.0
     """
     key, trials, workers = _input.as_key(key), _input.as_size("trials", trials), as_workers(chunk, devices)
     target, unpaired = as_law("target", target), int(not _input.as_flag("paired", paired))

@@ -52,11 +52,35 @@ def sweep(
     goes, and the same call resumes from it, to identical results. A file from other settings, or a damaged one, is
     refused and left as it is.
 
-    >>> import jax, jsiirv as js
-    >>> targets, learners = {"coins": js.poisson_binomial([0.5] * 10)}, {"histogram": js.learners.Empirical()}
-    >>> result = js.sweep(jax.random.key(0), targets, learners, samples=[100, 10_000], trials=100)
-    >>> [round(record["mean"], 1) for record in result.records()]
-    [0.1, 0.0]
+    Args:
+        key: a concrete random key.
+        targets: a dict of concrete laws without batch axes.
+        learners: a dict of learners, each as `run_trials` takes it.
+        samples: distinct positive sample sizes, `[sizes]`.
+        trials: how many to run in each cell.
+        checkpoint: a file in a folder that exists; by default nothing is saved.
+        metric: a function of the learnt law and the target that gives one number; by default `js.tv`.
+        paired: whether all cells share their random numbers; by default not.
+        chunk: how many trials a device runs at once, which bounds the memory. By default it suits the device and the
+            learner.
+        devices: those that share the trials, such as `jax.devices()`; by default JAX's default device.
+
+    Returns:
+        A `Sweep`, whose arrays have shape `[targets, learners, sizes, trials]`.
+
+    Raises:
+        ValueError: if a target is batched, two labels or sample sizes are the same, there are over 2**28 trials in all,
+            or the checkpoint is refused.
+        TypeError: if `targets` or `learners` is not a dict with an entry, under `jit`, or if the key or a target is
+            traced.
+
+    Example:
+        >>> import jax, jsiirv as js
+        >>> key, targets = jax.random.key(0), {"coin": js.table([0.5, 0.5])}
+        >>> learners = {"histogram": js.learners.Empirical()}
+        >>> result = js.sweep(key, targets, learners, samples=[1, 10_000], trials=100)
+        >>> [round(record["mean"], 1) for record in result.records()]
+        [0.5, 0.0]
     """
     key, trials, workers = _input.as_key(key), _input.as_size("trials", trials), as_workers(chunk, devices)
     laws = {label: as_single_target(f"targets[{label!r}]", law) for label, law in _labelled("targets", targets).items()}
