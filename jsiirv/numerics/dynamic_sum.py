@@ -11,25 +11,25 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.extend.core import Primitive
+from jax.core import ShapedArray
 from jax.flatten_util import ravel_pytree
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import ad
 
+from jsiirv._xla.primitives import define_primitive, shape_of
+
+# A function of the index, and then of the operands' leaves.
 _Term = Callable[..., Array]
 
-_sum_p = Primitive("dynamic_sum")
 
-
-def dynamic_sum(term: Callable[[Array, Any], Array], count: Array, operands: Any) -> Array:
+def dynamic_sum(term: Callable[[Array, Any], Array], count: Array | int, operands: object) -> Array:
     """The sum of the float arrays `term(i, operands)` for i below `count`. `term` must close over no tracer."""
     leaves, structure = jax.tree.flatten(operands)
     return _bind(lambda index, *leaves: term(index, jax.tree.unflatten(structure, leaves)), count, leaves)
 
 
-def _bind(term: _Term, count: Array, operands: Sequence[Any]) -> Array:
-    count, *operands = map(jnp.asarray, (jnp.asarray(count, jnp.int32), *operands))
+def _bind(term: _Term, count: Array | int, operands: Sequence[Array]) -> Array:
     # Jitted, so that the shape rule and the loop share one trace of it.
-    return _sum_p.bind(count, *operands, term=jax.jit(term))
+    return _sum_p.bind(jnp.asarray(count, jnp.int32), *map(jnp.asarray, operands), term=jax.jit(term))
 
 
 def _loop(count: Array, *operands: Array, term: _Term) -> Array:
@@ -40,16 +40,16 @@ def _loop(count: Array, *operands: Array, term: _Term) -> Array:
         return total + more, jnp.where(jnp.isfinite(total + more), more - ((total + more) - total), 0)
 
     zero = jnp.zeros_like(jax.eval_shape(term, count, *operands))
-    # XLA lifts work that does not depend on the index out of a loop, even out of one that will not run.
+    # XLA lifts work that does not depend on the index out of a loop, even out of one that will not run. The `cond`
+    # skips that work too.
     return lax.cond(count > 0, lambda: lax.fori_loop(jnp.zeros_like(count), count, add, (zero, zero))[0], lambda: zero)
 
 
-def _shape(*arguments: Any, term: _Term) -> Any:
-    result = jax.eval_shape(term, *arguments)
-    return jax.core.ShapedArray(result.shape, result.dtype)
+def _shape(*arguments: ShapedArray, term: _Term) -> ShapedArray:
+    return shape_of(term, arguments)
 
 
-def _with_some(term: _Term, index: Array, operands: Sequence[Any], chosen: list[int]) -> _Term:
+def _with_some(term: _Term, index: Array, operands: Sequence[Array], chosen: list[int]) -> _Term:
     """`term` as a function of the chosen operands alone."""
 
     def partial_term(*values: Array) -> Array:
@@ -59,7 +59,7 @@ def _with_some(term: _Term, index: Array, operands: Sequence[Any], chosen: list[
     return partial_term
 
 
-def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, term: _Term) -> tuple[Array, Array]:
+def _jvp(primals: Sequence[Array], tangents: Sequence[Array], *, term: _Term) -> tuple[Array, Array]:
     count, *operands = primals
     chosen = [place for place, tangent in enumerate(tangents[1:]) if not isinstance(tangent, ad.Zero)]
     known = len(operands)
@@ -72,7 +72,7 @@ def _jvp(primals: Sequence[Array], tangents: Sequence[Any], *, term: _Term) -> t
     return _sum_p.bind(*primals, term=term), _bind(slope, count, [*operands, *directions])
 
 
-def _transpose(cotangent: Any, count: Array, *operands: Any, term: _Term) -> list[Array | None]:
+def _transpose(cotangent: Array, count: Array, *operands: Any, term: _Term) -> list[Array | None]:
     chosen = [place for place, operand in enumerate(operands) if ad.is_undefined_primal(operand)]
     filled = [jnp.zeros(x.aval.shape, x.aval.dtype) if ad.is_undefined_primal(x) else x for x in operands]
     unravel = ravel_pytree([filled[place] for place in chosen])[1]
@@ -87,16 +87,11 @@ def _transpose(cotangent: Any, count: Array, *operands: Any, term: _Term) -> lis
     return [None, *(found.get(place) for place in range(len(operands)))]
 
 
-def _batch(arguments: Sequence[Array], axes: Sequence[int | None], *, term: _Term) -> tuple[Array, int]:
+def _batch(_size: int, arguments: Sequence[Array], axes: Sequence[int | None], *, term: _Term) -> Array:
     def member(index: Array, count: Array, *operands: Array) -> Array:
         return jnp.where(index < count, term(index, *operands), 0)
 
-    return _bind(jax.vmap(member, (None, *axes)), arguments[0].max(initial=0), arguments), 0
+    return _bind(jax.vmap(member, (None, *axes)), arguments[0].max(initial=0), arguments)
 
 
-_sum_p.def_impl(_loop)
-_sum_p.def_abstract_eval(_shape)
-mlir.register_lowering(_sum_p, mlir.lower_fun(_loop, multiple_results=False))
-ad.primitive_jvps[_sum_p] = _jvp
-ad.primitive_transposes[_sum_p] = _transpose
-batching.primitive_batchers[_sum_p] = _batch
+_sum_p = define_primitive("dynamic_sum", _loop, shape=_shape, jvp=_jvp, transpose=_transpose, batch=_batch)
