@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sized
+from collections.abc import Sequence, Sized
 from typing import Any
 
 import jax.numpy as jnp
@@ -19,25 +19,47 @@ _MOST_TERMS_IN_SINGLE = 2**21
 _MOST_TERMS = 2**44
 # Beyond this width a float32 transform can no longer tell which values are possible.
 _WIDEST_IN_SINGLE = 2**22
+# In the lowest level of the product tree, to which the work is proportional.
 _MOST_LEAF_CELLS = 2**31
+# XLA reads an argument without copying it if it starts at a multiple of this many bytes.
+_ALIGNMENT = 64
+
+# An array, or a list of rows that may differ in length.
+Rows = ArrayLike | Sequence[ArrayLike]
 
 
-def siirv(probs: Any = None, *, values: Any = None, counts: ArrayLike | None = None, logits: Any = None) -> Sum:
+def siirv(
+    probs: Rows | None = None,
+    *,
+    values: Rows | None = None,
+    counts: ArrayLike | None = None,
+    logits: Rows | None = None,
+) -> Sum:
     """The sum of n independent terms, of which term i is `values[i, j]` with probability `probs[..., i, j]`.
+
+    Building it convolves nothing. `table()` takes time in proportion to n times the terms' range, and to the square
+    root of a count.
 
     Args:
         probs: `[..., n, k]`, or a list of rows of unequal length. Each row must add to 1 within 1e-3, or four
             roundings of a 16-bit type, and is divided by its sum.
         values: any integers, `[n, k]` or `[k]`, or rows as long as those of `probs`; by default 0..k-1. Concrete.
-        counts: `[n]`, how often each term occurs; by default once. Concrete.
+        counts: `[n]`, how often each term occurs, or one number for all; by default once. Concrete.
         logits: in place of `probs`, their logs up to a constant for each row. -inf is a probability of 0.
 
-    `table()` takes time in proportion to n times the terms' range, and to the square root of a count.
+    Returns:
+        A `Sum` of batch shape `[...]`.
 
-    >>> import jsiirv as js
-    >>> dice = js.siirv([[1 / 6] * 6], values=[1, 2, 3, 4, 5, 6], counts=[2])
-    >>> print(f"{36 * dice.pmf(7):.3f}")
-    6.000
+    Raises:
+        TypeError: unless exactly one of `probs` and `logits` is given.
+        ValueError: if a row is not a distribution, the shapes disagree, a count is negative, or the sum has too many
+            terms or too wide a range for the precision.
+
+    Example:
+        >>> import jsiirv as js
+        >>> dice = js.siirv([[1 / 6] * 6], values=[1, 2, 3, 4, 5, 6], counts=[2])
+        >>> print(f"{36 * dice.pmf(7):.3f}")
+        6.000
     """
     name, given = _one_of(probs=probs, logits=logits)
     _input.check_aligned(**{name: given}, values=values if hasattr(values, "columns") else None, counts=counts)
@@ -68,7 +90,7 @@ def siirv(probs: Any = None, *, values: Any = None, counts: ArrayLike | None = N
         masses = _input.split_logs(_log_softmax(_input.as_floats(name, rows)))
     terms, k = rows.shape[-2:]
     listed = None if values is None else _per_term("values", values, (terms, k))
-    return assembled(*masses, listed, None if counts is None else _per_term("counts", counts, (terms,), counting=True))
+    return assembled(*masses, listed, _copies(counts, terms))
 
 
 def poisson_binomial(
@@ -82,13 +104,22 @@ def poisson_binomial(
 
     Args:
         p: `[..., n]`. Pad a batch of unequal lengths with zeros.
-        weights: any integers, `[n]`; by default 1. Concrete.
-        counts: `[n]`, how often each term occurs; by default once. Concrete.
+        weights: any integers, `[n]`, or one for all; by default 1. Concrete.
+        counts: `[n]`, how often each term occurs, or one number for all; by default once. Concrete.
         logits: in place of `p`, its log odds. Pad with -inf.
 
-    >>> import jsiirv as js
-    >>> print(js.poisson_binomial([0.5, 0.5], weights=[1, 2]).table().probs)
-    [0.25 0.25 0.25 0.25]
+    Returns:
+        A `Sum` of batch shape `[...]`.
+
+    Raises:
+        TypeError: unless exactly one of `p` and `logits` is given.
+        ValueError: if a probability is outside 0..1 or a logit is NaN, the shapes disagree, a count is negative, or the
+            sum has too many terms or too wide a range for the precision.
+
+    Example:
+        >>> import jsiirv as js
+        >>> print(js.poisson_binomial([0.5, 0.5], weights=[1, 2]).table().probs)
+        [0.25 0.25 0.25 0.25]
     """
     name, given = _one_of(p=p, logits=logits)
     _input.check_columns(name, given)
@@ -112,10 +143,10 @@ def poisson_binomial(
         softened = xp.logaddexp(0, xp.where(xp.isinf(both), 0, both))
         masses = _input.split_logs(-xp.where(xp.isinf(both), xp.maximum(both, 0), softened))
     listed = None if weights is None else _per_term("weights", weights, (terms,))[:, None] * np.arange(2)
-    return assembled(*masses, listed, None if counts is None else _per_term("counts", counts, (terms,), counting=True))
+    return assembled(*masses, listed, _copies(counts, terms))
 
 
-def _one_of(**options: Any) -> tuple[str, Any]:
+def _one_of(**options: object) -> tuple[str, Any]:
     given = [(name, value) for name, value in options.items() if value is not None]
     if len(given) != 1:
         raise TypeError(f"give exactly one of {' and '.join(options)}")
@@ -132,17 +163,17 @@ def _split(masses: Numbers, exact: np.ndarray | None) -> tuple[Numbers, Numbers 
 
 def _log_softmax(logits: Numbers) -> Numbers:
     xp = _input.namespace(logits)
-    good = _input.check(logits < np.inf, "logits", logits, "it must be a finite number, or -inf", gaps=True).all(
-        axis=-1
-    )
+    good = _input.check(logits < np.inf, "logits", logits, "it must be a finite number, or -inf", gaps=True)
     top = xp.max(logits, axis=-1, initial=-np.inf)
-    good = good & _input.check(top > -np.inf, "logits", top, "some value must be possible", verb="is at most")
+    good = good.all(axis=-1) & _input.check(
+        top > -np.inf, "logits", top, "some value must be possible", verb="is at most"
+    )
     shifted = logits - nan_unless(good, top)[..., None]
     return shifted - xp.log(xp.exp(shifted).sum(axis=-1, keepdims=True))
 
 
-def _row_lengths(rows: Any) -> list[int] | None:
-    """For a list of rows of unequal length; else None."""
+def _row_lengths(rows: object) -> list[int] | None:
+    """The lengths, if this is a list of rows of unequal length; else None."""
     if not isinstance(rows, list | tuple) or not all(
         isinstance(row, Sized) and not isinstance(row, str) and getattr(row, "ndim", 1) for row in rows
     ):
@@ -151,7 +182,7 @@ def _row_lengths(rows: Any) -> list[int] | None:
     return lengths if len(set(lengths)) > 1 else None
 
 
-def _padded_rows(name: str, rows: Any, fill: float) -> Numbers:
+def _padded_rows(name: str, rows: list[Numbers], fill: float) -> Numbers:
     arrays = [_input.as_floats(f"{name}[{index}]", row) for index, row in enumerate(rows)]
     if any(array.ndim != 1 for array in arrays):
         raise ValueError(f"{name} has a batch of unequal lengths; pad the shorter sums with rows that are surely 0")
@@ -162,7 +193,7 @@ def _padded_rows(name: str, rows: Any, fill: float) -> Numbers:
     return xp.stack([xp.concatenate([array, np.full(k - len(array), fill)]) for array in arrays])
 
 
-def _padded_values(rows: Any, lengths: list[int]) -> Any:
+def _padded_values(rows: Any, lengths: list[int]) -> np.ndarray:
     found = [len(row) for row in rows]
     if found != lengths:
         raise ValueError(
@@ -175,7 +206,7 @@ def _padded_values(rows: Any, lengths: list[int]) -> Any:
     return np.stack([np.pad(array, (0, max(lengths) - len(array)), mode="edge") for array in arrays])
 
 
-def _per_term(name: str, given: Any, shape: tuple[int, ...], *, counting: bool = False) -> np.ndarray:
+def _per_term(name: str, given: object, shape: tuple[int, ...], *, counting: bool = False) -> np.ndarray:
     array = _input.as_concrete_integers(name, given, counting=counting)
     if array.shape not in (shape, shape[1:]):
         raise ValueError(
@@ -185,7 +216,12 @@ def _per_term(name: str, given: Any, shape: tuple[int, ...], *, counting: bool =
     return np.broadcast_to(array, shape)
 
 
+def _copies(counts: ArrayLike | None, terms: int) -> np.ndarray | None:
+    return None if counts is None else _per_term("counts", counts, (terms,), counting=True)
+
+
 def _layout(terms: int, k: int, values: np.ndarray | None, counts: np.ndarray | None) -> tuple[Layout, int]:
+    """The layout, and the sum of the terms' least values."""
     counts = None if counts is not None and (counts == 1).all() else counts
     values = None if values is not None and (values == np.arange(k)).all() else values
     # The plain layout pads the terms, which would multiply the range of a few wide ones.
@@ -195,7 +231,7 @@ def _layout(terms: int, k: int, values: np.ndarray | None, counts: np.ndarray | 
     check_terms(copies.sum(dtype=float))
     values = np.broadcast_to(np.arange(k), (terms, k)) if values is None else values
     least, most = values.min(axis=1), values.max(axis=1)
-    # In floats, which cannot overflow.
+    # The ends are found in floats, since integers could overflow.
     low, high = copies @ least.astype(float), copies @ most.astype(float)
     if max(-low, high, high - low, (most - least.astype(float)).max(initial=0)) > _precision.largest_value():
         raise ValueError(
@@ -208,12 +244,13 @@ def _layout(terms: int, k: int, values: np.ndarray | None, counts: np.ndarray | 
 
 @functools.lru_cache(maxsize=256)
 def _plain(terms: int, k: int, _is_single: bool) -> Layout:
+    """The last argument only keys the cache, since a layout depends on the precision."""
     check_terms(terms)
     return _checked(plain_layout(terms, k), 0)
 
 
-def _check_rows(rows: int, counts: Any) -> None:
-    """Before anything of that size is made. A row with a count may occur no times."""
+def _check_rows(rows: int, counts: object) -> None:
+    """Refuse too many terms before any copy of them is made. With counts, the number of rows does not tell."""
     if counts is None:
         check_terms(rows)
 
@@ -244,30 +281,27 @@ def _checked(layout: Layout, offset: int) -> Layout:
 
 
 def _aligned_zeros(shape: tuple[int, ...]) -> np.ndarray:
-    """On a boundary of 64 bytes, where XLA reads an argument without copying it."""
     size, kind = math.prod(shape), _precision.float_type()
     if size < _precision.CACHE_CELLS:
         return np.zeros(shape, kind)
-    spare = np.zeros(size + 16, kind)
-    return spare[-spare.ctypes.data % 64 // kind.itemsize :][:size].reshape(shape)
+    spare = np.zeros(size + _ALIGNMENT // kind.itemsize, kind)
+    return spare[-spare.ctypes.data % _ALIGNMENT // kind.itemsize :][:size].reshape(shape)
 
 
 def assembled(mantissas: Numbers, scales: Numbers | None, values: np.ndarray | None, counts: np.ndarray | None) -> Sum:
-    """From checked probabilities `[..., n, k]`, values `[n, k]` and counts `[n]`."""
+    """The sum with these checked probabilities `[..., n, k]`, values `[n, k]` and counts `[n]`."""
     *batch, terms, k = mantissas.shape
     layout, offset = _layout(terms, k, values, counts)
     _input.check_entries("the batch of tables", *batch, layout.plan.extent.width)
 
     def padded(array: Numbers, first: float) -> Numbers:
-        """The rows that pad the sum to its bucket are surely 0."""
+        """As `[..., k, rows]`. The rows that pad the sum to its bucket hold `first` and then zeros."""
         traced = _input.is_traced(array)
         result = _aligned_zeros((*(() if traced else batch), max(k, 2), layout.rows))
         result[..., 0, terms:] = first
         if traced:
-            return (
-                jnp.pad(array.swapaxes(-1, -2), [(0, 0)] * len(batch) + [(0, k == 1), (0, layout.rows - terms)])
-                + result
-            )
+            padding = [(0, 0)] * len(batch) + [(0, k == 1), (0, layout.rows - terms)]
+            return jnp.pad(array.swapaxes(-1, -2), padding) + result
         result[..., :k, :terms] = np.asarray(array).swapaxes(-1, -2)
         return result
 

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,31 +14,39 @@ from jsiirv._sizes import next_power_of_two
 from jsiirv._xla.indexing import rank, tally
 from jsiirv._xla.running import running_max, running_total
 from jsiirv.numerics.floats import as_float, safe_log
+from jsiirv.numerics.scaled import Quantity
 from jsiirv.random.stream import Stream
 from jsiirv.sums import product_tree
 from jsiirv.sums.plan import Plan
 from jsiirv.sums.terms import Terms
 from jsiirv.sums.tilting import Tilt, band, tilt_towards, tilted
 
-# Up to this span, by whether there may be holes, the tree holds whole supports, convolved directly.
-_WIDEST_EXACT = {True: 2**15, False: 2**7}
+# Up to this span, the tree holds whole supports, convolved directly. A sum with holes needs that more.
+_WIDEST_EXACT, _WIDEST_EXACT_WITH_HOLES = 2**7, 2**15
+# The most weights that one level works out in advance, for every total that its nodes could have.
 _MOST_TABLED = 2**22
 
-# Each node's log masses [nodes, width], and the value of its first cell. Node i has children i and i + nodes.
-Level = tuple[Array, Array]
+
+class _Level(NamedTuple):
+    """One level of the tree. Node i has the children i and i + nodes on the level below."""
+
+    logs: Array  # [nodes, width]: the log masses.
+    starts: Array  # [nodes]: the value of each node's first cell.
 
 
 def leaf_cells(plan: Plan) -> int:
+    """The size of the tree's lowest level."""
     return next_power_of_two(plan.copies) * (plan.widest + 1)
 
 
 def _running_weights(logs: Array) -> Array:
-    """Along the last axis, from which `_pick` draws. It is level over a log mass of -inf, so that is never drawn."""
+    """Running sums of the masses along the last axis, for `_pick`. They never rise at a mass of 0, even by rounding."""
     weights = jnp.moveaxis(jnp.exp(logs - logs.max(axis=-1, keepdims=True)), -1, 0)
     return jnp.moveaxis(running_max(jnp.where(weights > 0, running_total(weights), 0)), 0, -1)
 
 
 def _pick(stream: Stream, running: Array, row: Array) -> Array:
+    """Draw a cell from each of these rows of running weights."""
     return rank(running, stream.filling(row.shape).uniform() * running[row, -1], inclusive=False, row=row)
 
 
@@ -58,7 +67,8 @@ def _splitter(logs: Array, draws: int) -> Callable[[Stream, Array], Array]:
     return lambda stream, totals: _pick(stream, running, jnp.clip(totals, 0, 2 * width - 2) * nodes + jnp.arange(nodes))
 
 
-def _exact_levels(logs: Array, widest: int) -> list[Level]:
+def _exact_levels(logs: Array, widest: int) -> list[_Level]:
+    """From the leaves up, by direct convolution of log masses. No node is wider than `widest`."""
     levels = [logs]
     while len(logs) > 1:
         first, second = jnp.split(logs, 2)
@@ -71,7 +81,7 @@ def _exact_levels(logs: Array, widest: int) -> list[Level]:
 
         logs = lax.fori_loop(0, logs.shape[1], add_cell, jnp.full((len(first), width), -jnp.inf, logs.dtype))
         levels.append(logs)
-    return [(logs, jnp.zeros(len(logs), _precision.int_type())) for logs in levels]
+    return [_Level(logs, jnp.zeros(len(logs), _precision.int_type())) for logs in levels]
 
 
 def draw_given(key: Array, count: int, terms: Terms, s: Array, at_least: bool) -> tuple[Array, Array]:
@@ -87,9 +97,9 @@ def draw_given(key: Array, count: int, terms: Terms, s: Array, at_least: bool) -
     values = jnp.pad(terms.values(), ((0, 0), (0, 1)))[:, rows]
     leaf = (jnp.arange(len(rows)), values)
     empty = jnp.zeros((len(rows), plan.widest + 1), _precision.float_type())
-    if plan.extent.span <= _WIDEST_EXACT[plan.holes]:
+    if plan.extent.span <= (_WIDEST_EXACT_WITH_HOLES if plan.holes else _WIDEST_EXACT):
         logs = jnp.pad(terms.logs() + tilt.theta * as_float(terms.values()), ((0, 0), (0, 1)))[:, rows]
-        # A value may be listed twice.
+        # A term may list a value twice, and then its masses must be added.
         top = (empty - jnp.inf).at[leaf].max(logs)
         logs = top + safe_log(empty.at[leaf].add(jnp.where(logs > -jnp.inf, jnp.exp(logs - top[leaf]), 0)))
         levels = _exact_levels(logs - logs.max(axis=1, keepdims=True), plan.extent.span + 1)
@@ -97,13 +107,14 @@ def draw_given(key: Array, count: int, terms: Terms, s: Array, at_least: bool) -
     else:
         probs = jnp.pad(tilted(terms, tilt.theta).probs, ((0, 0), (0, 1)), constant_values=1 / len(values))
         windows = product_tree.binary_levels(empty.at[leaf].add(probs[:, rows]), plan)
-        levels = [(safe_log(jnp.maximum(masses, 0)), start) for masses, start in windows]
-        trusted = band(terms, tilt, s[None], int(at_least), jnp.asarray(True)).accurate[0] if plan.holes else s <= high
+        levels = [_Level(safe_log(jnp.maximum(masses, 0)), start) for masses, start in windows]
+        quantity = Quantity.TAILS if at_least else Quantity.MASS
+        trusted = band(terms, tilt, s[None], quantity, jnp.asarray(True)).accurate[0] if plan.holes else s <= high
     (root,), (start,) = levels[-1]
     beyond = start + jnp.arange(len(root)) - s
     root = jnp.where(beyond >= 0 if at_least else beyond == 0, root - tilt.theta * as_float(beyond), -jnp.inf)
 
-    running = _running_weights(root[None])
+    stream, running = Stream.of(key), _running_weights(root[None])
     splits = [(_splitter(logs, count), jnp.split(starts, 2)) for logs, starts in reversed(levels[:-1])]
 
     def one_draw(number: Array) -> Array:
@@ -114,6 +125,5 @@ def draw_given(key: Array, count: int, terms: Terms, s: Array, at_least: bool) -
             totals = jnp.concatenate([share, totals - share])
         return totals if terms.layout.counts is None else tally(rows, totals, terms.layout.rows + 1)
 
-    stream = Stream.of(key)
     draws = map_in_chunks(one_draw, count)[:, : terms.layout.rows]
     return draws, trusted & (root.max() > -jnp.inf) & (s >= low)

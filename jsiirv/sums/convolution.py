@@ -16,9 +16,10 @@ from jsiirv._sizes import next_power_of_two
 from jsiirv._xla.sliding import convolve
 from jsiirv.numerics.floats import with_value
 
-# In roundings of the largest cell.
+# A transform's noise stays below this many roundings of its largest cell.
 NOISE_FLOOR = 6
-_WIDEST_UPRIGHT = 4
+# Nodes up to this wide are too narrow to fill a vector register, so they are vectorised across the nodes.
+_WIDEST_NARROW = 4
 
 # Integer vectors of this norm have a convolution below 2**19, which a float32 transform gets within 1/2.
 _EXACT_NORM = 700
@@ -36,13 +37,12 @@ def cut_below(masses: Array, floor: Array) -> Array:
 
 def direct_pairs(masses: Array) -> Array:
     """Sums of products, with small relative error in every cell. For narrow nodes."""
-    if masses.shape[-1] > _WIDEST_UPRIGHT:
+    if masses.shape[-1] > _WIDEST_NARROW:
         return convolve(masses[0], masses[1])
-    # These are too narrow to fill a vector, so the nodes go along the last axis.
     first, second = masses[0].T, masses[1].T
     width = first.shape[0]
     shifted = (jnp.pad(first[i] * second, ((i, width - 1 - i), (0, 0))) for i in range(width))
-    # Left to fuse the levels, XLA would compute each one again for every use in the next.
+    # Without the barrier, XLA would fuse this level into the next, and compute it again for every use there.
     return lax.optimization_barrier(functools.reduce(operator.add, shifted)).T
 
 

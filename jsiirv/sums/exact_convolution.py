@@ -1,7 +1,9 @@
 """Term-by-term convolution with an exponent for each cell: slow, but accurate in every cell.
 
 It only adds and multiplies non-negative numbers, so it is right in holes and valleys, where no tilt helps.
-Exponents are whole powers of two, so rescaling rounds nothing.
+
+Numbers come in and go out as `Scaled`. In between they are `Binary`, whose exponents are whole powers of two, so that
+the rescaling after each of many terms rounds nothing. Only this module and `exact_derivative` use that form.
 """
 
 import math
@@ -16,21 +18,29 @@ from jsiirv import _precision
 from jsiirv._xla.reducing import MOST_UNROLLED_VALUES, over_values
 from jsiirv._xla.running import running_total
 from jsiirv.numerics.floats import as_float
-from jsiirv.numerics.scaled import Scaled
+from jsiirv.numerics.scaled import Quantity, Scaled
 from jsiirv.sums.convolution import direct_pairs
 from jsiirv.sums.plan import WIDE_TERM
+from jsiirv.sums.terms import Terms
 
 T = TypeVar("T")
+U = TypeVar("U")
 
-_NOTHING = -1e30
+# The exponent of a cell that no values of the terms can reach.
+_UNREACHED = -1e30
 # A probability of 0 has derivatives. They are scaled as if it were this small.
 _EXPONENT_OF_ZERO = -20.0
 # A plain law is held at this multiple, so that the parts of a mass near the least float are not flushed to 0.
 _HEADROOM = 2.0**30
+# Up to this many cells, a tree of direct products is used in place of a loop over the terms.
+_WIDEST_SHORT_SUM = 129
 
 
 class Binary(NamedTuple):
-    """The numbers `mantissa * 2**exponent`. With no exponent they are plain floats, which are faster but underflow."""
+    """The numbers `mantissa * 2**exponent`.
+
+    If `exponent` and `size` are None they are plain floats, which are faster but underflow.
+    """
 
     mantissa: Array
     exponent: Any = None
@@ -48,10 +58,11 @@ class Binary(NamedTuple):
 
     @staticmethod
     def surely_zero(cells: int, *, plain: bool = False) -> "Binary":
+        """The law of a sum of no terms."""
         first = jnp.arange(cells) == 0
         if plain:
             return Binary(as_float(first) * _HEADROOM)
-        return Binary(as_float(first), as_float(jnp.where(first, 0, _NOTHING)), as_float(first))
+        return Binary(as_float(first), as_float(jnp.where(first, 0, _UNREACHED)), as_float(first))
 
     @staticmethod
     def signed(mantissa: Array, exponent: Array) -> "Binary":
@@ -78,7 +89,7 @@ class Binary(NamedTuple):
             return Scaled.plain(self.mantissa / _HEADROOM)
         # A moderate exponent goes into the mantissa, where it is exact.
         moderate = jnp.where(self.exponent > _EXPONENT_OF_ZERO, self.exponent, 0)
-        scale = jnp.where(self.exponent > _NOTHING / 2, (self.exponent - moderate) * math.log(2), 0)
+        scale = jnp.where(self.exponent > _UNREACHED / 2, (self.exponent - moderate) * math.log(2), 0)
         return Scaled(self.mantissa * _power_of_two(moderate), scale)
 
 
@@ -86,12 +97,13 @@ def _power_of_two(exponent: Array) -> Array:
     """Exact, from the float's bits; 0 below the least normal number."""
     kind = jnp.finfo(_precision.float_type())
     biased = jnp.clip(exponent + (kind.maxexp - 1), 0, 2 * kind.maxexp - 2)
-    # By way of 32 bits, which more processors can convert as vectors.
+    # More processors have a vector instruction to convert floats to 32-bit integers than to 64-bit ones.
     biased = biased.astype(jnp.int32).astype(_precision.int_type())
     return lax.bitcast_convert_type(biased << kind.nmant, kind.dtype)
 
 
 def _normalised(mantissa: Array, exponent: Array, size: Array) -> Binary:
+    """The same numbers, with each positive size brought between 1 and 2."""
     kind = jnp.finfo(_precision.float_type())
     bits = lax.bitcast_convert_type(size, _precision.int_type())
     own = as_float(jnp.where(size > 0, (bits >> kind.nmant).astype(jnp.int32) - (kind.maxexp - 1), 0))
@@ -104,7 +116,7 @@ def mixed(laws: Binary, weights: Binary) -> Binary:
     if laws.exponent is None:
         return Binary(over_values(jnp.add, mantissas))
     exponents, sizes = laws.exponent + weights.exponent[:, None], laws.size * weights.size[:, None]
-    # Parts that are 0 set the scale only where all are.
+    # A part that is 0 has no say in the common exponent, unless every part is 0.
     counted = (mantissas != 0) | ~over_values(jnp.logical_or, mantissas != 0)
     # Without the barriers, XLA would do all of this again for each of the three results.
     common = lax.optimization_barrier(over_values(jnp.maximum, jnp.where(counted, exponents, -jnp.inf)))
@@ -127,11 +139,11 @@ def shifted(law: Binary, shifts: Array) -> Binary:
 
     if law.exponent is None:
         return Binary(copies(law.mantissa, 0))
-    return Binary(copies(law.mantissa, 0), copies(law.exponent, _NOTHING), copies(law.size, 0))
+    return Binary(copies(law.mantissa, 0), copies(law.exponent, _UNREACHED), copies(law.size, 0))
 
 
 def with_term(law: Binary, masses: Binary, values: Array | None) -> Binary:
-    """A wide term is taken a few values at a time, so that the memory does not grow with their number."""
+    """`law` with one term added. A wide one is taken a few values at a time, which bounds the memory."""
     values = jnp.arange(len(masses.mantissa)) if values is None else values
 
     def part(masses: Binary, values: Array) -> Binary:
@@ -156,7 +168,7 @@ def as_runs(terms: T) -> T:
     return jax.tree.map(lambda leaf: leaf.reshape(-1, run, leaf.shape[-1]), terms)
 
 
-def in_runs(step: Callable[[T, Any], tuple[T, None]], state: T, terms: Any) -> T:
+def in_runs(step: Callable[[T, U], tuple[T, None]], state: T, terms: U) -> T:
     """The last state of `lax.scan`, in little memory under reverse mode."""
     return lax.scan(
         jax.checkpoint(lambda state, run: lax.scan(jax.checkpoint(step), state, run)), state, as_runs(terms)
@@ -171,7 +183,7 @@ def add_terms(law: Binary, masses: Binary, values: Array | None) -> Binary:
     return in_runs(lambda law, term: (with_term(law, *term), None), law, (masses, values))
 
 
-def short_sum(probs: Array) -> Binary:
+def _short_sum(probs: Array) -> Binary:
     """The plain law of the terms `probs[k, n]` on 0..k-1, for n a power of two, by a tree of direct products."""
     nodes = probs.T * _HEADROOM
     while len(nodes) > 1:
@@ -179,7 +191,7 @@ def short_sum(probs: Array) -> Binary:
     return Binary(nodes[0])
 
 
-def running_sums(law: Binary) -> Binary:
+def _running_sums(law: Binary) -> Binary:
     """The sums up to each cell: a product of the terms 1 + z**(2**i)."""
     if law.exponent is None:
         return Binary(running_total(law.mantissa))
@@ -188,9 +200,43 @@ def running_sums(law: Binary) -> Binary:
     return add_terms(law, Binary(ones, 0 * ones, ones), reaches[:, None] * jnp.arange(2))
 
 
-def both_sides(law: Binary, order: int) -> Binary:
-    """`[2, cells]`: the law from its first cell and from its last, with running sums taken `order` times."""
-    sides = jax.tree.map(lambda leaf: jnp.stack([leaf, leaf[::-1]]), law)
-    for _ in range(order):
-        sides = jax.vmap(running_sums)(sides)
+def summed(sides: Binary, quantity: Quantity) -> Binary:
+    """The running sums of each row: not taken for masses, taken once for tails, and twice for excesses."""
+    for _ in range(quantity):
+        sides = jax.vmap(_running_sums)(sides)
     return sides
+
+
+def both_sides(law: Binary, quantity: Quantity) -> Binary:
+    """`[2, cells]`: the law from its first cell and from its last, summed into that quantity."""
+    return summed(jax.tree.map(lambda leaf: jnp.stack([leaf, leaf[::-1]]), law), quantity)
+
+
+def each_copy(terms: Terms, masses: Binary, values: Array | None) -> tuple[Binary, Array | None]:
+    """From masses and values `[k, rows]` to `[n, k]`, in which each row occurs as often as its count."""
+    rows = terms.row_of_each_copy()
+    return jax.tree.map(lambda leaf: leaf.T[rows], (masses, values))
+
+
+def read_sides(sides: Binary, places: Array, quantity: Quantity) -> Scaled:
+    """`[2, queries]`: the result of `both_sides` at `places[2, queries]`, and 0 outside it.
+
+    A mass has no sides, so it is read at `places[0]` and given twice.
+    """
+
+    def read(side: Binary, cell: Array) -> Scaled:
+        last = len(side.mantissa) - 1
+        return side.scaled().take(jnp.clip(cell, 0, last)).only((cell >= 0) & (cell <= last))
+
+    if quantity == Quantity.MASS:
+        return Scaled.stack([read(sides.take(0), places[0])] * 2)
+    return jax.vmap(read)(sides, places)
+
+
+def in_floats(terms: Terms, values: Array | None, cells: int, places: Array, quantity: Quantity) -> Scaled:
+    """Convolve the terms on `values[k, rows]`, up to this many cells, and `read_sides`. Small answers underflow."""
+    if values is None and terms.layout.counts is None and cells <= _WIDEST_SHORT_SUM:
+        law = _short_sum(terms.probs())
+    else:
+        law = add_terms(Binary.surely_zero(cells, plain=True), *each_copy(terms, Binary(terms.probs()), values))
+    return read_sides(both_sides(law, quantity), places, quantity)

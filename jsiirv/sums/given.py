@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -30,7 +31,20 @@ from jsiirv.sums.law import Sum
 
 @pytree
 class GivenSum:
-    """The n terms of `law` given S = s, or S >= s. The batch axes are the law's, broadcast against s."""
+    """The n terms of a sum given S = s, or given S >= s, as made by `law.given_sum`.
+
+    Attributes:
+        law: the sum, or the mixture of sums.
+        s: the total, held as its whole part `s.floor` and its `s.fraction`.
+        at_least: whether the condition is S >= s.
+        batch_shape: the law's batch axes, broadcast against those of s.
+
+    Example:
+        >>> import jsiirv as js
+        >>> given = js.poisson_binomial([0.5, 0.25]).given_sum(1)
+        >>> print(given.marginals()[:, 1].round(2))
+        [0.75 0.25]
+    """
 
     law: Law
     s: Points
@@ -38,21 +52,60 @@ class GivenSum:
 
     @property
     def batch_shape(self) -> Shape:
+        """The law's batch axes, broadcast against those of s.
+
+        Example:
+            >>> import jsiirv as js
+            >>> js.poisson_binomial([0.5, 0.25]).given_sum([0, 1, 2]).batch_shape
+            (3,)
+        """
         return np.broadcast_shapes(self.law.batch_shape, self.s.floor.shape)
 
     def __repr__(self) -> str:
         return f"GivenSum({self.law!r}, batch {self.batch_shape})"
 
     def marginals(self) -> Array:
-        """`[..., n, k]`: the probability of each listed value of each term. With `counts`, of one copy of the row.
+        """The probability of each listed value of each term, given the condition.
 
         It costs about as much as one gradient of `logpmf`.
+
+        Returns:
+            `[..., n, k]`, in the order in which the terms and their values were given. With `counts`, a row is the
+            law of one of its copies. A traced condition of probability 0 gives NaN.
+
+        Example:
+            >>> import jsiirv as js
+            >>> print(js.poisson_binomial([0.5, 0.25]).given_sum(1).marginals().round(2))
+            [[0.25 0.75]
+             [0.75 0.25]]
         """
         terms, k = sums_of(self.law)[0].given_shape()
         return _marginals(self, terms, k)
 
     def sample(self, key: Array, shape: int | Shape = ()) -> Array:
-        """Exact draws of the n values, of shape `shape + batch_shape + (n,)`. With `counts`, each row's total."""
+        """Exact draws of the n terms' values, given the condition.
+
+        A binary tree of partial sums is built once, and each draw shares the total down it, with no rejection.
+
+        Args:
+            key: a JAX random key.
+            shape: the number or shape of the draws; by default one. Concrete.
+
+        Returns:
+            Integers of shape `shape + batch_shape + (n,)`. With `counts`, an entry is the total of a row's copies.
+
+        Raises:
+            ValueError: if the number of terms, with all their copies, times the widest term's range is above about
+                2**26; or if s lies in a hole or a valley of a sum that is too wide for exact convolution. In the second
+                case, traced input gives the least integer.
+
+        Example:
+            >>> import jax
+            >>> import jsiirv as js
+            >>> draws = js.poisson_binomial([0.5, 0.25]).given_sum(1).sample(jax.random.key(0), 3)
+            >>> draws.shape, draws.sum(axis=-1).tolist()
+            ((3, 2), [1, 1, 1])
+        """
         cells = max(leaf_cells(law.layout.content.plan) for law in sums_of(self.law))
         if cells > _precision.max_cells():
             raise ValueError(
@@ -85,18 +138,19 @@ def sums_of(law: Law) -> list[Sum]:
 
 
 def given_sum(law: Law, s: ArrayLike, at_least: bool) -> GivenSum:
-    sums_of(law)
+    sums_of(law)  # Refuses any other kind of law.
     check_possible(law, s, "s", at_least=at_least)
     given = GivenSum(law, _input.as_points("s", s), bool(at_least))
     _input.broadcast_batches(**{"the law": law.batch_shape, "s": given.s.floor.shape})
     return given
 
 
-def _by_component(law: Any, of_sum: Any) -> tuple[Array, Array]:
+def _by_component(law: Law, of_sum: Callable[[Any], tuple[Scaled, Array]]) -> tuple[Array, Array]:
     """The components' weights given the condition, and their results. `of_sum` gives evidence and a result."""
     if isinstance(law, Sum):
         evidence, result = of_sum(law)
         return nan_unless(evidence.mantissa > 0, jnp.ones(1)), result[None]
+    assert isinstance(law, Mixture)
     evidence, results = law.of_components(of_sum)
     return law.weights_given(evidence)[0], results
 
@@ -105,10 +159,11 @@ def _by_component(law: Any, of_sum: Any) -> tuple[Array, Array]:
 def _marginals(given: GivenSum, terms: int, k: int) -> Array:
     def of_sum(law: Sum, s: Points) -> tuple[Scaled, Array]:
         probs = law.terms().probs()
-        # With mantissas of 1, no tilt can magnify the noise in their derivatives.
+        # The whole of each mass moves into its scale. With mantissas of 1, no tilt can magnify the noise in their
+        # derivatives.
         mantissas, scales = _input.split_logs(law.terms().masses().log())
-        # A log would lose the derivative at a probability of 0. Keeping it may take the slow route, so it is kept
-        # only if the marginals themselves are being differentiated.
+        # A log would lose the derivative at a probability of 0. Keeping it may need exact convolution, so it is
+        # kept only if the marginals themselves are being differentiated.
         kept = law.terms().could_rise() & (is_differentiated(law.mantissas) > 0)
         mantissas, scales = Scaled.where(kept, law.terms().masses(), Scaled(mantissas, scales))
 
@@ -147,7 +202,7 @@ def _draws(key: Array, given: GivenSum, shape: Shape, terms: int) -> Array:
         values = layout.step * totals + (0 if layout.least is None else law.terms().counts() * layout.least)
         return nan_unless(good, values[:, :terms])
 
-    def one(law: Any, s: Points, key: Array) -> Array:
+    def one(law: Sum | Mixture, s: Points, key: Array) -> Array:
         choice_key, draw_key = jax.random.split(key)
         if isinstance(law, Sum):
             return nan_unless(law.member_is_valid(), of_sum(s, law, draw_key, count))

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +10,7 @@ from jax import Array
 
 from jsiirv import _input, _precision
 from jsiirv._chunks import map_batch_in_chunks
+from jsiirv._input import Numbers
 from jsiirv._programs import kernel
 from jsiirv._trees import Shared, pytree
 from jsiirv._words import counted
@@ -36,9 +36,23 @@ _MOST_WORK_FOR_RESIDUES = 2**28
 
 @pytree
 class Sum(Stretched):
-    """A sum of independent terms, as built by `siirv` and `poisson_binomial`."""
+    """A sum of independent terms, as built by `siirv` and `poisson_binomial`.
 
-    mantissas: Array  # [..., k, rows]. With `scales`, the probabilities, as in `kernels.terms`.
+    It has every method of `Law`, and it keeps its terms, which `given_sum` and `leave_one_out` need. Its table comes
+    from a tree of convolutions. Masses and tails come from exponential tilting or exact convolution, so they keep their
+    relative accuracy far from the mean. The probabilities may be traced and differentiated; the values and counts are
+    concrete. Its fields are internal, so build one with those two functions.
+
+    Example:
+        >>> import jsiirv as js
+        >>> heads = js.poisson_binomial([0.5, 0.5])
+        >>> isinstance(heads, js.Sum)
+        True
+        >>> print(heads.table().probs)
+        [0.25 0.5  0.25]
+    """
+
+    mantissas: Array  # [..., k, rows]. With `scales`, the probabilities, as in `Terms`.
     scales: Array | None
     offset: Array  # The sum of the terms' least listed values, and any shift.
     layout: Shared[Layout]
@@ -47,11 +61,11 @@ class Sum(Stretched):
         return Terms(self.mantissas, self.scales, self.layout.content)
 
     def given_shape(self) -> tuple[int, int]:
-        """n and k, as the user gave them."""
+        # n and k, as the user gave them.
         return int(self.layout.content.terms), int(self.layout.content.columns)
 
-    def as_given(self) -> tuple[Any, Any, np.ndarray, np.ndarray, Any]:
-        """Mantissas and scales `[..., n, k]`, values `[n, k]`, counts `[n]`, and the shift."""
+    def as_given(self) -> tuple[Numbers, Numbers | None, np.ndarray, np.ndarray, Numbers]:
+        # Mantissas and scales [..., n, k], values [n, k], counts [n], and the shift.
         layout, (terms, k) = self.layout.content, self.given_shape()
         steps = np.arange(k) + np.zeros((terms, 1), np.int64) if layout.values is None else layout.values[:k, :terms].T
         least = np.zeros(terms, np.int64) if layout.least is None else layout.least[:terms].astype(np.int64)
@@ -111,7 +125,7 @@ class Sum(Stretched):
 
     def tabulated(self) -> Cells:
         layout = self.layout.content
-        # A batch of small trees makes few large arrays, so twice the usual chunk fits.
+        # A product tree holds few large arrays at once, so twice the usual number of cells fits in the cache.
         together = max(1, 2 * _precision.working_cells() // layout.plan.cells)
         masses, start = map_batch_in_chunks(
             lambda probs: sum_table(probs, layout), (self.terms().probs(),), self.batch_shape, together

@@ -18,6 +18,7 @@ from jsiirv.sums.building import assembled
 from jsiirv.sums.given import sums_of
 from jsiirv.sums.law import Sum
 
+# In the whole batch of sums. In float32 they take a gigabyte.
 _MOST_PROBABILITIES = 2**28
 
 
@@ -43,7 +44,7 @@ def _of_sum(law: Sum, chosen: ArrayLike | None) -> Sum:
     _input.check(counts[rows] > 0, "counts", counts[rows], "a row needs a copy to be left out: pick others with terms=")
     repeated = np.unique(rows[counts[rows] > 1])
     if len(repeated):
-        # One copy of each such row gets a row of its own. The others go to the end.
+        # A row with several copies is split: one copy stays in its place, and the rest go to a new row at the end.
         order = np.append(np.arange(len(counts)), repeated)
         counts = np.append(np.where(np.isin(order[: len(counts)], repeated), 1, counts), counts[repeated] - 1)
         with _input.kept_concrete(law):
@@ -55,7 +56,8 @@ def _of_sum(law: Sum, chosen: ArrayLike | None) -> Sum:
             "work in parts, with terms=, or use given_sum(s).marginals() for each term's share of one outcome"
         )
     columns, least = values[rows].argmin(axis=1), values[rows].min(axis=1)
-    # Scales let the new zeros be marked as having no derivative, which would else need the slow route.
+    # Leaving a term out makes probabilities of 0. With holes, a derivative in one of those needs exact convolution,
+    # which is slow. So a traced law is given scales, by which `_without` marks them as having no derivative.
     marked = law.scales is None and law.layout.content.plan.holes and _input.is_traced(law)
     places = map(_input.narrowed, (rows, columns, least))
     with _input.kept_concrete(law):

@@ -1,12 +1,13 @@
 """Listing any two laws as the terms of one sum, as far out as their masses matter."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
 from jsiirv import _input, _precision
+from jsiirv._input import Numbers
 from jsiirv._trees import Shape
 from jsiirv.laws import queries
 from jsiirv.laws.batched import concrete_ends
@@ -23,21 +24,24 @@ from jsiirv.sums.law import Sum
 # exp(-1e6); or, if they would be too many, on those where a float64 has not underflowed.
 _DEEP_REACH, _SHALLOW_REACH = 1415, 40
 _CELLS_FOR_DEEP_REACH = 2**16
+# With more values than this, padding included, a sum that is added to a wide law is first merged into one term.
 _MOST_LISTED = 2**22
+# A normal's bulk is about this many standard deviations wide.
+_BULK_WIDTH = 17
 
 
 class _Terms(NamedTuple):
     """The first five are as from `Sum.as_given`."""
 
-    mantissas: Any
-    scales: Any
+    mantissas: Numbers
+    scales: Numbers | None
     values: np.ndarray
     counts: np.ndarray
-    shift: Any
-    log_cut: Any = None  # Of the mass that the terms leave out; None if they are whole.
+    shift: Numbers
+    log_cut: np.ndarray | None = None  # The log of the mass that the terms leave out; None if they are whole.
 
 
-def listed_sum(a: Law, b: Law, batch: Shape) -> tuple[Law, Any]:
+def listed_sum(a: Law, b: Law, batch: Shape) -> tuple[Law, np.ndarray | None]:
     """The sum of both laws' terms, and the log of the mass that they leave out, or None."""
     parts = [_as_terms(law) for law in (a, b)]
     if _listed(parts) > _MOST_LISTED and not (isinstance(a, Sum) and isinstance(b, Sum)):
@@ -64,7 +68,7 @@ def listed_sum(a: Law, b: Law, batch: Shape) -> tuple[Law, Any]:
     return total, functools.reduce(np.logaddexp, cuts) if cuts else None
 
 
-def _joined(arrays: list[Any], batch: Shape, k: int) -> Any:
+def _joined(arrays: list[Numbers], batch: Shape, k: int) -> Numbers:
     xp = _input.namespace(*arrays)
     padding = [[(0, 0)] * (array.ndim - 1) + [(0, k - array.shape[-1])] for array in arrays]
     padded = [xp.pad(xp.asarray(array), pad) for array, pad in zip(arrays, padding, strict=True)]
@@ -72,6 +76,7 @@ def _joined(arrays: list[Any], batch: Shape, k: int) -> Any:
 
 
 def _listed(parts: list[_Terms]) -> int:
+    """How many values the sum would hold, once its rows are padded in length and in number."""
     return max(part.values.shape[1] for part in parts) * max(sum(len(part.values) for part in parts), 16)
 
 
@@ -109,13 +114,12 @@ def _as_one_term(law: Law) -> _Terms:
     return _Terms(mantissas, None if plain else scales, values[None], np.ones(1, np.int64), first, log_cut)
 
 
-def _every_value(law: Law) -> tuple[Any, np.ndarray, bool]:
-    """Each member's first value, the steps from it that cover its support or enough of a vast one, and which it is."""
+def _every_value(law: Law) -> tuple[Numbers, np.ndarray, bool]:
+    """Each member's first value, the steps from it to the others, and whether those cover the whole support."""
     first, last = low, high = [np.asarray(end).astype(object) for end in law.support()]
     if np.max(high - low) > _CELLS_FOR_DEEP_REACH:
         bulk_low, bulk_high = concrete_ends(law, queries.bulk)
-        # A normal's bulk is about 17 standard deviations wide.
-        spread = (int(np.max(bulk_high - bulk_low)) + 1) / 17
+        spread = (int(np.max(bulk_high - bulk_low)) + 1) / _BULK_WIDTH
         reach = int(np.clip(_CELLS_FOR_DEEP_REACH / 2, _SHALLOW_REACH * spread, _DEEP_REACH * spread))
         first, last = np.maximum(low, bulk_low - reach), np.minimum(high, bulk_high + reach)
     steps = np.arange(_precision.check_width(int(np.max(last - first)) + 1))

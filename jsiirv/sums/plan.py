@@ -13,14 +13,17 @@ from jsiirv import _precision
 from jsiirv._sizes import bucket, next_power_of_two
 from jsiirv._trees import pytree, static
 
+# Small sums are padded to this many rows, so that they share one program.
 _FEWEST_ROWS = 16
+# Padding a group of rows to this many cells costs less than giving the group a block of its own.
 _CHEAP_PADDING = 2**14
-_MOST_COPIES = 1024
-_MOST_COPIES_OF_MANY_ROWS = 16
-_MANY_COPIES = 2**22
+# A row with a count of up to `_MOST_COPIES` is written out once for each copy, and one with more is raised to a power.
+# If that would write out over `_MANY_COPIES` rows in all, the lower limit holds.
+_MOST_COPIES, _MOST_COPIES_OF_MANY_ROWS, _MANY_COPIES = 1024, 16, 2**22
+# Each power brings one transform's noise, of which float32 can bear only so many.
+_MOST_POWERS_IN_SINGLE = 128
 # A term with more values than this is too costly to pad, or to add in one step.
 WIDE_TERM = 64
-_MOST_POWERS_IN_SINGLE = 128
 
 
 class Extent(NamedTuple):
@@ -31,7 +34,8 @@ class Extent(NamedTuple):
 
     @property
     def width(self) -> int:
-        # Hoeffding: mass farther than `reach` from the mean is negligible.
+        """The cells of a window that holds all but a negligible mass."""
+        # By Hoeffding's inequality, mass farther than `reach` from the mean is negligible.
         reach = math.sqrt(self.squares * math.log(2 / _precision.NEGLIGIBLE_MASS) / 2)
         return min(self.span + 1, 2 * math.ceil(reach) + 2)
 
@@ -48,6 +52,8 @@ class Block(NamedTuple):
 
 
 class Plan(NamedTuple):
+    """All that a compiled program knows of a sum."""
+
     blocks: tuple[Block, ...]
     extent: Extent
     widest: int  # A bound on one term's range.
@@ -72,13 +78,13 @@ class Layout:
     rows: int = static()  # The terms, then rows that are surely 0.
     dense: bool = static()  # Whether `step` is 1.
     terms: np.ndarray
-    columns: np.ndarray  # The user's k. A term has at least two values here, so that one kind of leaf serves.
-    span: np.ndarray
-    step: np.ndarray
+    columns: np.ndarray  # The user's k. The arrays have at least two values a term, so k = 1 needs no code of its own.
+    span: np.ndarray  # The exact sum of the terms' ranges, in steps. The plan only bounds it.
+    step: np.ndarray  # The greatest common divisor of the differences within terms.
     least: np.ndarray | None = None  # [rows]. None stands for zeros.
     values: np.ndarray | None = None  # [k, rows]. None stands for 0..k-1.
     counts: np.ndarray | None = None  # [rows]. None stands for ones.
-    order: np.ndarray | None = None  # The rows of each block in turn. None stands for all, in one block.
+    rows_by_block: np.ndarray | None = None  # The rows of each block in turn. None stands for all, in one block.
 
 
 def _integers(array: np.ndarray | int) -> np.ndarray:
@@ -103,16 +109,17 @@ def general_layout(listed: np.ndarray, counts: np.ndarray) -> Layout:
     step = max(int(np.gcd.reduce(values, axis=None)), 1)
     values //= step
     ranges = values.max(axis=0)
-    rows = max(bucket(terms + 1), _FEWEST_ROWS if k <= WIDE_TERM else 1)
+    fewest = _FEWEST_ROWS if k <= WIDE_TERM else 1
+    rows = max(bucket(terms + 1), fewest)
     blocks, members = _blocks(ranges, counts)
-    # Row `terms` is the first that is surely 0.
-    order = [
+    # Each block is padded with row number `terms`, the first of those that are surely 0.
+    rows_by_block = [
         np.pad(chosen, (0, block.rows - len(chosen)), constant_values=terms)
         for block, chosen in zip(blocks, members, strict=True)
     ]
     span, widest = int(counts @ ranges), int(ranges.max(initial=1))
     extent = _rounded(span, counts @ ranges.astype(float) ** 2)
-    copies = max(bucket(int(counts[ranges > 0].sum()), coarse_below=64), _FEWEST_ROWS if k <= WIDE_TERM else 1)
+    copies = max(bucket(int(counts[ranges > 0].sum()), coarse_below=64), fewest)
 
     def padded(array: np.ndarray) -> np.ndarray:
         return _integers(np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, rows - terms)]))
@@ -128,7 +135,7 @@ def general_layout(listed: np.ndarray, counts: np.ndarray) -> Layout:
         least=padded(least),
         values=None if terms and (np.arange(len(values)) == values.T).all() else padded(values),
         counts=padded(counts),
-        order=_integers(np.concatenate(order)),
+        rows_by_block=_integers(np.concatenate(rows_by_block)),
     )
 
 
@@ -137,6 +144,7 @@ def _rounded(span: int, squares: float) -> Extent:
 
 
 def _blocks(ranges: np.ndarray, counts: np.ndarray) -> tuple[list[Block], list[np.ndarray]]:
+    """The blocks, and the rows in each."""
     varies = (ranges > 0) & (counts > 0)
     powered = varies & (counts > _most_copies(counts[varies]))
     copied = np.flatnonzero(varies & ~powered)
@@ -158,7 +166,6 @@ def _most_copies(counts: np.ndarray) -> int:
     """Up to this count, writing a row out again and again is cheaper or truer than taking its power."""
     many = counts[counts <= _MOST_COPIES].sum() > _MANY_COPIES
     most = _MOST_COPIES_OF_MANY_ROWS if many else _MOST_COPIES
-    # Each power brings one transform's noise, of which float32 can bear only so many.
     return max(most, int(counts.sum()) // _MOST_POWERS_IN_SINGLE) if _precision.is_single() else most
 
 

@@ -6,7 +6,8 @@ clear of the noise. What no tilt can answer goes to exact convolution, which run
 
 import functools
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,19 +18,23 @@ from jsiirv._input import nan_unless
 from jsiirv.numerics.derivatives import is_differentiated
 from jsiirv.numerics.dynamic_sum import dynamic_sum
 from jsiirv.numerics.floats import as_float, difference, with_value
-from jsiirv.numerics.scaled import Depth, Scaled
+from jsiirv.numerics.scaled import Depth, Quantity, Scaled
 from jsiirv.numerics.sides import both_excesses, both_tails
-from jsiirv.sums.exact_convolution import Binary, add_terms, both_sides, short_sum
-from jsiirv.sums.exact_derivative import convolved
+from jsiirv.sums.exact_convolution import in_floats
+from jsiirv.sums.exact_derivative import with_exponents
 from jsiirv.sums.plan import WIDE_TERM
 from jsiirv.sums.terms import Terms
 from jsiirv.sums.tilting import Band, Tilt, band, tilt_towards
 
-# Exact convolution's work is copies * k * cells. Up to these it is used alone, by whether there may be holes.
-_LITTLE_WORK = {True: 2**22, False: 2**16}
-MOST_WORK = 2**35
+# Exact convolution's work is copies * k * cells. Up to this much, it answers every query and no tilt is tried.
+_LITTLE_WORK, _LITTLE_WORK_WITH_HOLES = 2**16, 2**22
+# Beyond this much it is not run at all, and a query that needs it gives NaN.
+_MOST_WORK = 2**35
+# A query within this many cells of an end is first tried by convolving those cells alone.
 _NEAR_END_CELLS = 4096
-_WIDEST_SHORT_SUM = 129
+# A plain float this many times the least normal one has lost little to the underflow of its parts.
+_CLEAR_OF_UNDERFLOW = 1e6
+# In place of a band's number: the query needs no band, or no band could answer it.
 _NO_BAND, _UNANSWERED = -1, -2
 
 
@@ -42,183 +47,200 @@ class _Queries(NamedTuple):
 
 def masses(terms: Terms, x: Array, *, depth: Depth) -> Scaled:
     """P(S = x)."""
-    return _answer(terms, x, 0, depth)[0]
+    return _answer(terms, x, Quantity.MASS, depth).take(0)
 
 
 def tails(terms: Terms, x: Array, *, depth: Depth) -> tuple[Scaled, Scaled]:
     """P(S <= x) and P(S > x)."""
-    return _answer(terms, x, 1, depth)
+    sides = _answer(terms, x, Quantity.TAILS, depth)
+    return sides.take(0), sides.take(1)
 
 
 def excesses(terms: Terms, x: Array) -> tuple[Array, Array]:
     """E max(x - S, 0) and E max(S - x, 0)."""
-    below, above = (side.value() for side in _answer(terms, x, 2, Depth.FLOAT))
+    below, above = _answer(terms, x, Quantity.EXCESSES, Depth.FLOAT).value()
     return both_excesses(terms.moments(), x, lambda upper: jnp.where(upper, above, below))
 
 
 def _work(terms: Terms, cells: int) -> float:
+    """Of exact convolution up to this many cells; infinite if it would not fit in memory."""
     k = len(terms.mantissas)
     return terms.layout.plan.copies * k * cells if min(k, WIDE_TERM) * cells <= 2 * _precision.max_cells() else math.inf
 
 
-def _answer(terms: Terms, x: Array, order: int, depth: Depth) -> tuple[Scaled, Scaled]:
-    """The lower and upper side. For order 2, only the side away from the mean need be right."""
+def _answer(terms: Terms, x: Array, quantity: Quantity, depth: Depth) -> Scaled:
+    """`[2, queries]`: the lower and upper side. Of excesses, only the side away from the mean need be right."""
     plan = terms.layout.plan
     cells = plan.extent.span + 1
     x = jnp.clip(x, -2, terms.layout.span + 2)
-    if _work(terms, cells) <= _LITTLE_WORK[plan.holes]:
-        return _unpacked(_by_convolution(terms, x, order, depth))
-    queries = _queries(lax.stop_gradient(terms), x, order)
-    own, answered, differentiable = _by_tilting(terms, queries, order, depth)
-    packed = jnp.array(both_tails(queries.upper, own) if order == 1 else [own, own])
+    if _work(terms, cells) <= (_LITTLE_WORK_WITH_HOLES if plan.holes else _LITTLE_WORK):
+        return _by_convolution(terms, x, quantity, depth)
+    queries = _queries(lax.stop_gradient(terms), x, quantity)
+    outward, answered, differentiable = _by_tilting(terms, queries, quantity, depth)
+    sides = Scaled.stack(both_tails(queries.upper, outward) if quantity == Quantity.TAILS else [outward, outward])
     if not plan.holes:
-        return _unpacked(packed)
-    left = ~answered | (~differentiable & (is_differentiated(terms.mantissas) > 0))
+        return sides
+    pending = ~answered | (~differentiable & (is_differentiated(terms.mantissas) > 0))
     near = max(_NEAR_END_CELLS, 8 * plan.widest)
-    if order == 0 and 16 * near < cells and _work(terms, near) <= MOST_WORK:
+    if quantity == Quantity.MASS and 16 * near < cells and _work(terms, near) <= _MOST_WORK:
         # Most holes lie near an end, and are reached without convolving the rest.
-        low, high = left & (x < near), left & (terms.layout.span - x < near)
-        ends = jnp.where(high.any(), 2, low.any())
-        found = dynamic_sum(functools.partial(_near_an_end, near, depth), ends, (terms, x))
-        packed, left = jnp.where(low | high, found, packed), left & ~low & ~high
-    if _work(terms, cells) > MOST_WORK:
-        return _unpacked(nan_unless(~left, packed))
-    found = dynamic_sum(lambda _, given: _by_convolution(given[0], given[1], order, depth), left.any(), (terms, x))
-    return _unpacked(jnp.where(left, found, packed))
+        low, high = pending & (x < near), pending & (terms.layout.span - x < near)
+        # Pass 0 serves the low end and pass 1 the high end. Each gives 0 for the other's queries.
+        found = _in_passes(functools.partial(_near_an_end, near, depth), jnp.where(high.any(), 2, low.any()), terms, x)
+        sides, pending = Scaled.where(low | high, found, sides), pending & ~low & ~high
+    if _work(terms, cells) > _MOST_WORK:
+        return Scaled(*(nan_unless(~pending, part) for part in sides))
+    found = _in_passes(lambda _, terms, x: _by_convolution(terms, x, quantity, depth), pending.any(), terms, x)
+    return Scaled.where(pending, found, sides)
 
 
-def _unpacked(packed: Array) -> tuple[Scaled, Scaled]:
-    return Scaled(*packed[0]), Scaled(*packed[1])
+def _in_passes(one_pass: Callable[[Array, Terms, Array], Scaled], passes: Array, terms: Terms, x: Array) -> Scaled:
+    """Run a traced number of passes, perhaps none. Each query may have an answer in only one of them."""
+    return Scaled(*dynamic_sum(lambda number, given: jnp.stack(one_pass(number, *given)), passes, (terms, x)))
 
 
-def _exactly(terms: Terms, values: Array | None, cells: int, places: Array, order: int, depth: Depth) -> Array:
-    """Convolve the terms on these values, up to this many cells, and read `places[2, queries]` of `both_sides`."""
-    rows = terms.row_of_each_copy()
-
-    def each_copy(masses: Binary) -> tuple[Binary, Array | None]:
-        return jax.tree.map(lambda leaf: leaf.T[rows], (masses, values))
-
-    def read(sides: Binary) -> Array:
-        if order == 0:
-            return jnp.array([_read(sides.take(0), places[0])] * 2)
-        return jnp.stack(jax.vmap(_read)(sides, places), axis=1)
-
-    def by_floats() -> Array:
-        if values is None and terms.layout.counts is None and cells <= _WIDEST_SHORT_SUM:
-            return read(both_sides(short_sum(terms.probs()), order))
-        return read(
-            both_sides(add_terms(Binary.surely_zero(cells, plain=True), *each_copy(Binary(terms.probs()))), order)
-        )
-
-    if not depth:
-        return by_floats()
-    scaled = read(convolved(*each_copy(Binary.of(terms.masses())), cells, order))
+def _exactly(terms: Terms, values: Array | None, cells: int, places: Array, quantity: Quantity, depth: Depth) -> Scaled:
+    """By whichever form of exact convolution is right at that depth."""
+    if depth == Depth.FLOAT:
+        return in_floats(terms, values, cells, places, quantity)
+    deep = with_exponents(terms, values, cells, places, quantity)
     if not terms.layout.plan.holes:
-        return scaled
+        return deep
     # Only first derivatives have exponents of their own. A second one in a heavy term of probability 0 can overflow
     # the scale of the cells that it passes through. Plain floats cannot, so they serve wherever they do not underflow.
-    plain = by_floats()
-    return jnp.where((plain[:, :1] > 1e6 * jnp.finfo(plain.dtype).tiny) | (scaled[:, :1] == 0), plain, scaled)
+    plain = in_floats(terms, values, cells, places, quantity)
+    least = _CLEAR_OF_UNDERFLOW * jnp.finfo(plain.mantissa.dtype).tiny
+    return Scaled.where((plain.mantissa > least) | (deep.mantissa == 0), plain, deep)
 
 
-def _read(law: Binary, cell: Array) -> Scaled:
-    last = len(law.mantissa) - 1
-    return law.scaled().take(jnp.clip(cell, 0, last)).only((cell >= 0) & (cell <= last))
+def _first_cells(x: Array, quantity: Quantity) -> tuple[Array, Array]:
+    """The cell nearest to x that counts towards the lower side of a tail or an excess, and towards the upper."""
+    return x - 1 if quantity == Quantity.EXCESSES else x, x + 1
 
 
-def _by_convolution(terms: Terms, x: Array, order: int, depth: Depth) -> Array:
+def _by_convolution(terms: Terms, x: Array, quantity: Quantity, depth: Depth) -> Scaled:
     last = terms.layout.plan.extent.span
-    places = jnp.minimum(jnp.stack([x - (order - 1), last - (x + 1)]), last) if order else x[None]
-    return _exactly(terms, None if terms.layout.values is None else terms.values(), last + 1, places, order, depth)
+    below, above = _first_cells(x, quantity)
+    places = x[None] if quantity == Quantity.MASS else jnp.minimum(jnp.stack([below, last - above]), last)
+    return _exactly(terms, None if terms.layout.values is None else terms.values(), last + 1, places, quantity, depth)
 
 
-def _near_an_end(cells: int, depth: Depth, from_top: Array, given: tuple[Terms, Array]) -> Array:
-    terms, x = given
+def _near_an_end(cells: int, depth: Depth, from_top: Array, terms: Terms, x: Array) -> Scaled:
     values, cell = terms.values(), jnp.where(from_top, terms.layout.span - x, x)
-    return _exactly(terms, jnp.where(from_top, values.max(axis=0) - values, values), cells, cell[None], 0, depth)
+    values = jnp.where(from_top, values.max(axis=0) - values, values)
+    return _exactly(terms, values, cells, cell[None], Quantity.MASS, depth)
 
 
-def _queries(terms: Terms, x: Array, order: int) -> _Queries:
+def _queries(terms: Terms, x: Array, quantity: Quantity) -> _Queries:
     anchor, shift, _ = terms.moments()
     low, high = terms.support()
-    upper = difference(x, anchor) - shift > (-0.5 if order == 1 else 0)
-    y = jnp.where(upper, x + 1, x - (order - 1)) if order else x
+    # The two tails part at x + 1/2.
+    upper = difference(x, anchor) - shift > (-0.5 if quantity == Quantity.TAILS else 0)
+    below, above = _first_cells(x, quantity)
+    y = x if quantity == Quantity.MASS else jnp.where(upper, above, below)
     impossible = (y < low) | (y > high)
-    if order == 0 and terms.layout.plan.holes:
+    if quantity == Quantity.MASS and terms.layout.plan.holes:
         impossible |= terms.off_lattice(y)
     return _Queries(y, upper, impossible, as_float(anchor) + shift)
 
 
-def _tilt_for(terms: Terms, queries: _Queries, pivot: Array | int, order: int) -> Tilt:
+def _tilt_for(terms: Terms, queries: _Queries, pivot: Array | int, quantity: Quantity) -> Tilt:
     theta, spread = tilt_towards(terms, queries.y[pivot])
-    if order:
+    if quantity != Quantity.MASS:
         theta = jnp.where(queries.upper[pivot], jnp.maximum(theta, 0), jnp.minimum(theta, 0))
     return Tilt(theta, spread)
 
 
-def _band(terms: Terms, queries: _Queries, tilt: Tilt, upper: Array, order: int) -> Band:
-    found = band(terms, tilt, queries.y, order, upper)
+def _band(terms: Terms, queries: _Queries, tilt: Tilt, upper: Array, quantity: Quantity) -> Band:
+    found = band(terms, tilt, queries.y, quantity, upper)
     mantissa, scale = found.answers
     return found._replace(answers=Scaled(with_value(jnp.where(queries.impossible, 0, mantissa), mantissa), scale))
 
 
-def _by_tilting(terms: Terms, queries: _Queries, order: int, depth: Depth) -> Band:
+def _by_tilting(terms: Terms, queries: _Queries, quantity: Quantity, depth: Depth) -> Band:
     if len(queries.y) > 1:
-        mantissa, (scale, differentiable, numbers, *_) = _in_bands(order, depth, terms, queries)
-        return Band(Scaled(mantissa, lax.stop_gradient(scale)), numbers != _UNANSWERED, differentiable > 0)
-    found = _band(terms, queries, _tilt_for(terms, queries, 0, order), queries.upper[0], order)
+        (mantissa, scale), differentiable, bands = _in_bands(quantity, depth, terms, queries)
+        return Band(Scaled(mantissa, lax.stop_gradient(scale)), bands.of_query != _UNANSWERED, differentiable > 0)
+    found = _band(terms, queries, _tilt_for(terms, queries, 0, quantity), queries.upper[0], quantity)
     return found._replace(accurate=found.accurate | queries.impossible)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _in_bands(order: int, depth: Depth, terms: Terms, queries: _Queries) -> tuple[Array, tuple[Array, ...]]:
-    """The mantissas; then as floats their scales, `differentiable` and band numbers, and each band's theta and side."""
-    y, (low, high) = queries.y, terms.support()
-    underflow = math.log(jnp.finfo(_precision.float_type()).tiny) - 2 * math.log(terms.layout.plan.extent.span + 1)
+class _Bands(NamedTuple):
+    """The bands that were used, of which there is at most one for each query."""
 
-    def add_band(state: tuple[Any, ...]) -> tuple[Any, ...]:
-        number, pending, answers, differentiable, numbers, thetas, sides = state
+    of_query: Array  # The number of the band that answered each query.
+    thetas: Array  # Each band's tilt.
+    uppers: Array  # 1 if the band sums upwards.
+
+
+class _Banded(NamedTuple):
+    """Flags and band numbers are floats here, so that the custom derivative can give them ordinary zeros."""
+
+    answers: Scaled
+    differentiable: Array
+    bands: _Bands
+
+
+class _Search(NamedTuple):
+    number: Array  # Of the next band.
+    pending: Array  # Which queries are neither answered nor given up.
+    found: _Banded
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _in_bands(quantity: Quantity, depth: Depth, terms: Terms, queries: _Queries) -> _Banded:
+    """Tilt towards the pivot, which is the pending query nearest the mean; take what that answers; and repeat."""
+    y, (low, high) = queries.y, terms.support()
+    underflow = Depth.FLOAT.floor() - 2 * math.log(terms.layout.plan.extent.span + 1)
+
+    def add_band(search: _Search) -> _Search:
+        number, pending, (answers, differentiable, bands) = search
         pivot = jnp.argmin(jnp.where(pending, jnp.nan_to_num(abs(as_float(y) - queries.mean)), jnp.inf))
-        tilt, upper = _tilt_for(terms, queries, pivot, order), queries.upper[pivot]
-        found, accurate, smooth = _band(terms, queries, tilt, upper, order)
-        served = pending & ((queries.upper == upper) | (order == 0))
+        tilt, upper = _tilt_for(terms, queries, pivot, quantity), queries.upper[pivot]
+        new = _band(terms, queries, tilt, upper, quantity)
+        served = pending & ((queries.upper == upper) | (quantity == Quantity.MASS))
         inside = jnp.clip(y, low, high)
         central = abs(difference(inside, inside[pivot])) <= 2 * tilt.spread
         is_pivot = jnp.arange(len(y)) == pivot
         # Without holes the law is log-concave, so a table is always accurate at its own mean.
-        accurate |= (queries.impossible & central) | (is_pivot & (not terms.layout.plan.holes))
-        # The scale is Chernoff's bound.
-        taken = served & (accurate | ((found.scale < underflow) & (not depth)))
+        accurate = new.accurate | ((queries.impossible & central) | (is_pivot & (not terms.layout.plan.holes)))
+        # An answer's scale is Chernoff's bound on it. If even that underflows, a float of 0 is right.
+        taken = served & (accurate | ((new.answers.scale < underflow) & (depth == Depth.FLOAT)))
         # If this tilt cannot answer its own pivot, no other will answer the pivot's neighbours.
         abandoned = served & ~taken & ~taken[pivot] & central | is_pivot & ~taken
-        numbers = jnp.select([taken, abandoned], [as_float(number), _UNANSWERED], numbers)
-        recorded = thetas.at[number].set(tilt.theta), sides.at[number].set(as_float(upper))
-        answers, differentiable = Scaled.where(taken, found, answers), jnp.where(taken, smooth, differentiable)
-        return number + 1, pending & ~taken & ~abandoned, answers, differentiable, numbers, *recorded
+        bands = _Bands(
+            jnp.select([taken, abandoned], [as_float(number), _UNANSWERED], bands.of_query),
+            bands.thetas.at[number].set(tilt.theta),
+            bands.uppers.at[number].set(as_float(upper)),
+        )
+        answers = Scaled.where(taken, new.answers, answers)
+        differentiable = jnp.where(taken, new.differentiable, differentiable)
+        return _Search(number + 1, pending & ~taken & ~abandoned, _Banded(answers, differentiable, bands))
 
     zeros = jnp.zeros(len(y), _precision.float_type())
     pending = (y >= 0) & (y <= terms.layout.span) & ~jnp.isnan(queries.mean)
-    start = (jnp.int32(0), pending, Scaled(zeros, zeros), zeros + 1, zeros + _NO_BAND, zeros, zeros)
-    _, _, answers, *plan = lax.while_loop(lambda state: state[1].any(), add_band, start)
-    return answers.mantissa, (answers.scale, *plan)
+    nothing = _Banded(Scaled(zeros, zeros), zeros + 1, _Bands(zeros + _NO_BAND, zeros, zeros))
+    return lax.while_loop(lambda search: search.pending.any(), add_band, _Search(jnp.int32(0), pending, nothing)).found
 
 
 @_in_bands.defjvp
-def _in_bands_jvp(order: int, depth: Depth, primals: Any, tangents: Any) -> Any:
+def _in_bands_jvp(
+    quantity: Quantity, depth: Depth, primals: tuple[Terms, _Queries], tangents: tuple[Terms, _Queries]
+) -> tuple[_Banded, _Banded]:
     # The search for bands has no derivative. Once they are known, the answers are a sum over them.
     terms, queries = primals
-    mantissa, found = _in_bands(order, depth, terms, queries)
-    numbers, thetas, sides = lax.stop_gradient(found[2:])
+    found = _in_bands(quantity, depth, terms, queries)
+    bands = lax.stop_gradient(found.bands)
 
-    def one_band(number: Array, given: tuple[Any, ...]) -> Array:
-        terms, queries, numbers, thetas, sides = given
-        tilt = Tilt(thetas[number], jnp.ones(()))
-        answers = _band(terms, queries, tilt, sides[number] > 0, order).answers
-        return jnp.where(numbers == number, answers.mantissa, 0)
+    def one_band(number: Array, given: tuple[Terms, _Queries, _Bands]) -> Array:
+        terms, queries, bands = given
+        tilt = Tilt(bands.thetas[number], jnp.ones(()))
+        answers = _band(terms, queries, tilt, bands.uppers[number] > 0, quantity).answers
+        return jnp.where(bands.of_query == number, answers.mantissa, 0)
 
     def mantissas(of_terms: Array) -> Array:
-        given = (terms._replace(mantissas=of_terms), queries, numbers, thetas, sides)
-        return dynamic_sum(one_band, numbers.max() + 1, given)
+        return dynamic_sum(one_band, bands.of_query.max() + 1, (terms._replace(mantissas=of_terms), queries, bands))
 
     slope = jax.jvp(mantissas, (terms.mantissas,), (tangents[0].mantissas,))[1]
-    return (mantissa, found), (slope, jax.tree.map(jnp.zeros_like, found))
+    unchanged = jax.tree.map(jnp.zeros_like, found)
+    return found, unchanged._replace(answers=unchanged.answers._replace(mantissa=slope))

@@ -8,6 +8,10 @@ from jsiirv._sizes import next_power_of_two
 from jsiirv.numerics.floats import as_float
 from jsiirv.sums.convolution import NOISE_FLOOR, cut_below
 
+# A row here has over 16 copies. So where its transform has a squared modulus below this, the power and its low
+# derivatives vanish. They are set to 0, because the log could be NaN.
+_VANISHING = 1e-4
+
 
 def repeated_terms(probs: Array, values: Array, counts: Array, width: int) -> Array:
     """The law of `counts[rows]` copies of the terms `probs[k, rows]`, modulo a length of at least `width`.
@@ -26,14 +30,14 @@ def repeated_terms(probs: Array, values: Array, counts: Array, width: int) -> Ar
     mode = jnp.take_along_axis(values, jnp.argmax(probs, axis=0)[None], axis=0)[0]
 
     def add_value(total: tuple[Array, Array], term: tuple[Array, Array]) -> tuple[tuple[Array, Array], None]:
-        prob, turn = term[0][:, None], ((term[1] - mode).astype(word)[:, None] * frequency) & wrap
-        return (total[0] + prob * cosines_less_one[turn], total[1] + prob * sines[turn]), None
+        (real, imaginary), (prob, value) = total, term
+        turn = ((value - mode).astype(word)[:, None] * frequency) & wrap
+        return (real + prob[:, None] * cosines_less_one[turn], imaginary + prob[:, None] * sines[turn]), None
 
     zero = jnp.zeros((len(counts), len(frequency)), probs.dtype)
     (real, imaginary), _ = lax.scan(add_value, (zero, zero), (probs, values))
     square_less_one = real * (2 + real) + imaginary**2
-    # A row has over 16 copies, so here the power and its low derivatives vanish; the log would be NaN.
-    vanishes = square_less_one < 1e-4 - 1
+    vanishes = square_less_one < _VANISHING - 1
     copies = as_float(counts)[:, None]
     log_modulus = copies / 2 * jnp.log1p(jnp.where(vanishes, 0, square_less_one))
     modulus = jnp.where(vanishes & (copies > 0), 0, jnp.exp(log_modulus))

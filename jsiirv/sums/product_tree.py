@@ -19,10 +19,11 @@ from jsiirv.sums import convolution
 from jsiirv.sums.plan import Block, Extent, Layout, Plan
 from jsiirv.sums.powers import repeated_terms
 
-# By whether the precision is single, where a transform costs more and a product less.
-_WIDEST_DIRECT = {False: 56, True: 80}
+# Nodes up to this wide are convolved directly. In float32 a transform costs more and a product less.
+_WIDEST_DIRECT, _WIDEST_DIRECT_IN_SINGLE = 56, 80
+# How many nodes one transform merges.
 _GROUP = 8
-# The plain transforms whose noise float32 can bear, all told.
+# In float32, a level with more nodes than this would gather too much noise from plain transforms, so it splits them.
 _MOST_PLAIN_NODES = 256
 
 
@@ -69,14 +70,15 @@ def binary_levels(leaves: Array, plan: Plan) -> list[tuple[Array, Array]]:
 def _block_nodes(leaves: Callable[[Array | int, int], _Nodes], first: int, block: Block, tree: _Tree) -> _Nodes:
     """A block's leaves; or, if they would not fit the cache, one node for each chunk of them."""
     fitting = _precision.working_cells() // block.extent.width
-    # A bucket's size is a small number times a power of two.
+    # Chunks must divide the block evenly, and `n & -n` is the largest power of two that divides n.
     rows = min(next_power_of_two(max(fitting, _GROUP)), block.rows & -block.rows)
     if block.rows <= max(fitting, rows):
         return leaves(first, block.rows)
     chunks = block.rows // rows
 
     def one_chunk(index: Array) -> tuple[Array, Array]:
-        return _merge_all([leaves(first + index * rows, rows)], tree._replace(chunks=chunks))[:2]
+        root = _merge_all([leaves(first + index * rows, rows)], tree._replace(chunks=chunks))
+        return root.masses, root.start
 
     masses, start = lax.map(jax.checkpoint(one_chunk), jnp.arange(chunks))
     extent = block.extent.times(rows, tree.extent) if rows > 1 else block.extent
@@ -87,11 +89,12 @@ def _leaves(probs: Array, layout: Layout, block: Block, first: Array | int, rows
     k, width = len(probs), block.extent.width
 
     def of_rows(array: Array, axis: int) -> Array:
-        if layout.order is None:
+        if layout.rows_by_block is None:
             return lax.dynamic_slice_in_dim(array, first, rows, axis)
-        return jnp.take(array, lax.dynamic_slice_in_dim(layout.order, first, rows), axis, mode="clip")
+        return jnp.take(array, lax.dynamic_slice_in_dim(layout.rows_by_block, first, rows), axis, mode="clip")
 
-    # Fused with this slice, the first level would not be vectorised.
+    # XLA's CPU back end does not vectorise a loop that contains a dynamic slice. The barrier keeps the slice in a
+    # kernel of its own.
     terms = lax.optimization_barrier(of_rows(probs, 1))
     start = jnp.zeros(rows, _precision.int_type())
     if layout.values is None and not block.powered:
@@ -131,7 +134,7 @@ def _joined(first: _Nodes, second: _Nodes) -> _Nodes:
 def _merged(pool: _Nodes, tree: _Tree, room: int | None) -> _Nodes:
     """One level up, to a width of about `room` at most."""
     count = len(pool.start)
-    direct = pool.extent.width <= _WIDEST_DIRECT[_precision.is_single()]
+    direct = pool.extent.width <= (_WIDEST_DIRECT_IN_SINGLE if _precision.is_single() else _WIDEST_DIRECT)
     # In float32 a cut at the noise floor is safe only for a few nodes, each with one hump.
     split = _precision.is_single() and (tree.holes or count * tree.chunks > _MOST_PLAIN_NODES)
     # A large group pays only once its window is much narrower than its range.
@@ -163,6 +166,7 @@ def _mean_cell(masses: Array) -> Array:
 
 
 def _centred(mean: Array, width: int) -> Array:
+    """The first cell of a window of this width round the mean."""
     return jnp.round(jnp.nan_to_num(mean) - (width - 1) / 2).astype(_precision.int_type())
 
 

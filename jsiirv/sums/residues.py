@@ -7,7 +7,7 @@ from jsiirv._sizes import next_power_of_two
 
 
 def _cyclic(a: Array, b: Array) -> Array:
-    """Of `[modulus, rows]` arrays, column by column."""
+    """The cyclic convolution of two `[modulus, rows]` arrays, column by column."""
 
     def add_cell(total: Array, cell: Array) -> tuple[Array, None]:
         return total + a[cell] * jnp.roll(b, cell, axis=0), None
@@ -26,6 +26,7 @@ def sum_modulo(probs: Array, residues: Array, counts: Array, modulus: int, count
     def next_bit(power: Array, bit: Array) -> tuple[Array, None]:
         return _cyclic(_cyclic(power, power), jnp.where((counts >> bit) & 1, terms, surely_zero)), None
 
+    # Each row is raised to its count by repeated squaring. Then the rows are merged in pairs.
     powers = lax.scan(next_bit, surely_zero, jnp.arange(count_bits)[::-1])[0]
     while powers.shape[1] > 1:
         powers = _cyclic(*jnp.split(powers, 2, axis=1))

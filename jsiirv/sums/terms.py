@@ -12,6 +12,7 @@ from jsiirv.numerics.floats import as_float, safe_log
 from jsiirv.numerics.scaled import Scaled
 from jsiirv.sums.plan import Layout
 
+# The largest stride that `off_lattice` looks for. Its work grows as the square of this.
 _LARGEST_MODULUS = 256
 
 
@@ -29,7 +30,7 @@ class Terms(NamedTuple):
         return self.mantissas if self.scales is None else self.masses().value()
 
     def logs(self) -> Array:
-        """Without derivatives."""
+        """The log probabilities, without derivatives."""
         return lax.stop_gradient(safe_log(self.mantissas) + self.masses().scale)
 
     def values(self) -> Array:
@@ -73,7 +74,7 @@ class Terms(NamedTuple):
 
     def modes(self, logs: Array) -> Array:
         """Each row's likeliest value, under masses that rise with `logs`."""
-        # Fused, the logs might be computed twice, with different roundings.
+        # Without the barrier, XLA might compute the logs twice, with different roundings, and none would equal the top.
         logs = lax.optimization_barrier(lax.stop_gradient(logs))
         return over_values(jnp.maximum, jnp.where(logs >= over_values(jnp.maximum, logs), self.values(), 0))
 
@@ -99,16 +100,16 @@ class Terms(NamedTuple):
         steps %= modulus
         moved = (residue - residue[:, None]) % modulus
 
-        def widens(state: tuple[Array, Array]) -> Array:
-            reached, unused = state
+        def widens(reached: Array, unused: Array) -> Array:
+            """Which rows have an unused copy that would reach a new residue."""
             changes = jnp.any(reached[moved] & ~reached & (residue < modulus), axis=1)
             return over_values(jnp.logical_or, changes[steps]) & (unused > 0)
 
         def add_row(state: tuple[Array, Array]) -> tuple[Array, Array]:
             reached, unused = state
-            row = jnp.argmax(widens(state))
+            row = jnp.argmax(widens(reached, unused))
             return reached[moved[steps[:, row]]].any(axis=0), unused.at[row].add(-1)
 
         # Each pass reaches a new residue, so there are fewer passes than residues.
-        reached, _ = lax.while_loop(lambda state: widens(state).any(), add_row, (residue == 0, counts))
+        reached, _ = lax.while_loop(lambda state: widens(*state).any(), add_row, (residue == 0, counts))
         return ~reached[(x - self.total(least)) % modulus]

@@ -14,11 +14,13 @@ from jsiirv import _precision
 from jsiirv._xla.indexing import lookup
 from jsiirv._xla.reducing import over_values
 from jsiirv.numerics.floats import as_float, with_value
-from jsiirv.numerics.scaled import Scaled, bounded_exp
+from jsiirv.numerics.scaled import Quantity, Scaled, bounded_exp
 from jsiirv.sums.product_tree import sum_table
 from jsiirv.sums.terms import Terms
 
 _MOST_ITERATIONS = 90
+# After this many steps of Newton's method, every third step halves the bracket, so that it is sure to close.
+_FREE_NEWTON_STEPS = 6
 # The noise is a bound that is seldom approached, so a derivative is trusted a little past it.
 _DERIVATIVE_ROOM = 10
 
@@ -28,17 +30,27 @@ class Tilt(NamedTuple):
     spread: Array  # The tilted law's standard deviation.
 
 
+class _Newton(NamedTuple):
+    iteration: Array
+    done: Array
+    theta: Array
+    below: Array  # With `above`, a bracket on the theta that is sought.
+    above: Array
+    spread: Array
+
+
 def tilt_towards(terms: Terms, target: Array) -> Tilt:
     """A tilt whose mean is near `target`, or just inside the support. Newton's method, kept in a bracket."""
     terms = lax.stop_gradient(terms)
     logs, (least, most), (low, high) = terms.logs(), terms.row_ends(), terms.support()
     rises, ranges = as_float(terms.values() - least), as_float(most - least)
     target = jnp.clip(target, low, high)
+    # The mean is measured from both ends, as a rise and a fall, so that it keeps its digits near either.
     wanted_rise, wanted_fall = (jnp.maximum(as_float(room), 0.25) for room in (target - low, high - target))
-    # Past this, every term is surely at one end.
+    # Under a tilt larger than this, every term is all but sure to be at one end of its range.
     limit = -jnp.min(jnp.where(logs > -jnp.inf, logs, 0)) + math.log(8 * len(logs) * terms.layout.plan.extent.span)
 
-    def improve(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def improve(state: _Newton) -> _Newton:
         iteration, _, theta, below, above, _ = state
         exponent = logs + theta * rises
         weights = jnp.exp(exponent - over_values(jnp.maximum, exponent))
@@ -49,28 +61,29 @@ def tilt_towards(terms: Terms, target: Array) -> Tilt:
         excess = jnp.where(wanted_rise < wanted_fall, rise - wanted_rise, wanted_fall - fall)
         done = (abs(excess) <= jnp.sqrt(variance) / 4 + 0.05) | (low == high) | jnp.isnan(variance)
         below, above = jnp.where(excess < 0, theta, below), jnp.where(excess < 0, above, theta)
-        # The log odds of the mean within the support are linear in theta for equal 0/1 terms.
+        # The step is taken on log(rise / fall), because for equal 0/1 terms that is linear in theta.
         newton = theta + jnp.log(wanted_rise / rise * (fall / wanted_fall)) / (variance / rise + variance / fall)
-        trusted = (below < newton) & (newton < above) & ((iteration < 6) | (iteration % 3 > 0))
+        trusted = (below < newton) & (newton < above) & ((iteration < _FREE_NEWTON_STEPS) | (iteration % 3 > 0))
         following = jnp.where(done, theta, jnp.where(trusted, newton, (below + above) / 2))
-        return iteration + 1, done, following, below, above, jnp.sqrt(variance)
+        return _Newton(iteration + 1, done, following, below, above, jnp.sqrt(variance))
 
     zero = jnp.zeros_like(limit)
-    start: tuple[Array, ...] = (jnp.int32(0), jnp.asarray(False), zero, -limit, limit, zero)
-    end = lax.while_loop(lambda state: ~state[1] & (state[0] < _MOST_ITERATIONS), improve, start)
-    return Tilt(end[2], end[5])
+    start = _Newton(jnp.int32(0), jnp.asarray(False), theta=zero, below=-limit, above=limit, spread=zero)
+    end = lax.while_loop(lambda state: ~state.done & (state.iteration < _MOST_ITERATIONS), improve, start)
+    return Tilt(end.theta, end.spread)
 
 
 class Tilted(NamedTuple):
     probs: Array  # [k, rows]
-    log_factor: Array  # K
-    anchor: Array
+    log_factor: Array  # K in the formula at the top of this file.
+    anchor: Array  # The sum of the tilted terms' modes.
     factors: Array  # [k, rows]: about what each mantissa was multiplied by.
     steps: Array  # [k, rows]: each value less its row's mode.
 
 
 def tilted(terms: Terms, theta: Array) -> Tilted:
-    # Fused with integer work, or with one another, the logs and exponentials would not be vectorised.
+    # XLA's CPU back end does not vectorise logs and exponentials that it has fused with integer work, or with one
+    # another. The barriers in this function keep them apart.
     logs = lax.optimization_barrier(terms.logs())
     mode = terms.modes(logs + theta * as_float(terms.values()))
     steps = lax.optimization_barrier(as_float(terms.values() - mode))
@@ -97,8 +110,8 @@ class Band(NamedTuple):
     differentiable: Array  # Whether the derivatives are accurate too.
 
 
-def band(terms: Terms, tilt: Tilt, y: Array, order: int, upper: Array) -> Band:
-    """The mass at y (order 0), or its sum from y outwards (order 1), or the sum of those sums (order 2).
+def band(terms: Terms, tilt: Tilt, y: Array, quantity: Quantity, upper: Array) -> Band:
+    """The mass at y; or for a tail, the sum of the masses from y outwards; or for an excess, the sum of such tails.
 
     Outwards is up if `upper`, and then theta must not be negative; else down.
     """
@@ -107,10 +120,11 @@ def band(terms: Terms, tilt: Tilt, y: Array, order: int, upper: Array) -> Band:
     width = len(masses)
     noise = _noise(terms) * lax.stop_gradient(masses.max())
     cell = y - start
-    if order:
+    if quantity != Quantity.MASS:
         masses, cell = jnp.where(upper, masses, masses[::-1]), jnp.where(upper, cell, width - 1 - cell)
+    # About how many cells count in a discounted sum, each of which brings its noise.
     reach = jnp.minimum(-1 / jnp.expm1(-abs(tilt.theta) - 1e-30), 8 * tilt.spread + 8)
-    for level in range(order):
+    for level in range(quantity):
         masses = _discounted_sums(masses, abs(tilt.theta))
         noise = noise * reach if level else jnp.minimum(noise * reach, _precision.table_error() / 5)
     factor = Scaled.from_log(law.log_factor)
@@ -119,7 +133,7 @@ def band(terms: Terms, tilt: Tilt, y: Array, order: int, upper: Array) -> Band:
     # Half of the error that is promised in the log.
     tolerance = 5 * _precision.table_error()
     allowed = tolerance * jnp.maximum(1, -fixed.log())
-    if order == 1:
+    if quantity == Quantity.TAILS:
         # The other tail is found by subtraction, and must be accurate too.
         allowed = jnp.minimum(allowed, tolerance * (1 / fixed.value() - 1))
     accurate = (fixed.mantissa > 0) & (noise < allowed * fixed.mantissa)
