@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,17 +17,20 @@ from jsiirv._trees import Shape, map_batch, map_leaves, reshape_batch
 T = TypeVar("T")
 U = TypeVar("U")
 
+# The entries that `sum_in_blocks` takes at once.
 _BLOCK = 2**14
+# A long program is taken to hold one in this many of all its entries at once.
+_LIVE_SHARE = 200
 # Up to this many entries, work is done in one piece. It is well above a cache, since a piece may repeat shared work.
 MOST_SCRATCH = 2**22
 
 
 def _weight(program: Jaxpr) -> int:
-    """The size of its largest array; or, since a long program holds many at once, a share of all of theirs."""
+    """An estimate of the entries that a program holds at once: its largest array, or a share of all its arrays."""
     # A table that every call shares may be reshaped, which makes no new array.
     steps = (step for step in steps_of(program) if step.primitive is not jax.lax.reshape_p)
     sizes = [getattr(result.aval, "size", 1) for step in steps for result in step.outvars]
-    return max([1, *sizes, sum(sizes) // 200])
+    return max([1, *sizes, sum(sizes) // _LIVE_SHARE])
 
 
 def chunk_for(program: Jaxpr) -> int:
@@ -49,13 +52,13 @@ def map_in_chunks(function: Callable[[Array], T], count: int, chunk: int | None 
     if rounds <= 1:
         return jax.vmap(function)(indices)
     padded = jnp.pad(indices, (0, -count % rounds), mode="edge").reshape(rounds, -1)
-    # Reverse mode then keeps the intermediate results of one chunk only.
+    # With the checkpoint, reverse mode keeps the intermediate results of one chunk only.
     results = jax.lax.map(jax.checkpoint(jax.vmap(function)), padded)
     return jax.tree.map(lambda leaf: leaf.reshape(padded.size, *leaf.shape[2:])[:count], results)
 
 
 def map_batch_in_chunks(
-    function: Callable[..., T], arguments: tuple[Any, ...], batch: Shape, chunk: int | None = None
+    function: Callable[..., T], arguments: tuple[object, ...], batch: Shape, chunk: int | None = None
 ) -> T:
     """`map_in_chunks` over arguments that all have this batch shape."""
     if not batch:
@@ -69,10 +72,11 @@ def map_batch_in_chunks(
     return reshape_batch(results, (members,), batch)
 
 
-def map_broadcast(function: Callable[..., T], *arguments: tuple[Any, Shape]) -> T:
+def map_broadcast(function: Callable[..., T], *arguments: tuple[object, Shape]) -> T:
     """`map_batch` in bounded memory."""
     shape = np.broadcast_shapes(*(own for _, own in arguments))
-    if math.prod(shape) <= 1:
+    count = math.prod(shape)
+    if count <= 1:
         return map_batch(function, *arguments)
     # Jitted, so that measuring it and running it share one trace.
     function = jax.jit(function)
@@ -89,9 +93,9 @@ def map_broadcast(function: Callable[..., T], *arguments: tuple[Any, Shape]) -> 
         return function(*members)
 
     program = jax.make_jaxpr(of_member)(0).jaxpr
-    if math.prod(shape) * _weight(program) <= 4 * MOST_SCRATCH:
+    if count * _weight(program) <= 4 * MOST_SCRATCH:
         return map_batch(function, *arguments)
-    return reshape_batch(map_in_chunks(of_member, math.prod(shape), chunk_for(program)), (math.prod(shape),), shape)
+    return reshape_batch(map_in_chunks(of_member, count, chunk_for(program)), (count,), shape)
 
 
 def sum_in_blocks(function: Callable[..., Array], *arrays: Array) -> Array:

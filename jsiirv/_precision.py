@@ -1,32 +1,33 @@
 """The caller's number types, and the size limits that follow from them."""
 
-from typing import Any
-
 import jax
 import numpy as np
 
 # Values stay this far inside the integer type, so that rounding one to a stride cannot overflow.
 _HEADROOM = 2**16
 MAX_STRIDE = 2**15
-# Of any one array that is given or returned, so that a 32-bit index reaches them all.
+# The most entries in any array that is given or returned, so that a 32-bit index reaches them all.
 MOST_ENTRIES = 2**31 - 1
+# The mass that a table or a bulk may leave out. It is below a rounding of 1 in float64.
 NEGLIGIBLE_MASS = 1e-16
 # The log scale of a probability that is 0 and has no derivative, low enough that no tilt makes it count.
 SCALE_OF_ZERO = -1e20
-# With more, a program's scratch memory passes 32 MB, from where the C library maps fresh pages for every call.
+# The entries to work on at once on a CPU. With more, a program's scratch memory passes 32 MB, and from that size the C
+# library maps fresh pages for every call.
 CACHE_CELLS = 2**18
+# The same on an accelerator, which needs far more to keep it busy.
 ACCELERATOR_CELLS = 2**25
 
 
-def float_type() -> np.dtype[Any]:
+def float_type() -> np.dtype:
     return np.dtype(jax.dtypes.canonicalize_dtype(np.float64))
 
 
-def int_type() -> np.dtype[Any]:
+def int_type() -> np.dtype:
     return np.dtype(jax.dtypes.canonicalize_dtype(np.int64))
 
 
-def word_type() -> np.dtype[Any]:
+def word_type() -> np.dtype:
     """The unsigned type as wide as `int_type`."""
     return np.dtype(jax.dtypes.canonicalize_dtype(np.uint64))
 

@@ -9,14 +9,14 @@ import dataclasses
 import hashlib
 import itertools
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Var, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, jaxpr_as_fun
 
 from jsiirv import _input
 from jsiirv._trees import is_own, pytree, static
@@ -38,13 +38,14 @@ class _Steps:
         return isinstance(other, _Steps) and self.hash == other.hash and self.description == other.description
 
 
-# JAX hands out the same jaxpr for every call of a jitted function, so the long ones are read only once.
-_KNOWN: dict[bool, weakref.WeakKeyDictionary[Any, _Steps]] = {
+# JAX hands out the same jaxpr for every call of a jitted function, so the long ones are read only once. There is one
+# cache for descriptions that include the rules of custom derivatives, and one for those that do not.
+_KNOWN: dict[bool, weakref.WeakKeyDictionary[Jaxpr | ClosedJaxpr, _Steps]] = {
     rules: weakref.WeakKeyDictionary() for rules in (False, True)
 }
 
 
-def digest(*parts: Any) -> str:
+def digest(*parts: object) -> str:
     """SHA-256 of strings and arrays, random keys among them."""
     total = hashlib.sha256()
     for part in parts:
@@ -54,7 +55,7 @@ def digest(*parts: Any) -> str:
     return total.hexdigest()
 
 
-def _described(parameter: Any, with_rules: bool) -> Hashable:
+def _described(parameter: Hashable, with_rules: bool) -> Hashable:
     if isinstance(parameter, tuple | list):
         return tuple(_described(part, with_rules) for part in parameter)
     if not isinstance(parameter, Jaxpr | ClosedJaxpr):
@@ -64,15 +65,15 @@ def _described(parameter: Any, with_rules: bool) -> Hashable:
     return _KNOWN[with_rules][parameter]
 
 
-def _steps_of(program: Any, with_rules: bool) -> _Steps:
-    jaxpr = getattr(program, "jaxpr", program)
+def _steps_of(program: Jaxpr | ClosedJaxpr, with_rules: bool) -> _Steps:
+    jaxpr = program.jaxpr if isinstance(program, ClosedJaxpr) else program
     variables = [*jaxpr.constvars, *jaxpr.invars, *(result for step in jaxpr.eqns for result in step.outvars)]
     numbers = {variable: number for number, variable in enumerate(variables)}
 
-    def named(atoms: list[Any]) -> Hashable:
+    def named(atoms: Sequence[Var | Literal]) -> Hashable:
         return tuple((atom.aval, digest(atom.val)) if isinstance(atom, Literal) else numbers[atom] for atom in atoms)
 
-    def parameters(step: Any) -> Hashable:
+    def parameters(step: JaxprEqn) -> Hashable:
         values_only = step.primitive.name in _CUSTOM_DERIVATIVES and not with_rules
         names = ["call_jaxpr"] if values_only else sorted(step.params)
         return tuple((name, _described(step.params[name], with_rules)) for name in names)
@@ -85,7 +86,7 @@ def _steps_of(program: Any, with_rules: bool) -> _Steps:
 @dataclasses.dataclass(frozen=True)
 class _Program:
     steps: _Steps
-    results: Any  # Their pytree structure.
+    results: jax.tree_util.PyTreeDef
     jaxpr: ClosedJaxpr = dataclasses.field(compare=False)  # Of the arrays, the scalars and the arguments, in turn.
 
 
@@ -97,7 +98,7 @@ class Staged:
     scalars: tuple[Array, ...]  # One vector for each type, since every argument of a program costs time.
     program: _Program = static()
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: object) -> Any:
         scalars = [vector[place] for vector in self.scalars for place in range(len(vector))]
         results = jaxpr_as_fun(self.program.jaxpr)(*self.arrays, *scalars, *jax.tree.leaves(arguments))
         return jax.tree.unflatten(self.program.results, results)
@@ -112,13 +113,13 @@ def is_settled(thing: object) -> bool:
     )
 
 
-def staged(function: Callable[..., Any], *arguments: Any, differentiable: bool = False) -> Staged:
+def staged(function: Callable[..., object], *arguments: object, differentiable: bool = False) -> Staged:
     """What `function` computes now, for arguments shaped like these. Say if a derivative may pass through them."""
     # The lambda is new, so JAX has no earlier trace of it.
     traced, results = jax.make_jaxpr(lambda *given: function(*given), return_shape=True)(*arguments)
-    jaxpr, scalars = traced.jaxpr, dict[str, dict[Var, Any]]()
+    jaxpr, scalars = traced.jaxpr, dict[str, dict[Var, object]]()
 
-    def lifted(atom: Any) -> Any:
+    def lifted(atom: Var | Literal) -> Var | Literal:
         if not isinstance(atom, Literal) or np.ndim(atom.val):
             return atom
         variable = Var(atom.aval)

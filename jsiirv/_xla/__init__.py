@@ -1,1 +1,1 @@
-"""Every workaround for XLA. `benchmarks/workarounds.py` times each beside the built-in that it replaces."""
+"""Every workaround for XLA. `benchmarks/workarounds.py` times those for speed beside the built-ins they replace."""

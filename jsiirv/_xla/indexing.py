@@ -17,7 +17,10 @@ IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices
 
 @functools.partial(jax.jit, static_argnames="inclusive", inline=True)
 def rank(ascending: Array, x: Array, *, inclusive: bool, row: Array | int = 0) -> Array:
-    """How many entries lie below x, or up to it. Of a matrix, each x has its own `row`."""
+    """How many entries lie below x, or up to it. Of a matrix, each x has its own `row`.
+
+    This is `jnp.searchsorted`, which keeps two bounds for each x where this keeps one, and takes three times as long.
+    """
     below = jnp.less_equal if inclusive else jnp.less
     size, kind = ascending.shape[-1], _precision.int_type()
     if ascending.ndim == 1 and size <= MOST_UNROLLED_VALUES:
@@ -29,12 +32,12 @@ def rank(ascending: Array, x: Array, *, inclusive: bool, row: Array | int = 0) -
 
     def halve(step: Array, found: Array) -> Array:
         half = jnp.int32(first >> 1) >> jnp.asarray(step, jnp.int32)
-        # One step to a pass is quickest, since then no lookup waits for another.
+        # The barrier keeps each halving in a pass of its own over x, in which no lookup waits for another.
         return lax.optimization_barrier(advanced(found, half, half))
 
-    # The first step leaves a power of two of places. `searchsorted` keeps two bounds, and takes three times as long.
+    # The first step is uneven, and leaves a power of two of places for the rest to halve.
     first = next_power_of_two(size + 1) // 2
-    # XLA shares the cores only among steps that are written out.
+    # XLA does not spread the body of a loop over several cores, so for many queries the loop is unrolled.
     unroll = jnp.size(x) > _precision.CACHE_CELLS
     found = lax.fori_loop(0, first.bit_length() - 1, halve, advanced(start, first, size + 1 - first), unroll=unroll)
     return (found - start).astype(kind)
@@ -56,7 +59,8 @@ def tally(cell: Array, weights: Array, cells: int) -> Array:
     def side_by_side(members: int, batched: list[bool], cell: Array, weights: Array) -> tuple[Array, bool]:
         if not batched[0] or members * cells > _precision.MOST_ENTRIES:
             return jax.vmap(totals.fun, [0 if axis else None for axis in batched])(cell, weights), True
-        # XLA would write out a pair of indices for each entry, which takes longer than the additions.
+        # For a batched scatter, XLA writes out a pair of indices for each entry, which takes longer than the additions.
+        # So the members' cells are laid end to end, and one index serves.
         firsts = cells * jnp.arange(members, dtype=jnp.int32)[:, None]
         cell, weights = lax.optimization_barrier(jnp.broadcast_arrays(firsts + cell.astype(jnp.int32), weights))
         return tally(cell.reshape(-1), weights.reshape(-1), members * cells).reshape(members, cells), True

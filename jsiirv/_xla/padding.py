@@ -5,11 +5,12 @@ from jax import Array, lax
 
 from jsiirv import _precision
 
+# 2**5 * 3 * 5, which most numbers of threads divide.
 MANY_DIVISORS = 480
 
 
 def to_divisible(size: int) -> int:
-    """What a long axis lacks of a length that has many divisors.
+    """How many entries to add to a long axis so that its length has many divisors. A short one gets none.
 
     XLA does not vectorise a loop that its threads cannot share evenly, which costs up to five times.
     """

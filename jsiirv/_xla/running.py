@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,20 +10,22 @@ from jax import Array, lax
 
 from jsiirv import _precision
 
-# Beyond this, even the sum of what each addition rounds off would drift.
+T = TypeVar("T")
+
+# In a longer float32 loop, even the sum of the rounding errors would drift, so XLA's tree of additions is used.
 _LONGEST_RUN_IN_SINGLE = 2**12
 
 
 def _running(
-    step: Callable[[Any, Array], tuple[Any, Array]], start: Any, tree: Any, array: Array, reverse: bool
+    step: Callable[[T, Array], tuple[T, Array]], start: T, built_in: Callable[..., Array], array: Array, reverse: bool
 ) -> Array:
-    """Along the first axis. On a CPU, a plain loop takes a third of the time of XLA's `tree`."""
+    """Along the first axis. On a CPU, a plain loop takes a third of the time of the `built_in`."""
     if not len(array):
         return array
     return lax.platform_dependent(
         array,
         cpu=lambda array: lax.scan(step, start, array, reverse=reverse)[1],
-        default=lambda array: tree(array, reverse=reverse),
+        default=lambda array: built_in(array, reverse=reverse),
     )
 
 
@@ -38,8 +40,9 @@ def running_total(array: Array, *, reverse: bool = False) -> Array:
 
     def add(state: tuple[Array, Array], entry: Array) -> tuple[tuple[Array, Array], Array]:
         # What each addition rounds off is kept apart, or a long run would drift.
-        total = state[0] + entry
-        lost = state[1] + (entry - (total - state[0]))
+        before, lost = state
+        total = before + entry
+        lost = lost + (entry - (total - before))
         return (total, lost), total + lost
 
     return _running(add, (zero, zero), lax.cumsum, array, reverse)

@@ -1,4 +1,10 @@
-"""Finding the programs that must not run side by side on a CPU."""
+"""Finding the programs that must not run side by side on a CPU.
+
+This guards against a deadlock, so no timing can show when it may go. To tell, take the oldest jax that is supported,
+and call jitted `jnp.fft.rfft` and `jnp.linalg.inv` on large batches, again and again, from more threads than there are
+cores. A deadlock shows as a process that goes idle and never ends. If there is none, make `waits_in_pool` give False
+and run many trials of `js.learners.Fourier`. If those end too, this module and its use in `trials.workers` can go.
+"""
 
 import functools
 

@@ -1,7 +1,6 @@
 """Steering what happens when a derivative is taken, at no cost to a call that takes none."""
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -33,7 +32,7 @@ def refusing_derivatives(reason: str, x: Array) -> Array:
     return x
 
 
-def _refuse(reason: str, primals: tuple[Array], tangents: tuple[Any]) -> tuple[Array, Any]:
+def _refuse(reason: str, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     if isinstance(tangents[0], SymbolicZero):
         return refusing_derivatives(reason, primals[0]), tangents[0]
     raise TypeError(reason)

@@ -23,7 +23,7 @@ def difference(a: Array, b: Array) -> Array:
 
 
 def held_difference(a: Array, b: Array | np.ndarray) -> Array:
-    """a - b as an integer, held just beyond every support where it would overflow."""
+    """a - b as an integer. Where that would overflow, it is the first value beyond every support, on that side."""
     edge = _precision.largest_value() + 1
     return jnp.where(abs(difference(a, jnp.asarray(b))) < float(edge), a - b, jnp.where(a > b, edge, -edge))
 
@@ -58,10 +58,11 @@ def entropy_terms(mass: Array) -> Array:
 
 
 def first_and_last(mask: Array) -> tuple[Array, Array]:
+    """The places of a vector's first and last true entry."""
     return jnp.argmax(mask), mask.shape[0] - 1 - jnp.argmax(mask[::-1])
 
 
 def filled(masses: Array, allowed: Array | bool = True) -> Array:
-    """Probabilities of which the `allowed` ones that were 0 now have half of the mass."""
+    """Move half of the mass, in equal parts, to the `allowed` cells that have none, if there are such cells."""
     empty = (masses == 0) & allowed
     return (masses + empty / jnp.maximum(empty.sum(), 1)) / (1 + empty.any())

@@ -13,7 +13,9 @@ from jax import Array
 from jsiirv import _precision
 from jsiirv.numerics.floats import as_float
 
+# Below this ratio, a difference of logs would cancel, and the series in `_odd_terms` is right to a rounding.
 _SMALL_RATIO = 0.1
+# From this n on, Stirling's series is right to a rounding. Below it, the remainders come from a table.
 _SERIES_FROM = 16
 _REMAINDERS = [0.0] + [
     math.lgamma(n + 1) - (n + 0.5) * math.log(n) + n - math.log(2 * math.pi) / 2 for n in range(1, _SERIES_FROM)

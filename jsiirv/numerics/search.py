@@ -30,6 +30,16 @@ class Hint(NamedTuple):
     probes: int  # Points to ask on each side of a centre.
 
 
+class _Search(NamedTuple):
+    passes: Array
+    low: Array
+    high: Array
+    known: Array  # False once a search has failed.
+
+    def is_open(self) -> Array:
+        return self.known & (self.low < self.high)
+
+
 def rising_search(
     margin: Callable[[Array], Array], low: Array, high: Array, hint: Hint | None = None
 ) -> tuple[Array, Array]:
@@ -38,25 +48,25 @@ def rising_search(
     `margin` takes `[points, searches]`. Where it gives only NaN, the search fails.
     """
 
-    def probes(number: Array, low: Array, high: Array) -> Array:
+    def probes(passes: Array, low: Array, high: Array) -> Array:
         middle = low + (distance(high, low) >> 1).astype(low.dtype)
         if hint is None:
             return middle[None]
         # First each value next to the guess, then its wider neighbourhood, then the middle of what is left.
         spread = jnp.minimum(as_float(distance(high, low)) / 2, hint.reach) / (hint.probes + 1)
-        spacing = jnp.where(number == 0, 1, jnp.ceil(spread)).astype(low.dtype)
+        spacing = jnp.where(passes == 0, 1, jnp.ceil(spread)).astype(low.dtype)
         offsets = jnp.arange(-hint.probes, hint.probes + 1)[:, None] * spacing
-        return jnp.clip(jnp.where(number < 2, hint.guess, middle) + offsets, low, high - 1)
+        return jnp.clip(jnp.where(passes < 2, hint.guess, middle) + offsets, low, high - 1)
 
-    def narrow(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        number, low, high, known = state
-        open_, x = known & (low < high), probes(number, low, high)
+    def narrow(search: _Search) -> _Search:
+        passes, low, high, known = search
+        is_open, x = search.is_open(), probes(passes, low, high)
         # A search that has ended asks about a value outside every support, which costs a law nothing.
-        found = margin(jnp.where(open_, x, -_precision.largest_value() - 1))
-        high = jnp.where(open_ & (found >= 0), x, high).min(axis=0)
-        low = jnp.minimum(jnp.where(open_ & (found < 0), x + 1, low).max(axis=0), high)
-        return number + 1, low, high, known & ~(open_ & jnp.isnan(found).all(axis=0))
+        found = margin(jnp.where(is_open, x, -_precision.largest_value() - 1))
+        high = jnp.where(is_open & (found >= 0), x, high).min(axis=0)
+        low = jnp.minimum(jnp.where(is_open & (found < 0), x + 1, low).max(axis=0), high)
+        return _Search(passes + 1, low, high, known & ~(is_open & jnp.isnan(found).all(axis=0)))
 
-    start: tuple[Array, ...] = (jnp.int32(0), low, high, jnp.ones(low.shape, bool))
-    _, _, found, known = lax.while_loop(lambda state: jnp.any(state[3] & (state[1] < state[2])), narrow, start)
-    return found, known
+    start = _Search(jnp.int32(0), low, high, jnp.ones(low.shape, bool))
+    end = lax.while_loop(lambda search: search.is_open().any(), narrow, start)
+    return end.high, end.known

@@ -11,6 +11,7 @@ from jsiirv.numerics.dynamic_sum import dynamic_sum
 from jsiirv.numerics.floats import as_float, difference
 
 _CHUNK = 4096
+# A longer range is refused, since a pass over it would take too long.
 MOST_POINTS = 2**29
 
 
@@ -20,7 +21,7 @@ def extent(low: Array, high: Array) -> tuple[Array, Array]:
     return length < MOST_POINTS, jnp.where((length >= 0) & (length < MOST_POINTS), high - low + 1, 0)
 
 
-def sum_over(summand: Callable[[Any, Array, Array], Array], operands: Any, low: Array, high: Array) -> Array:
+def sum_over(summand: Callable[[Any, Array, Array], Array], operands: object, low: Array, high: Array) -> Array:
     """Add `summand(operands, x, weight)` over chunks x that cover low..high; `weight` is 0 on any padding.
 
     `summand` must close over no tracer. A range of more than `MOST_POINTS` gives NaN.
@@ -40,8 +41,9 @@ def argmax_over(function: Callable[[Array], Array], low: Array, high: Array) -> 
     fits, points = extent(low, high)
 
     def better(chunk: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
+        place, most = best
         x = low + jnp.minimum(chunk * _CHUNK + jnp.arange(_CHUNK), points - 1)
         values = function(x)
-        return jnp.where(values.max() > best[1], x[values.argmax()], best[0]), jnp.maximum(values.max(), best[1])
+        return jnp.where(values.max() > most, x[values.argmax()], place), jnp.maximum(values.max(), most)
 
     return lax.fori_loop(0, -(-points // _CHUNK), better, (low, as_float(jnp.asarray(-jnp.inf))))[0], fits

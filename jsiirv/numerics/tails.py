@@ -10,7 +10,7 @@ from jsiirv.numerics.floats import first_and_last, with_value
 def tail_sums(masses: Array, *, upper: bool) -> Array:
     """The mass below (or from) each of the len(masses) + 1 boundaries between cells."""
     sums = running_total(masses, reverse=upper)
-    # Rounding can make the sums fall, or rise over an empty cell.
+    # Rounding can make the sums fall, or rise over an empty cell. The running maximum undoes both.
     in_order = running_max(lax.stop_gradient(jnp.where(masses > 0, sums, 0)), reverse=upper)
     return jnp.pad(with_value(in_order, sums), (0, 1) if upper else (1, 0))
 

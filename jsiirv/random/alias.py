@@ -10,13 +10,13 @@ from jsiirv._xla.indexing import IN_BOUNDS, rank
 from jsiirv._xla.running import running_total
 from jsiirv.random.stream import Stream, word_bits
 
-# By whether the precision is single. A column rounds its mass to a word, so long rows are split to keep the total
-# error small.
-_MOST_COLUMNS = {True: 2**11, False: 2**16}
+# A column rounds its mass to a word, so a row longer than this is split, to keep the total error small.
+_MOST_COLUMNS, _MOST_COLUMNS_IN_SINGLE = 2**16, 2**11
+_COLUMNS_WHEN_SPLIT = 256
 
 
 def alias_row(masses: Array) -> Array:
-    """One word a column, for a power-of-two number of masses: its own share above, its alias below."""
+    """The table of a power-of-two number of masses. A column's high bits are its own share, its low bits its alias."""
     columns = masses.shape[0]
     word = _precision.word_type()
     total = 2 ** (word_bits() - 1)
@@ -41,7 +41,7 @@ def draw_from_rows(bits: Stream, tables: Array, row: Array) -> Array:
     """A cell from each of the given rows of `tables[rows, columns]`."""
     columns = tables.shape[1]
     low_bits = _precision.word_type().type(columns - 1)
-    # Fused with the lookup, the generator would not be vectorised.
+    # XLA does not vectorise a loop that contains a lookup. The barrier keeps the generator in a kernel of its own.
     words = lax.optimization_barrier(bits.words() >> 1)
     column = (words & low_bits).astype(jnp.int32)
     entry = tables.reshape(-1).at[row.astype(jnp.int32) * columns + column].get(**IN_BOUNDS)
@@ -52,10 +52,11 @@ def cell_tables(masses: Array) -> tuple[Array, ...]:
     """Tables for drawing a cell: one row, or a tree of rows from the root down."""
     masses = lax.stop_gradient(masses)
     size = next_power_of_two(len(masses))
-    columns = size if size <= _MOST_COLUMNS[_precision.is_single()] else 256
+    most = _MOST_COLUMNS_IN_SINGLE if _precision.is_single() else _MOST_COLUMNS
+    columns = size if size <= most else _COLUMNS_WHEN_SPLIT
     rows = jnp.pad(masses, (0, -len(masses) % columns)).reshape(-1, columns)
     above = cell_tables(rows.sum(axis=1)) if len(rows) > 1 else ()
-    # Left to fuse it into the draws, XLA would build an entry again for each.
+    # Without the barrier, XLA would fuse the table into the draws, and build an entry again for each draw.
     return (*above, lax.optimization_barrier(jax.vmap(alias_row)(rows)))
 
 

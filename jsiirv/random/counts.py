@@ -10,6 +10,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,14 +24,21 @@ from jsiirv.numerics.log_masses import binomial_log_mass, poisson_log_mass
 from jsiirv.random import alias
 from jsiirv.random.stream import Stream
 
+# The base is 2**6. A digit lies in 0..191, so that each but the highest can be 128 or more.
 _BASE_BITS, _LEAST_LOW_DIGIT, _DIGITS = 6, 128, 192
-# Of a table. They reach 8.7 standard deviations below the mean, and 9.8 above, where a Poisson tail is the longer.
+# A table's columns reach 8.7 standard deviations below the mean, and 9.8 above, where a Poisson tail is the longer.
 _COLUMNS, _MEAN_COLUMN = 256, 120
 # A rate below 1 passes this count with a probability below 1e-17.
 _MOST_EVENTS = 18
 
 # The log mass at a distance from the mean, given the variance.
 _Family = Callable[[Array, Array], Array]
+
+
+class _Digits(NamedTuple):
+    place: Array  # Of the next digit, counted from the lowest.
+    rest: Array  # The variance that is left, in units of that place.
+    total: Array  # Of the draws for the lower digits.
 
 
 def _of_poisson(variance: Array, excess: Array) -> Array:
@@ -65,21 +73,23 @@ def _from_mean(family: _Family, stream: Stream, cell: Array, variance: Array) ->
     """Draws less their means, for whole variances. `cell` numbers their random bits."""
     tables = jnp.asarray(_tables(family, _precision.largest_count().bit_length()))
 
-    def add_digit(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    def add_digit(state: _Digits) -> _Digits:
         place, rest, total = state
         digit = jnp.where(rest < _DIGITS, rest, _LEAST_LOW_DIGIT + (rest & 2**_BASE_BITS - 1))
         column = alias.draw_from_rows(stream.at(place).at(cell), tables, place * _DIGITS + digit)
-        return place + 1, (rest - digit) >> _BASE_BITS, total + _excess(place, digit, column)
+        return _Digits(place + 1, (rest - digit) >> _BASE_BITS, total + _excess(place, digit, column))
 
     zero = jnp.zeros((), variance.dtype)
-    return lax.while_loop(lambda state: jnp.any(state[1] > 0), add_digit, add_digit((zero, variance, zero)))[2]
+    return lax.while_loop(
+        lambda state: jnp.any(state.rest > 0), add_digit, add_digit(_Digits(zero, variance, zero))
+    ).total
 
 
 def _rare_events(uniform: Array, rate: Array) -> Array:
     """For rates below 1, by inversion of the upper tail, which is summed from its far end."""
     terms = (rate**count * (1 / math.factorial(count)) for count in range(_MOST_EVENTS, 0, -1))
     tails = list(itertools.accumulate(terms))
-    # Fused with the integer work round them, these would run at half the speed.
+    # The barriers keep this float work apart from the integer work round it. In one kernel it runs at half the speed.
     level = lax.optimization_barrier(uniform) * (1 + tails[-1])
     return lax.optimization_barrier(sum((level < tail).astype(_precision.int_type()) for tail in tails))
 

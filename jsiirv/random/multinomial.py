@@ -27,10 +27,12 @@ _MARGIN = 4
 _LARGEST_REMAINDER = _MARGIN + 3
 # For each cell, the first round and a later one cost about as much as this many single draws.
 _FIRST_COST, _LATER_COST = 3, 5
+# And any round costs this many more, however few the cells.
+_FIXED_COST = 64
 
 
 class Route(NamedTuple):
-    """The static choices."""
+    """How a draw is made. It is fixed at compile time."""
 
     rounds: int  # Poisson rounds to keep.
     singles: int  # Single draws made at once.
@@ -38,9 +40,9 @@ class Route(NamedTuple):
 
 class _State(NamedTuple):
     attempts: Array
-    rounds: Array
+    rounds: Array  # The attempts that were kept.
     counts: Array
-    missing: Array
+    missing: Array  # The samples not yet drawn.
 
 
 @pytree
@@ -54,11 +56,12 @@ class Multinomial:
 
 
 def route(cells: int, samples: int | None) -> Route:
-    """For up to `samples`, or any if that is None."""
+    """The cheapest route for up to `samples`, or for any number if that is None."""
     rounds, left = 0, samples or _precision.largest_count()
-    while (
-        left - (after := _LARGEST_REMAINDER * math.isqrt(left)) > (_LATER_COST if rounds else _FIRST_COST) * cells + 64
-    ):
+    while True:
+        after = _LARGEST_REMAINDER * math.isqrt(left)
+        if left - after <= (_LATER_COST if rounds else _FIRST_COST) * cells + _FIXED_COST:
+            break
         rounds, left = rounds + 1, after
     return Route(rounds, bucket(left // 4 if rounds else left, coarse_below=64))
 
@@ -78,7 +81,8 @@ def draw(key: Array, law: Multinomial) -> Array:
     def poisson_rounds(state: _State, rounds: int, aim: Callable[[Array], Array]) -> _State:
         def attempt(state: _State) -> _State:
             wanted = as_float(aim(state.missing))
-            # Fused into each use, a rate could be rounded differently for its two parts.
+            # Without the barrier, XLA could compute a rate twice, and round it differently for its whole part and its
+            # fraction.
             rates = lax.optimization_barrier((wanted - _MARGIN * jnp.sqrt(wanted)) * law.probs)
             whole = jnp.floor(rates)
             more = poisson(stream.at(state.attempts + 1), whole.astype(state.counts.dtype), rates - whole, (cells,))

@@ -58,11 +58,13 @@ class Stream(NamedTuple):
         """The generator's outputs at these places, from this seed."""
         word = _precision.word_type()
         steps = (jnp.zeros((), word), jnp.asarray(place).astype(word) + 1)[-len(self.state) :]
+        # The constants and shifts are SplitMix64's.
         state = _plus(self.state, _times(steps, 0x9E3779B97F4A7C15))
         state = _times(_folded(state, 30), 0xBF58476D1CE4E5B9)
         return Stream(_folded(_times(_folded(state, 27), 0x94D049BB133111EB), 31))
 
     def filling(self, shape: tuple[int, ...]) -> "Stream":
+        """The first outputs, as an array of this shape."""
         return self.at(jnp.arange(math.prod(shape)).reshape(shape))
 
     def words(self) -> Array:
