@@ -6,43 +6,17 @@ sides are run, their results are checked equal, and each is given its best time 
 
 import argparse
 import json
-import resource
 import subprocess
 import sys
-import time
 
 import jax
 import law_cases
 import learning_cases
 import table_cases
 import trial_cases
+from case import best_times, milliseconds, peak_megabytes, seconds
 
 CASES = table_cases.CASES | law_cases.CASES | learning_cases.CASES | trial_cases.CASES
-SECONDS_PER_SIDE = 0.6
-LEAST_ROUNDS = 3
-
-
-def seconds(call):
-    start = time.perf_counter()
-    result = jax.block_until_ready(call())
-    return time.perf_counter() - start, result
-
-
-def peak_megabytes():
-    """The accelerator's, where there is one; else the whole process's."""
-    on_device = jax.devices()[0].memory_stats()
-    if on_device:
-        return on_device["peak_bytes_in_use"] / 1e6
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
-
-
-def best_of(call):
-    # The first call may wait while the other side's memory is freed, so the clock starts after it.
-    best = seconds(call)[0]
-    deadline = time.perf_counter() + SECONDS_PER_SIDE / LEAST_ROUNDS * (best < 1)
-    while time.perf_counter() < deadline:
-        best = min(best, seconds(call)[0])
-    return best
 
 
 def measure(name):
@@ -52,12 +26,8 @@ def measure(name):
     first, result = seconds(case.ours)
     memory = peak_megabytes() - before
     case.check(result, seconds(case.peer)[1])
-    ours, peer = map(min, zip(*[(best_of(case.ours), best_of(case.peer)) for _ in range(LEAST_ROUNDS)], strict=True))
+    ours, peer = best_times(case)
     return {"peer_name": case.peer_name, "ours": ours, "peer": peer, "first": first, "memory": memory}
-
-
-def milliseconds(time):
-    return f"{1e3 * time:,.0f}" if time > 0.1 else f"{1e3 * time:.3g}"
 
 
 def main():

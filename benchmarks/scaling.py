@@ -4,7 +4,7 @@ import time
 
 import jax
 import numpy as np
-from run import peak_megabytes
+from case import peak_megabytes
 
 import jsiirv as js
 
