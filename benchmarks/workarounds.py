@@ -62,15 +62,19 @@ def convolution_cases():
     def gradient(function):
         return jax.grad(lambda first, second: jnp.sum(function(first, second) ** 2), (0, 1))
 
-    built_in = jax.vmap(functools.partial(jnp.convolve, precision="highest"))
-    # Two levels of the product tree of 2**17 terms on 0..1.
-    for pairs, width in ((2**14, 5), (2**11, 33)):
-        size, nodes = f"{pairs:,} pairs of width {width}", RNG.dirichlet(np.ones(width), (2, pairs))
-        yield f"`convolve`: {size}", compared(convolve, built_in, "`jnp.convolve`", *nodes)
-        yield (
-            f"`convolve`, gradient: {size}",
-            compared(gradient(convolve), gradient(built_in), "`jnp.convolve`", *nodes),
-        )
+    def by_slices(first, second):
+        """The same products without the primitive, so that JAX finds their gradient by itself."""
+        width = first.shape[-1]
+        padded = jnp.pad(second, ((0, 0), (width - 1, width - 1)))
+        return sum(first[:, -1 - i, None] * padded[:, i : i + 2 * width - 1] for i in range(width))
+
+    peers = {"`jnp.convolve`": jax.vmap(functools.partial(jnp.convolve, precision="highest")), "slices": by_slices}
+    # Two levels of the product tree of 4,096 terms on 0..1. On far more pairs, `jnp.convolve` is too slow to time.
+    for pairs, width in ((512, 5), (64, 33)):
+        size, nodes = f"{pairs} pairs of width {width}", RNG.dirichlet(np.ones(width), (2, pairs))
+        for name, built_in in peers.items():
+            yield f"`convolve`: {size}", compared(convolve, built_in, name, *nodes)
+            yield f"`convolve`, gradient: {size}", compared(gradient(convolve), gradient(built_in), name, *nodes)
 
 
 def reduction_cases():
