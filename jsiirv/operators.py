@@ -14,7 +14,7 @@ from jsiirv._input import ArrayLike, nan_unless
 from jsiirv._programs import kernel
 from jsiirv._trees import Shape, broadcast_batch
 from jsiirv.laws import queries
-from jsiirv.laws.batched import of_members
+from jsiirv.laws.batched import ends_of
 from jsiirv.laws.combinators.affine import Affine
 from jsiirv.laws.combinators.mixture import Mixture
 from jsiirv.laws.combinators.pair import Pair
@@ -96,9 +96,7 @@ def _paired(a: Law, b: Law, batch: Shape, listed: Law | None = None, log_cut: Ar
     if isinstance(b, Sum) and isinstance(a, Pair) and isinstance(a.second, Sum):
         b, a = add(a.second, b), a.first
     a, b = (broadcast_batch(law, law.batch_shape, batch) for law in (a, b))
-    with _input.kept_concrete(b):
-        ends = of_members(b, queries.reach)
-    for end in ends:
+    for end in ends_of(b, queries.reach):
         a = within_range(a, 1, end)
     return Pair(a, b, listed, log_cut)
 

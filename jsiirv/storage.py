@@ -8,7 +8,6 @@ import copyreg
 import dataclasses
 import enum
 import functools
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -86,31 +85,11 @@ def _sum(
     shift: np.ndarray,
     is_nan: np.ndarray,
 ) -> Sum:
-    law: Any = _assembled_in_parts(mantissas, scales, values, counts)
+    law: Any = assembled(mantissas, scales, values, counts)
     law.mantissas[is_nan] = np.nan
     if scales is not None:
         law.scales[is_nan] = np.nan
     return dataclasses.replace(law, offset=np.asarray(law.offset + shift).astype(_precision.int_type()))
-
-
-def _assembled_in_parts(
-    mantissas: np.ndarray, scales: np.ndarray | None, values: np.ndarray | None, counts: np.ndarray | None
-) -> Sum:
-    """`assembled` refuses a batch whose tables would be too large together, but a shift or `vmap` can make one."""
-    batch = mantissas.shape[:-2]
-    try:
-        return assembled(mantissas, scales, values, counts)
-    except ValueError:
-        if math.prod(batch) <= 1:
-            raise
-    axis = int(np.argmax(batch))
-    halves = zip(
-        np.array_split(mantissas, 2, axis),
-        [None, None] if scales is None else np.array_split(scales, 2, axis),
-        strict=True,
-    )
-    sums = [_assembled_in_parts(*half, values, counts) for half in halves]
-    return jax.tree.map(lambda *leaves: np.concatenate(leaves, axis), *sums)
 
 
 def _pair_parts(law: Pair) -> Parts:
@@ -119,8 +98,7 @@ def _pair_parts(law: Pair) -> Parts:
 
 def _pair(first: Law, second: Law, is_listed: bool) -> Pair:
     """Adding the operands lists them afresh. If that cannot be done, they give the same answers, only slower."""
-    # NumPy would warn of the members that are NaN.
-    with contextlib.suppress(ValueError), np.errstate(invalid="ignore"):
+    with contextlib.suppress(ValueError):
         if is_listed and isinstance(total := first + second, Pair):
             return Pair(first, second, total.listed, total.log_cut)
     return Pair(first, second)

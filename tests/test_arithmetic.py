@@ -147,3 +147,9 @@ def test_a_law_is_not_compared_with_a_number():
         with pytest.raises(TypeError, match=r"law\.pmf"):
             compare()
     assert law in [None, law] and {law: 1}[law]
+
+
+def test_a_member_that_is_nan_spoils_no_other():
+    laws = jax.jit(lambda variance: js.discretized_normal(0, variance))(np.array([4.0, -1.0]))
+    for result, x in ((laws + 3, 3), (2 * laws, 0), (laws + js.table([1.0]), 0)):
+        np.testing.assert_allclose(result.cdf(x), [stats.norm.cdf(0.25), np.nan], rtol=1e-5)

@@ -43,11 +43,19 @@ def checked_summary(law: Contract, question: Callable[[Contract], Array], *, bul
     return result
 
 
-def concrete_ends(law: Contract, question: Callable[[Contract], tuple[Array, Array]]) -> tuple[np.ndarray, np.ndarray]:
-    """The ends of a range for each member, as Python integers, whose differences cannot overflow."""
+def ends_of(law: Contract, question: Callable[[Contract], tuple[Array, Array]]) -> tuple[Numbers, Numbers]:
+    """The ends of a range for each member, concrete if the law is. A NaN member's are 0, so that it spoils no other."""
     with _input.kept_concrete(law):
-        low, high = of_members(law, question, bulk=question is queries.bulk)
-    return np.asarray(low).astype(object), np.asarray(high).astype(object)
+        ends = of_members(law, question, bulk=question is queries.bulk)
+    xp = _input.namespace(ends)
+    low, high = (xp.where(xp.asarray(end) == _precision.bad_integer(), 0, end) for end in ends)
+    return low, high
+
+
+def concrete_ends(law: Contract, question: Callable[[Contract], tuple[Array, Array]]) -> tuple[np.ndarray, np.ndarray]:
+    """`ends_of` as Python integers, whose differences cannot overflow."""
+    low, high = (np.asarray(end).astype(object) for end in ends_of(law, question))
+    return low, high
 
 
 def bulk_width(law: Contract) -> int:

@@ -10,7 +10,7 @@ from jsiirv import _input, _precision
 from jsiirv._input import Numbers, nan_unless
 from jsiirv._trees import broadcast_batch, map_leaves
 from jsiirv.laws import queries
-from jsiirv.laws.batched import of_members
+from jsiirv.laws.batched import ends_of
 from jsiirv.laws.law import Law
 
 L = TypeVar("L", bound=Law)
@@ -31,8 +31,7 @@ def within_range(law: L, factor: Numbers, shift: Numbers, good: Numbers = True) 
 
     A concrete fault raises. If anything is traced, the members that do not fit, or are not `good`, become NaN.
     """
-    with _input.kept_concrete(law):
-        low, high = (_input.as_floats("the law", end) for end in of_members(law, queries.reach))
+    low, high = (_input.as_floats("the law", end) for end in ends_of(law, queries.reach))
     factor, shift = _input.as_floats("factor", factor), _input.as_floats("shift", shift)
     largest = _precision.largest_value()
     xp = _input.namespace(low, factor, shift)

@@ -11,9 +11,9 @@ from jsiirv._chunks import map_batch_in_chunks, map_in_chunks
 from jsiirv._input import ArrayLike, nan_unless
 from jsiirv._programs import kernel
 from jsiirv._trees import map_batch, map_leaves, pytree
-from jsiirv.distances import Total, check_compared, sum_over_pair
 from jsiirv.histogram import Histogram, as_histogram, in_bucket
 from jsiirv.laws.combinators.mixture import stacked
+from jsiirv.laws.comparing import Total, check_compared, sum_over_pair
 from jsiirv.laws.law import Law, as_law
 from jsiirv.numerics.floats import as_float
 

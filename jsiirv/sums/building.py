@@ -292,7 +292,6 @@ def assembled(mantissas: Numbers, scales: Numbers | None, values: np.ndarray | N
     """The sum with these checked probabilities `[..., n, k]`, values `[n, k]` and counts `[n]`."""
     *batch, terms, k = mantissas.shape
     layout, offset = _layout(terms, k, values, counts)
-    _input.check_entries("the batch of tables", *batch, layout.plan.extent.width)
 
     def padded(array: Numbers, first: float) -> Numbers:
         """As `[..., k, rows]`. The rows that pad the sum to its bucket hold `first` and then zeros."""

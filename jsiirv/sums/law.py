@@ -125,6 +125,7 @@ class Sum(Stretched):
 
     def tabulated(self) -> Cells:
         layout = self.layout.content
+        _input.check_entries("the batch of tables", *self.batch_shape, layout.plan.extent.width)
         # A product tree holds few large arrays at once, so twice the usual number of cells fits in the cache.
         together = max(1, 2 * _precision.working_cells() // layout.plan.cells)
         masses, start = map_batch_in_chunks(

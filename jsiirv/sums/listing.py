@@ -63,9 +63,15 @@ def listed_sum(a: Law, b: Law, batch: Shape) -> tuple[Law, np.ndarray | None]:
     )
     total: Law = assembled(mantissas, scales, values, np.concatenate([part.counts for part in parts]))
     # A shift reads every term to check its range, so one of 0 is left out.
-    total = sum((part.shift for part in parts if _input.is_traced(part.shift) or np.asarray(part.shift).any()), total)
-    cuts = [part.log_cut for part in parts if part.log_cut is not None]
-    return total, functools.reduce(np.logaddexp, cuts) if cuts else None
+    for part in parts:
+        total = total + part.shift if _input.is_traced(part.shift) or np.asarray(part.shift).any() else total
+    return total, _log_total([part.log_cut for part in parts])
+
+
+def _log_total(logs: list[Numbers | None]) -> np.ndarray | None:
+    """Of those that are not None. A member that is NaN has lost nothing that could matter."""
+    given = [np.fmax(np.asarray(log), -np.inf) for log in logs if log is not None]
+    return functools.reduce(np.logaddexp, given) if given else None
 
 
 def _joined(arrays: list[Numbers], batch: Shape, k: int) -> Numbers:
@@ -107,8 +113,7 @@ def _as_one_term(law: Law) -> _Terms:
             logs = law.logpmf(first + values.reshape(-1, *[1] * len(law.batch_shape)))
             masses = Scaled(*_input.split_logs(np.moveaxis(np.asarray(logs), 0, -1)))
             cuts = [] if is_whole else [law.logcdf(first - 1), law.logsf(first + values[-1])]
-            cuts += [] if inner_cut is None else [inner_cut]
-            log_cut = np.logaddexp.reduce(np.array(cuts)) if cuts else None
+            log_cut = _log_total([*cuts, inner_cut])
         mantissas, scales = masses.take((..., None, slice(None)))
     plain = isinstance(law, Table) and law.scaled is None
     return _Terms(mantissas, None if plain else scales, values[None], np.ones(1, np.int64), first, log_cut)
@@ -116,7 +121,7 @@ def _as_one_term(law: Law) -> _Terms:
 
 def _every_value(law: Law) -> tuple[Numbers, np.ndarray, bool]:
     """Each member's first value, the steps from it to the others, and whether those cover the whole support."""
-    first, last = low, high = [np.asarray(end).astype(object) for end in law.support()]
+    first, last = low, high = concrete_ends(law, queries.support)
     if np.max(high - low) > _CELLS_FOR_DEEP_REACH:
         bulk_low, bulk_high = concrete_ends(law, queries.bulk)
         spread = (int(np.max(bulk_high - bulk_low)) + 1) / _BULK_WIDTH
