@@ -80,3 +80,11 @@ def check_width(width: int) -> int:
             f"the table would have {width:,} cells, above the limit of {max_cells():,}; use a coarser unit"
         )
     return width
+
+
+def check_stored(precision: str) -> None:
+    """Refuse a pickle from the other precision, whose arrays JAX would narrow in silence."""
+    if precision != float_type().name:
+        raise ValueError(
+            f"this was pickled in {precision}; set jax_enable_x64 to {precision == 'float64'} before loading it"
+        )

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 import jax
@@ -22,8 +22,6 @@ _MOST_PROGRAMS = 160
 LEAST_LENGTH = 256
 # A call on this many takes well under a millisecond, so up to here a length is padded to a power of two.
 _CHEAP_LENGTH = 2**16
-_KERNELS: list[Any] = []
-_traces = 0
 
 
 def kernel(*static: int) -> Callable[[Callable[..., T]], Any]:
@@ -32,31 +30,37 @@ def kernel(*static: int) -> Callable[[Callable[..., T]], Any]:
     The concrete layout of a sum becomes an argument too, so that new weights or counts compile nothing. So a kernel
     cannot return a sum that users will hold.
 
-    JAX would keep thousands of its programs. Here all are dropped whenever `_MOST_PROGRAMS` have been made, so a long
-    loop over shapes runs in bounded memory, and a program that is still in use is compiled again now and then.
+    JAX would keep thousands of its programs. Here only the `_MOST_PROGRAMS` that were last used are kept, so a long
+    loop over shapes runs in bounded memory.
     """
 
     def compiled(function: Callable[..., T]) -> Any:
-        @functools.wraps(function)
-        def counted(*arguments: object) -> T:
-            global _traces
-            _traces += 1
-            if _traces % _MOST_PROGRAMS == 0:
-                for other in _KERNELS:
-                    other.clear_cache()
-            return function(*arguments)
-
-        jitted = jax.jit(counted, static_argnums=static)
-        _KERNELS.append(jitted)
+        def program_for(*arguments: object) -> tuple[Any, list[object]]:
+            passed = [given if place in static else for_kernel(given) for place, given in enumerate(arguments)]
+            leaves, structure = jax.tree.flatten([given for place, given in enumerate(passed) if place not in static])
+            shapes = tuple([getattr(leaf, "shape", ()) for leaf in leaves])
+            signature = structure, shapes, _precision.is_single(), *(passed[place] for place in static)
+            return _program(function, static, signature), passed
 
         @functools.wraps(function)
         def call(*arguments: object) -> T:
-            return jitted(*(given if place in static else for_kernel(given) for place, given in enumerate(arguments)))
+            program, passed = program_for(*arguments)
+            return program(*passed)
 
-        call.trace = jitted.trace  # type: ignore[attr-defined]
+        def trace(*arguments: object) -> jax.stages.Traced:
+            program, passed = program_for(*arguments)
+            return program.trace(*passed)
+
+        call.trace = trace  # type: ignore[attr-defined]
         return call
 
     return compiled
+
+
+@functools.lru_cache(maxsize=_MOST_PROGRAMS)
+def _program(function: Callable[..., object], static: tuple[int, ...], signature: Hashable) -> Any:
+    """JAX keeps a function's programs as long as the function lives, so each signature gets a function of its own."""
+    return jax.jit(functools.wraps(function)(lambda *arguments: function(*arguments)), static_argnums=static)
 
 
 def first_rows(padded: T, count: int | None, arranged: Callable[[Numbers], Numbers]) -> T:

@@ -36,35 +36,15 @@ def static(**options: Any) -> Any:
         ... class Die:
         ...     bias: jax.Array
         ...     faces: int = js.extend.static(default=6)
-        >>> jax.tree.leaves(Die(0.5))
-        [0.5]
+        >>> len(jax.tree.leaves(Die(0.5)))
+        1
     """
     return dataclasses.field(metadata={"static": True}, **options)
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static,))
 def pytree(cls: type[T]) -> type[T]:
-    """A class decorator that makes a frozen dataclass, which `jit`, `vmap` and `grad` take as an argument.
-
-    Each field holds an array, another pytree or None, unless it is declared with `static`. JAX calls the constructor
-    with tracers and placeholders too, so check input in a function of your own. No `==` or `repr` is generated.
-    Instances pickle in Python's usual way, by the module and name of the class.
-
-    Args:
-        cls: a class with annotated fields.
-
-    Returns:
-        The same class, registered with JAX.
-
-    Example:
-        >>> import jax, jsiirv as js
-        >>> @js.extend.pytree
-        ... class Interval:
-        ...     low: jax.Array
-        ...     high: jax.Array
-        >>> jax.tree.map(lambda end: 2 * end, Interval(1, 3)).high
-        6
-    """
+    """A frozen dataclass that `jit`, `vmap` and `grad` take as an argument. Users have `extend.pytree`."""
     # JAX takes dataclasses with equally many fields to have equal structures, so each carries its name.
     cls.__annotations__ = {**inspect.get_annotations(cls), "_kind": str}
     cls._kind = static(default=cls.__name__, kw_only=True)  # type: ignore[attr-defined]
@@ -126,7 +106,11 @@ def for_kernel(tree: T) -> T:
         return tree
     nodes, structure = jax.tree.flatten(tree, is_leaf=_is_shared)
     first = tree[0] if isinstance(tree, tuple) and tree else tree
-    is_law = is_own(first) and hasattr(type(first), "batch_shape")
+    is_law = hasattr(type(first), "batch_shape")
+    if is_law and nodes and nodes[0] is first:
+        raise TypeError(
+            f"{type(first).__name__} is not a pytree; put @js.extend.pytree above the class, as for any subclass"
+        )
     other_float = np.dtype("float64" if _precision.is_single() else "float32")
     if is_law and any(getattr(node, "dtype", None) is other_float for node in nodes):
         raise ValueError("this law was built in the other precision; set jax_enable_x64 once, before building any law")

@@ -184,11 +184,8 @@ def load(version: int, kind: str, precision: str | None, parts: Parts) -> object
         raise ValueError(f"this pickle has format version {version}, but this release reads {VERSION}; upgrade jsiirv")
     if kind not in KINDS:
         raise ValueError(f"this pickle holds a {kind!r}, which this release does not know; upgrade jsiirv")
-    # JAX would narrow the arrays in silence.
-    if precision not in (None, _precision.float_type().name):
-        raise ValueError(
-            f"this was pickled in {precision}; set jax_enable_x64 to {precision == 'float64'} before loading it"
-        )
+    if precision is not None:
+        _precision.check_stored(precision)
     cls, _, build = KINDS[kind]
     with _input.kept_concrete(parts):
         if build is not None:

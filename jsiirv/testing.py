@@ -136,10 +136,10 @@ class Conformance:
             assert_array_equal(np.isnan(value[1]), True, f"{name} of the invalid member is not NaN")
 
     def check_batches(self) -> None:
-        """That batch axes broadcast against query points, and can be indexed. The second member is at `2 * t`."""
-        laws = jax.jit(jax.vmap(jax.vmap(self.build)))(self.t * np.array([[1.0], [2.0]]))
+        """That batch axes broadcast against query points, and can be indexed. The second member is at `t / 2`."""
+        laws = jax.jit(jax.vmap(jax.vmap(self.build)))(self.t * np.array([[1.0], [0.5]]))
         assert_array_equal(laws.batch_shape, (2, 1), "batch_shape")
-        masses = np.array([self._masses(self.t), self._masses(2 * self.t)])
+        masses = np.array([self._masses(self.t), self._masses(self.t / 2)])
         cells = np.searchsorted(masses[0].cumsum(), [0.1, 0.5, 0.9])
         found = laws.pmf(self.grid[cells] + np.zeros((4, 1, 1), int))
         assert_allclose(

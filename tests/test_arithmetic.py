@@ -153,3 +153,10 @@ def test_a_member_that_is_nan_spoils_no_other():
     laws = jax.jit(lambda variance: js.discretized_normal(0, variance))(np.array([4.0, -1.0]))
     for result, x in ((laws + 3, 3), (2 * laws, 0), (laws + js.table([1.0]), 0)):
         np.testing.assert_allclose(result.cdf(x), [stats.norm.cdf(0.25), np.nan], rtol=1e-5)
+
+
+def test_a_value_off_the_lattice_of_a_sum_of_wide_laws_is_impossible():
+    even, normal = 2 * js.discretized_normal(0, 4), js.discretized_normal(0, 4)
+    at_zero = np.logaddexp.reduce(2 * normal_logs(np.arange(-50, 51), 2))
+    for total in (even + js.lattice(normal, [1.0, 0]), even + js.poisson_binomial([0.0], weights=[2]) + even):
+        assert_logs_close(total.logpmf([0, 1]), [at_zero, -np.inf])

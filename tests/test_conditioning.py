@@ -128,6 +128,8 @@ def test_leave_one_out_past_its_limit_names_the_remedy():
     assert law.leave_one_out([5]).mean().tolist() == [9999.5]
     with pytest.raises(ValueError, match=r"terms\[0\] is 20000"):
         law.leave_one_out([20_000])
+    with pytest.raises(TypeError, match="flatnonzero"):
+        law.leave_one_out([True, False])
 
 
 def test_the_slopes_of_marginals_at_zero_and_one():

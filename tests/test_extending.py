@@ -1,5 +1,7 @@
 """Laws, learners and rules from outside the package."""
 
+import pickle
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -80,6 +82,14 @@ def test_a_law_that_lacks_a_part_is_told_so():
     with pytest.raises(NotImplementedError, match="member_log_mass"):
         Unfinished(3, 0.5).pmf(0)
 
+    class Undecorated(Geometric):
+        pass
+
+    with pytest.raises(TypeError, match="pytree above"):
+        Undecorated(0.5).mean()
+    with pytest.raises(ValueError, match="formulas of Geometric give NaN"):
+        Geometric(-0.5).pmf(0)
+
 
 @pytest.mark.only("float32")
 def test_the_suite_fails_a_wrong_law():
@@ -115,3 +125,80 @@ def test_learners_and_rules_from_outside_are_read_afresh():
         assert fit.choice == rule.index
     with pytest.raises(ValueError, match="hold 2"):
         js.learn([2], learner)
+
+
+@js.extend.pytree
+class Point(js.Law):
+    at: jax.Array
+
+    def member_log_mass(self, x):
+        return jnp.zeros(x.shape)
+
+    def member_support(self):
+        return self.at, self.at
+
+    def member_bulk(self):
+        return self.at + 0.0, self.at + 0.0
+
+
+@js.extend.pytree
+class ZeroInflated(js.Law):
+    share: jax.Array
+    law: js.Law
+    total: float = js.extend.static(default=1.0)
+
+    def member_log_mass(self, x):
+        return jnp.log(self.total * (self.share * (x == 0) + (1 - self.share) * jnp.exp(self.law.member_log_mass(x))))
+
+    def member_support(self):
+        return 0, self.law.member_support()[1]
+
+
+def test_a_law_that_holds_a_law_and_one_whose_masses_miss_1():
+    coin = js.table([0.5, 0.5], 1)
+    assert ZeroInflated(0.25, coin).mean() == approx(1.125)
+    short = ZeroInflated(0.25, coin, total=0.9)
+    for call in (short.var, lambda: short.cdf(1), lambda: short.sample(KEY)):
+        with pytest.raises(ValueError, match=r"masses of ZeroInflated add to 0.[89]"):
+            call()
+    assert np.isnan(jax.jit(lambda share: ZeroInflated(share, coin, total=0.9).mean())(0.25))
+
+
+def test_parameters_as_users_hold_them():
+    for p in ([0.25, 0.5], np.array([0.25, 0.5]), np.array([0.25, 0.5], np.float32)):
+        np.testing.assert_allclose(
+            jax.jit((2 * Geometric(p)).__add__)(1).pmf(3), [0.1875, 0.25], rtol=pick(1e-6, 1e-14)
+        )
+    stored = pickle.dumps(Point(7))
+    assert pickle.loads(stored).table().offset == 7
+    with jax.enable_x64(not jax.config.jax_enable_x64), pytest.raises(ValueError, match="jax_enable_x64"):
+        pickle.loads(stored)
+
+
+def test_a_law_with_no_float_is_still_marked_by_bad_traced_input():
+    np.testing.assert_array_equal(jax.jit(lambda shift: (Point(3) + shift).mean())(np.array([1, 1.5])), [4, np.nan])
+
+
+def test_a_default_that_is_too_costly_is_refused_beside_overrides():
+    @js.extend.pytree
+    class WithTails(Geometric):
+        def member_tails(self, depth):
+            def tails(x):
+                above = js.extend.Scaled.from_log(jnp.maximum(x + 1, 0) * jnp.log1p(-self.p))
+                return js.extend.Scaled.plain(1 - above.value()), above
+
+            return tails
+
+    assert WithTails(5e-6).sf(200_000) == approx(np.exp(-1), rel=1e-5)
+    with pytest.raises(ValueError, match="coarser unit"):
+        WithTails(5e-6).stop_loss(10)
+
+
+@pytest.mark.only("float32")
+def test_a_rule_must_give_one_answer_for_each_candidate():
+    class Careless(js.rules.Rule):
+        def eligible(self, scores):
+            return scores.gaps() < 0.1
+
+    with pytest.raises(ValueError, match="one boolean for each"):
+        js.select(js.table([[1, 0], [0, 1]]), [0], Careless())

@@ -1,5 +1,6 @@
 """Scratch memory and the number of compiled programs stay bounded."""
 
+import functools
 import gc
 
 import jax
@@ -93,7 +94,7 @@ def test_a_loop_over_shapes_lets_old_programs_go(monkeypatch):
         gc.collect()
         return len(jax.devices()[0].client.live_executables())
 
-    monkeypatch.setattr(_programs, "_MOST_PROGRAMS", 8)
+    monkeypatch.setattr(_programs, "_program", functools.lru_cache(8)(_programs._program.__wrapped__))
     before = programs()
     for cells in range(1, 41):
         assert js.table(np.full(cells, 1 / cells)).cdf(0) == approx(1 / cells)

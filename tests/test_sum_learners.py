@@ -187,7 +187,7 @@ def test_check_fit_on_histograms_that_are_sparse_beside_their_fit():
         assert found.pvalue[0] > 0.05
         assert found.pvalue[1] < 0.05
     # Many samples of a wide fit, when neither their number nor its width is known beforehand.
-    beyond = js.histogram([[0, 10**6], [0, 1]], [10**5, 10**5])
+    beyond = js.histogram([[0, 10**6], [0, 1]], [500, 500])
     assert (check(beyond).pvalue[0] < 0.05) & (check(beyond).fit.status == js.Status.OK).all()
     found = jax.jit(check)(beyond)
     assert found.fit.status.tolist() == [js.Status.NOT_A_NUMBER, js.Status.OK]

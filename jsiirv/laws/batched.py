@@ -14,9 +14,9 @@ from jsiirv import _input, _precision
 from jsiirv._chunks import map_batch_in_chunks, map_broadcast
 from jsiirv._input import ArrayLike, Levels, Numbers, Points, nan_unless
 from jsiirv._programs import bucket_length, first_rows, kernel, padded_draws
-from jsiirv._trees import Shape, reshape_batch
+from jsiirv._trees import Shape, is_own, reshape_batch
 from jsiirv._xla.padding import divisible
-from jsiirv.laws import queries
+from jsiirv.laws import defaults, queries
 from jsiirv.laws.contract import Contract
 from jsiirv.numerics.series import MOST_REACH
 from jsiirv.numerics.streaming import MOST_POINTS
@@ -39,7 +39,7 @@ def checked_summary(law: Contract, question: Callable[[Contract], Array], *, bul
     """`of_members`, but a NaN from a valid concrete law raises, since it means that the work was refused."""
     result = of_members(law, question, bulk=bulk)
     if (bulk or law.may_refuse()) and _is_refusal(result, law):
-        raise ValueError(_TOO_MANY_VALUES)
+        raise _refusal(law, _TOO_MANY_VALUES)
     return result
 
 
@@ -68,12 +68,31 @@ def checked_answers(law: Contract, answer: Callable[..., Array], query: Query, *
     """`answers`, but a NaN from a valid concrete law and query raises, since it means that the work was refused."""
     result = answers(law, answer, query, *flags, **options)
     if law.may_refuse() and _is_refusal(result, (law, query)):
-        raise ValueError(
+        raise _refusal(
+            law,
             "a query is too costly to answer accurately: it lies in a hole or a valley of a large sum, or so far out "
             f"that it needs over {MOST_REACH:,} of a wide law's values on one side; ask law.table(), whose errors are "
-            "absolute, or use a coarser unit"
+            "absolute, or use a coarser unit",
         )
     return result
+
+
+def _refusal(law: Contract, cost: str) -> ValueError:
+    """The error for a NaN from a valid concrete law. It is one of `cost`, unless a user's own formula is at fault."""
+    for own in _written_by_users(law):
+        totals, name = np.ravel(of_members(own, defaults.likely_total)), type(own).__name__
+        if len(wrong := totals[abs(totals - 1) >= defaults.total_tolerance()]):
+            return ValueError(
+                f"the masses of {name} add to {wrong[0]:.10g} where they were found, not to 1; if its formula is right "
+                f"but loses digits, rewrite it{_precision.x64_remedy()}, and if it has more mass far away, define "
+                "member_bulk"
+            )
+        cost = f"either the formulas of {name} give NaN at these parameters, or {cost}"
+    return ValueError(cost)
+
+
+def _written_by_users(law: Contract) -> list[Contract]:
+    return [law] if not is_own(law) else [found for part in law.parts() for found in _written_by_users(part)]
 
 
 def check_possible(law: Contract, s: ArrayLike, name: str, *, at_least: bool) -> None:
@@ -112,7 +131,7 @@ def sample(law: Contract, key: Array, shape: Shape) -> Array:
     _input.check_entries("the sample", *shape, *law.batch_shape)
     draws = padded_draws(functools.partial(_samples, key, law), shape, math.prod(law.batch_shape), (key, law))
     if law.may_refuse() and not law.holds_sum() and _is_refusal(draws, law):
-        raise ValueError(_TOO_MANY_VALUES)
+        raise _refusal(law, _TOO_MANY_VALUES)
     return draws
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from jsiirv import _input, _precision
-from jsiirv._trees import Shape, map_batch
+from jsiirv._trees import Shape, is_own, map_batch
 from jsiirv.laws import defaults
 from jsiirv.laws.forms import FlatPieces, Form, PointMasses, refine
 from jsiirv.laws.moments import Moments
@@ -32,6 +32,8 @@ class Contract(abc.ABC):
 
     def member_log_mass(self, x: Array) -> Array:
         """log P(S = x), for x within the support. A law that overrides `member_mass` need not write this."""
+        if type(self).member_mass is not Contract.member_mass:
+            return self.member_mass(x, Depth.LOG).log()
         raise NotImplementedError(f"{type(self).__name__} must define member_log_mass(self, x)")
 
     @abc.abstractmethod
@@ -41,8 +43,9 @@ class Contract(abc.ABC):
     @property
     def batch_shape(self) -> Shape:
         """The leading axes, along which independent laws lie. Every array of the law begins with them."""
-        shapes = {np.shape(leaf) for leaf in jax.tree.leaves(self)}
-        if len(shapes) != 1:
+        fields = (field for field in jax.tree.leaves(self, self._is_part) if field is not self)
+        shapes = {field.batch_shape if self._is_part(field) else np.shape(field) for field in fields} or {()}
+        if len(shapes) > 1:
             raise TypeError(
                 f"the parameters of {type(self).__name__} have the shapes {sorted(shapes)}; broadcast them to one "
                 "shape, or if some are vectors, define its batch_shape"
@@ -53,8 +56,9 @@ class Contract(abc.ABC):
         """A few words for the repr."""
         if not _input.can_show(self, self.batch_shape):
             return "..."
+        fields = (field for name, field in vars(self).items() if name[0] != "_")
         return ", ".join(
-            f"{leaf:.6g}" if np.size(leaf) == 1 else "..." for leaf in map(np.squeeze, jax.tree.leaves(self))
+            f"{field:.6g}" if isinstance(field, Array) and not field.ndim else str(field) for field in fields
         )
 
     def member_mass(self, x: Array, depth: Depth) -> Scaled:
@@ -91,6 +95,10 @@ class Contract(abc.ABC):
     def member_values(self) -> Array | None:
         """Sorted values that include every possible one, if there are few enough to list."""
         return form.values if (form := points_of(self)) else None
+
+    def member_rules_out(self, x: Array) -> Array:
+        """True where x's residue alone shows it to be impossible."""
+        return jnp.zeros(x.shape, bool)
 
     def member_sample(self, key: Array, count: int) -> Array:
         """That many independent draws. With one key, more draws must extend fewer."""
@@ -145,7 +153,7 @@ class Contract(abc.ABC):
         """False if a parameter is NaN, which is how bad traced input is marked."""
         floats = [leaf for leaf in jax.tree.leaves(self) if jnp.issubdtype(jnp.result_type(leaf), jnp.floating)]
         # XLA adds floats several times faster than it searches booleans.
-        return ~jnp.isnan(sum(jnp.sum(lax.stop_gradient(leaf)) for leaf in floats))
+        return ~jnp.isnan(sum(jnp.sum(abs(lax.stop_gradient(leaf))) for leaf in floats))
 
     def _is_part(self, node: object) -> bool:
         return node is not self and isinstance(node, Contract)
@@ -168,8 +176,7 @@ class Contract(abc.ABC):
 
     def may_refuse(self) -> bool:
         """Whether a query can be too costly to answer, so that a plain call must look for NaN in its result."""
-        adds_up = type(self).member_tails is Contract.member_tails
-        return adds_up or self.holds_sum() or any(part.may_refuse() for part in self.parts())
+        return not is_own(self) or self.holds_sum() or any(part.may_refuse() for part in self.parts())
 
     def breadth(self) -> int:
         """How many entries of scratch memory each point of a query takes."""

@@ -1,7 +1,7 @@
 """All that can be worked out from a law's masses and support alone, by adding masses up.
 
 These rely on the masses falling away outside one range, the bulk. That range is found by a search, and is trusted only
-if its masses add to 1.
+if its masses add to 1. If they do not, every answer that needs it is NaN.
 """
 
 import math
@@ -40,9 +40,37 @@ class HasMasses(Protocol):
 
 
 def bulk(law: HasMasses) -> tuple[Array, Array]:
-    """Climb to the likeliest value, then look outwards from it at distances that grow by a quarter each."""
+    """A range whose masses add to 1; or if none is found, all the integers, which are too many for any pass."""
     law, largest = lax.stop_gradient(law), _precision.largest_value()
-    low, high = law.member_ends()
+    (low, high), (first, last) = law.member_ends(), _likely_range(law)
+    is_whole = _is_one(_total(law, first, last))
+    # The search may have missed a hump. A range that ends before it starts costs nothing.
+    support_is_whole = _is_one(_total(law, low, jnp.where(is_whole, low - 1, high)))
+    choices = [is_whole, support_is_whole]
+    return jnp.select(choices, [first, low], -largest), jnp.select(choices, [last, high], largest)
+
+
+def likely_total(law: HasMasses) -> Array:
+    """What the masses add to in the range that the search finds, for an error message."""
+    return _total(law, *_likely_range(law))
+
+
+def _total(law: HasMasses, first: Array, last: Array) -> Array:
+    return sum_over(lambda law, x, weight: jnp.sum(weight * law.member_pmf(x)), law, first, last)
+
+
+def _is_one(total: Array) -> Array:
+    return abs(total - 1) < total_tolerance()
+
+
+def total_tolerance() -> float:
+    """As much as is promised of a log."""
+    return 10 * _precision.table_error()
+
+
+def _likely_range(law: HasMasses) -> tuple[Array, Array]:
+    """Climb to the likeliest value, then look outwards from it at distances that grow by a quarter each."""
+    (low, high), largest = law.member_ends(), _precision.largest_value()
     radii = np.unique((1.25 ** np.arange(math.log(largest / 2, 1.25))).astype(_precision.int_type()))
     offsets = np.array([-1, 1], radii.dtype)[:, None, None] * (radii[:, None] + np.arange(_RUN, dtype=radii.dtype))
 
@@ -67,10 +95,7 @@ def bulk(law: HasMasses) -> tuple[Array, Array]:
     # A mass stands for all those out to the next distance, and beyond if the tail is heavy.
     matters = logs.max(axis=-1) + np.log(radii) > math.log(_precision.NEGLIGIBLE_MASS / 10)
     beyond = jnp.minimum(jnp.max(matters * np.arange(1, len(radii) + 1), axis=-1), len(radii) - 1)
-    first, last = x[0, beyond[0], 0], x[1, beyond[1], 0]
-    total = sum_over(lambda law, x, weight: jnp.sum(weight * law.member_pmf(x)), law, first, last)
-    is_whole = abs(total - 1) < 10 * _precision.table_error()
-    return jnp.where(is_whole, first, low), jnp.where(is_whole, last, high)
+    return x[0, beyond[0], 0], x[1, beyond[1], 0]
 
 
 def moments(law: HasMasses) -> Moments:
@@ -79,9 +104,11 @@ def moments(law: HasMasses) -> Moments:
     def about(anchor: Array) -> Array:
         def powers(given: tuple[HasMasses, Array], x: Array, weight: Array) -> Array:
             masses, steps = weight * given[0].member_pmf(x), difference(x, given[1])
-            return jnp.stack([jnp.sum(masses * steps), jnp.sum(masses * steps**2)])
+            return jnp.stack([jnp.sum(masses * steps**power) for power in range(3)])
 
-        return sum_over(powers, (law, anchor), low, high)
+        sums = sum_over(powers, (law, anchor), low, high)
+        # A small error in the total would otherwise be multiplied by the distance from the anchor.
+        return sums[1:] / sums[0]
 
     anchor = low + jnp.round(jnp.nan_to_num(lax.stop_gradient(about(low)[0]))).astype(low.dtype)
     shift, square = about(anchor)
@@ -106,7 +133,7 @@ class _TailSeries(NamedTuple):
         terms = terms.total()
         # Past the bulk, the rest is taken to be at most this step's terms for each step so far.
         in_bulk = jnp.stack([y[-1, 0] > low, y[-1, 1] < high])
-        log_error = jnp.where(in_bulk, jnp.inf, terms.log() + jnp.log1p(as_float(number)))
+        log_error = jnp.select([low > high, in_bulk], [-jnp.inf, jnp.inf], terms.log() + jnp.log1p(as_float(number)))
         return Step(terms, terms.only(jnp.asarray(False)), log_error)
 
     def is_short(self, log_error: Array, sums: Scaled) -> Array:
@@ -119,11 +146,15 @@ class _TailSeries(NamedTuple):
 def both_sides(law: HasMasses, quantity: Quantity, depth: Depth) -> Callable[[Array], tuple[Scaled, Scaled]]:
     """The lower and upper tail, or expected excess, as a function of x."""
     low, high = law.member_bulk()
+    # With too wide a bulk the answers are NaN, and the sums are given an empty one so that they stop at once.
+    fits = difference(high, low) < MOST_REACH
+    high = jnp.where(fits, high, low - 1)
 
     def sides(x: Array) -> tuple[Scaled, Scaled]:
         # The ends of the integers stand for infinity, where the whole bulk must still be summed.
         inside = jnp.clip(x, -_precision.largest_value(), _precision.largest_value())
         found = sum_series(_TailSeries(quantity, depth), lambda x: (law, low, high, x), inside, SMALL_BLOCK)
+        found = found._replace(mantissa=nan_unless(fits, found.mantissa))
         return found.take(0), found.take(1)
 
     return sides

@@ -5,6 +5,7 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jsiirv import _input
@@ -65,7 +66,9 @@ def choose(rule: Rule, scores: ScheffeScores) -> tuple[Array, Array]:
     """The index and the status, from the scores on one histogram."""
     usable = scores.usable()
     distance = jnp.where(usable, scores.gaps(), 0).max(axis=1)
-    eligible = usable & rule.eligible(scores)
+    if np.shape(eligible := rule.eligible(scores)) != usable.shape:
+        raise ValueError(f"eligible gave shape {np.shape(eligible)}; it must give one boolean for each candidate")
+    eligible = usable & eligible
     index = jnp.argmin(jnp.where(eligible, distance, jnp.inf))
     status = jnp.select(
         [~usable.any(), jnp.isnan(scores.data).all(), jnp.isnan(distance[index]), ~eligible.any()],

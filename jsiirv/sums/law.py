@@ -107,6 +107,10 @@ class Sum(Stretched):
             return None
         return self.offset + self._step() * jnp.minimum(jnp.arange(layout.plan.extent.span + 1), layout.span)
 
+    def member_rules_out(self, x: Array) -> Array:
+        t, rest = self.inward(x)
+        return (rest > 0) | self.terms().off_lattice(t)
+
     def member_residues(self, modulus: int) -> Array:
         terms = self.terms()
         if terms.layout.rows * modulus**2 > _MOST_WORK_FOR_RESIDUES:

@@ -38,6 +38,8 @@ def _of_sum(law: Sum, chosen: ArrayLike | None) -> Sum:
     if not len(counts):
         raise ValueError("the sum has no terms, so there is none to leave out")
     rows = np.arange(len(counts)) if chosen is None else _input.as_concrete_integers("terms", chosen)
+    if chosen is not None and _input.as_numbers("terms", chosen).dtype == bool:
+        raise TypeError("terms must list the places of terms, not mark them; give numpy.flatnonzero(terms)")
     if rows.ndim != 1:
         raise ValueError(f"terms has shape {rows.shape}; give a list of the terms' places, counted from 0")
     _input.check_range("terms", rows, 0, len(counts) - 1, f"the sum has the terms 0..{len(counts) - 1}")

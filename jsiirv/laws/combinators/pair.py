@@ -52,9 +52,9 @@ class Pair(Law):
         if depth < Depth.LOG:
             return found
         low, high = self.member_ends()
-        doubtful = (
-            (found.log().min(axis=0) < self.log_cut + _CLEAR_OF_CUT) & (x >= low) & (x <= high if is_mass else x < high)
-        )
+        doubtful = (found.log().min(axis=0) < self.log_cut + _CLEAR_OF_CUT) & (x >= low)
+        # No sum over the operands' values could ever show that a value off their lattice is impossible.
+        doubtful &= (x <= high) & ~self.listed.member_rules_out(x) if is_mass else x < high
         if _pairs_in(self) > _MOST_NESTED:
             return Scaled(nan_unless(~doubtful, found.mantissa), found.scale)
 

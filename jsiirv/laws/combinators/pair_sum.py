@@ -21,6 +21,7 @@ from jsiirv.numerics.series import MOST_REACH, SMALL_BLOCK, Step, is_significant
 
 # Values of y on each side in one step. A law that holds a sum has a high price for each call, so it gets more at once.
 _STEP, _STEP_WITH_SUM = 32, 512
+_LEAST_REACH = 2**15
 
 
 class _Given(NamedTuple):
@@ -32,8 +33,10 @@ class _Given(NamedTuple):
 
 def pair_answers(a: Law, b: Law, x: Array, quantity: Quantity, depth: Depth) -> Scaled:
     """`[sides, queries]`: the mass, or the lower and upper tail or excess. NaN where the sum would grow too far."""
-    series, block = _PairSeries(quantity, depth, _step(a, b)), block_for(pair_breadth(a, b))
-    block = block if series.width == _STEP_WITH_SUM else min(block, SMALL_BLOCK)
+    # An operand that is itself a costly law is not followed as far, so that a hopeless query is soon given up.
+    reach = max(MOST_REACH // max(a.breadth(), b.breadth()), _LEAST_REACH)
+    series = _PairSeries(quantity, depth, _step(a, b), reach // _step(a, b))
+    block = min(block_for(pair_breadth(a, b)), SMALL_BLOCK)
     return sum_series(series, lambda x: _Given(a, b, x, _likeliest(*lax.stop_gradient((a, b)), x)), x, block)
 
 
@@ -86,14 +89,11 @@ class _PairSeries(NamedTuple):
     quantity: Quantity
     depth: Depth
     width: int  # Of a step, on each side.
+    most_steps: int
 
     @property
     def sides(self) -> int:
         return 1 if self.quantity == Quantity.MASS else 2
-
-    @property
-    def most_steps(self) -> int:
-        return MOST_REACH // self.width
 
     def ends_after(self, start: Array, steps: Array) -> Array:
         """The next value of y below those of the first `steps`, and the next one above."""
