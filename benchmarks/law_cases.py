@@ -133,7 +133,32 @@ def leave_one_out():
     def check(ours, theirs):
         close(ours.pmf(X[450:550, None]).T, theirs[:, 450:550])
 
-    return Case(lambda: js.poisson_binomial(p).leave_one_out(), partial(peers.leave_one_out, p), "`scipy.fft`", check)
+    return Case(
+        lambda: js.poisson_binomial(p).leave_one_out().table(), partial(peers.leave_one_out, p), "`scipy.fft`", check
+    )
+
+
+def poisson_differences():
+    (home, away), x = RNG.uniform(0.5, 3, (2, 380)), RNG.integers(-4, 5, 380)
+    ours = jax.jit(lambda home, away: (js.translated_poisson(home, home) - js.translated_poisson(away, away)).logpmf(x))
+    return Case(partial(ours, home, away), partial(stats.skellam.logpmf, x, home, away), "SciPy", close)
+
+
+def many_normals(method):
+    means, weights = RNG.normal(0, 100, 1000), RNG.dirichlet(np.ones(1000))
+    law = js.mixture(weights, js.discretized_normal(means, 25))
+    if method == "sample":
+        return drawn(
+            law,
+            lambda rng, count: rng.normal(np.repeat(means, rng.multinomial(count, weights)), 5).round()[
+                rng.permutation(count)
+            ],
+        )
+
+    def peer(x):
+        return special.ndtr((x[:, None] + 0.5 - means) / 5) @ weights
+
+    return at_many_points(law, method, RNG.integers(-300, 300, 10_000), peer, "SciPy")
 
 
 def two_tables(ours, peer, name="NumPy", cells=MILLION):
@@ -190,7 +215,10 @@ CASES = {
     "Mixture `posterior`, 64 sums of 1,000": partial(latent_factor, "posterior"),
     "`given_sum().marginals()`, 2,000 terms": partial(given_the_sum, 0),
     "`given_sum().sample()`, 2,000 terms, 1,000 draws": partial(given_the_sum, 1000),
-    "`leave_one_out()`, 1,000 terms": leave_one_out,
+    "`leave_one_out().table()`, 1,000 terms": leave_one_out,
+    "`logpmf` of 380 differences of Poisson laws, `jit`": poisson_differences,
+    "Mixture `cdf`, 1,000 normals at 1e4 points": partial(many_normals, "cdf"),
+    "Mixture `sample`, 1e6 draws from 1,000 normals": partial(many_normals, "sample"),
     "`(a + b).table()`, 1e5 cells": partial(
         two_tables,
         lambda a, b: (a + b).table().probs[:1000],

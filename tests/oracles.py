@@ -16,7 +16,7 @@ def pick(single, double):
 
 def approx(expected, *, rel=None, abs=0):
     """As pytest's, less its unasked absolute tolerance of 1e-12, which lets any small enough number pass."""
-    expected = jax.device_get(expected)
+    expected = jax.tree.map(lambda leaf: np.asarray(leaf)[()], expected)
     return pytest.approx(expected, rel=1e-6 if rel is None and not abs else rel, abs=abs)  # noqa: TID251
 
 

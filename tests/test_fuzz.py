@@ -102,7 +102,7 @@ def test_junk_is_refused_clearly_or_gives_a_valid_law(name, a, b):
     for arguments in [(a, b), (a, sound_b), (sound_a, b)]:
         with refusing_clearly():
             results.append(call(*arguments))
-    assert not any(js.laws.base.has_nan(result) for result in results if isinstance(result, js.Law))
+    assert not any(js._input.is_concrete_nan(result) for result in results if isinstance(result, js.Law))
 
 
 @given(three(CHANCES), st.permutations([-2, 1, 5]), st.sampled_from(HOLDERS))
