@@ -4,8 +4,8 @@ The ratio is the built-in's time over ours. A workaround can go when its ratios 
 on the oldest jax that is supported. Each is timed alone here, and inside a larger program XLA may fuse it differently,
 so confirm a removal with run.py.
 
-Two things in jsiirv/_xla have no row. `lookup` is only a short name for JAX's own indexing. `thread_pool` prevents a
-deadlock, and its docstring says how to tell when it can go.
+Three things in jsiirv/_xla have no row. `aligned_zeros` is NumPy alone. `lookup` is only a short name for JAX's own
+indexing. `thread_pool` prevents a deadlock, and its docstring says how to tell when it can go.
 """
 
 import argparse
@@ -17,7 +17,7 @@ import numpy as np
 from case import RNG, SECONDS_PER_SIDE, Case, best_times, close, milliseconds
 from jax import lax
 
-from jsiirv._xla.indexing import rank, tally
+from jsiirv._xla.indexing import occurrences, occurrences_by_sorting, rank, tally
 from jsiirv._xla.padding import divisible
 from jsiirv._xla.reducing import over_values
 from jsiirv._xla.running import running_max, running_total
@@ -56,6 +56,9 @@ def tally_cases():
     draws = RNG.integers(0, cells, (256, 1024), np.int32)
     case = compared(ours, built_in, "`.at[].add`", draws, np.ones_like(draws))
     yield f"`tally`: 256 trials of 1,024 draws on {cells} cells", case
+    ours, built_in = (functools.partial(function, cells=1000) for function in (occurrences, occurrences_by_sorting))
+    case = compared(ours, built_in, "`jnp.argsort`", RNG.integers(0, 1000, 10**6), check=lambda a, b: close(a[0], b[0]))
+    yield "`occurrences`: 1e6 draws of 1,000 components", case
 
 
 def convolution_cases():

@@ -69,7 +69,7 @@ def first_rows(padded: T, count: int | None, arranged: Callable[[Numbers], Numbe
     def cut(leaf: jax.Array) -> jax.Array:
         if _input.is_traced(leaf):
             return arranged(leaf[:count])
-        return jax.device_put(arranged(np.asarray(leaf)[:count]))
+        return jax.device_put(arranged(np.asarray(leaf)[:count]), may_alias=True)
 
     return jax.tree.map(cut, padded)
 

@@ -140,21 +140,28 @@ def _divergence_terms(a: Scaled, b: Scaled) -> Array:
 def _kl(a: Law, b: Law) -> Array:
     def sums(laws: tuple[Law, Law], x: Array, weight: Array) -> Array:
         asked = jnp.where(weight > 0, x, -_precision.largest_value() - 1)
-        of_a, of_b = (law.member_mass(asked, Depth.LOG).only(weight > 0) for law in laws)
+        return totals(*(law.member_mass(asked, Depth.LOG).only(weight > 0) for law in laws))
+
+    def totals(of_a: Scaled, of_b: Scaled) -> Array:
         # XLA would fuse the logs with the lookups of the masses, into a loop that it cannot vectorise. The barrier
         # keeps them apart.
         of_a, of_b = (side._replace(mantissa=lax.optimization_barrier(side.mantissa)) for side in (of_a, of_b))
         return jnp.stack([_divergence_terms(of_a, of_b).sum(), jnp.sum(of_a.value() - of_b.value())])
 
     bulk = lax.stop_gradient(a).tabulated()
-    if (values := a.member_values()) is not None:
-        found = sums((a, b), divisible(values), ~repeats(divisible(values)))
+    if isinstance(form := a.member_form(), Consecutive):
+        own = jax.tree.map(functools.partial(divisible, edge=False), form.scaled) or Scaled.plain(
+            divisible(form.masses, edge=False)
+        )
+        found = totals(own, b.member_mass(form.values[0] + jnp.arange(len(own.mantissa)), Depth.LOG))
+    elif (values := a.member_values()) is not None:
+        found = sums((a, b), values, ~repeats(values))
     elif points := points_of(bulk):
         # A sum's window may reach far past where its masses underflow, and each log there would cost a table.
         found = sums(
             (a, b), points.values, ~repeats(points.values) & (lax.stop_gradient(a).member_pmf(points.values) > 0)
         )
-    elif steps := flat_pair(a.member_form(), b.member_form()):
+    elif steps := flat_pair(form, b.member_form()):
         of_a, of_b, counts = refine(*steps)
         terms = _divergence_terms(Scaled.plain(of_a), Scaled.plain(jnp.where(counts > 0, of_b, 1)))
         found = jnp.stack([jnp.sum(counts * terms), 0])

@@ -10,7 +10,7 @@ from oracles import pick
 from scipy import optimize
 
 from jsiirv._chunks import sum_in_blocks
-from jsiirv._xla.indexing import rank, tally
+from jsiirv._xla.indexing import occurrences, occurrences_by_sorting, rank, tally
 from jsiirv._xla.running import running_max, running_total
 from jsiirv._xla.sliding import convolve
 from jsiirv.learners import pooling
@@ -73,3 +73,11 @@ def test_both_ways_to_pool_agree_with_scipy(corners):
         heights = np.diff(np.interp(x[::2], x[kept], y[kept])) / widths
         expected = optimize.isotonic_regression(counts / widths, weights=widths, increasing=False).x
         np.testing.assert_allclose(heights, expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("function", [occurrences, occurrences_by_sorting])
+def test_both_ways_to_number_the_occurrences_of_each_cell(function):
+    cell = RNG.integers(0, 6, 50)
+    earlier, totals = jax.jit(function, static_argnums=1)(cell, 7)
+    np.testing.assert_array_equal(earlier, np.tril(cell[:, None] == cell, -1).sum(axis=1))
+    np.testing.assert_array_equal(totals, np.bincount(cell, minlength=7))

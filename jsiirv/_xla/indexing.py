@@ -66,3 +66,27 @@ def tally(cell: Array, weights: Array, cells: int) -> Array:
         return tally(cell.reshape(-1), weights.reshape(-1), members * cells).reshape(members, cells), True
 
     return totals(cell, weights)
+
+
+def occurrences(cell: Array, cells: int) -> tuple[Array, Array]:
+    """For each entry, how many earlier ones have its cell; and how many each cell has in all.
+
+    XLA's sort takes about 50 ns an entry on a CPU, where a plain loop of counters takes a few.
+    """
+
+    def by_counting(cell: Array) -> tuple[Array, Array]:
+        def count(seen: Array, own: Array) -> tuple[Array, Array]:
+            # Read only after the write, so that XLA updates the counters in place.
+            seen = seen.at[own].add(1, **IN_BOUNDS)
+            return seen, seen.at[own].get(**IN_BOUNDS) - 1
+
+        totals, earlier = lax.scan(count, jnp.zeros(cells, cell.dtype), cell)
+        return earlier, totals
+
+    return lax.platform_dependent(cell, cpu=by_counting, default=functools.partial(occurrences_by_sorting, cells=cells))
+
+
+def occurrences_by_sorting(cell: Array, cells: int) -> tuple[Array, Array]:
+    totals, order = tally(cell, jnp.ones_like(cell), cells), jnp.argsort(cell)
+    place = jnp.zeros_like(cell).at[order].set(jnp.arange(len(cell), dtype=cell.dtype))
+    return place - (jnp.cumsum(totals) - totals)[cell], totals

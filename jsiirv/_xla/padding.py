@@ -1,12 +1,17 @@
-"""Padding a long axis to a length that XLA vectorises."""
+"""Padding a long axis to a length that XLA vectorises, and placing arrays where XLA need not copy them."""
+
+import math
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jsiirv import _precision
 
 # 2**5 * 3 * 5, which most numbers of threads divide.
 MANY_DIVISORS = 480
+# XLA reads an argument without copying it if it starts at a multiple of this many bytes.
+_ALIGNMENT = 64
 
 
 def to_divisible(size: int) -> int:
@@ -23,3 +28,12 @@ def divisible(array: Array, *, edge: bool = True) -> Array:
         return array
     fill = array[..., -1:] if edge else jnp.zeros_like(array[..., -1:])
     return lax.optimization_barrier(jnp.concatenate([array, jnp.repeat(fill, extra, axis=-1)], axis=-1))
+
+
+def aligned_zeros(shape: tuple[int, ...], kind: np.dtype[np.generic]) -> np.ndarray:
+    """`np.zeros`, but a large array starts where XLA can read it in place."""
+    size = math.prod(shape)
+    if size < _precision.CACHE_CELLS:
+        return np.zeros(shape, kind)
+    spare = np.zeros(size + _ALIGNMENT // kind.itemsize, kind)
+    return spare[-spare.ctypes.data % _ALIGNMENT // kind.itemsize :][:size].reshape(shape)

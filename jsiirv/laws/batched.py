@@ -15,7 +15,7 @@ from jsiirv._chunks import map_batch_in_chunks, map_broadcast
 from jsiirv._input import ArrayLike, Levels, Numbers, Points, nan_unless
 from jsiirv._programs import bucket_length, first_rows, kernel, padded_draws
 from jsiirv._trees import Shape, is_own, reshape_batch
-from jsiirv._xla.padding import divisible
+from jsiirv._xla.padding import aligned_zeros, divisible
 from jsiirv.laws import defaults, queries
 from jsiirv.laws.contract import Contract
 from jsiirv.numerics.series import MOST_REACH
@@ -160,7 +160,9 @@ def _in_a_bucket(answered: Callable[[Query], Array], query: Query, batch: Shape,
         sizes = iter(part.shape[len(free) :])
         part = part.reshape(count, *(1 if size == 1 else next(sizes) for size in batch))
         # The padding repeats the last query. A new value could cost new work, and could spoil a sorted order.
-        return np.concatenate([part, part[-1:].repeat(bucket_length(count, cost) - count, axis=0)])
+        longer = aligned_zeros((bucket_length(count, cost), *part.shape[1:]), part.dtype)
+        longer[:count], longer[count:] = part, part[-1]
+        return longer
 
     def restored(answers: Numbers) -> Numbers:
         rest = tuple(size for size in batch if size != 1) + answers.shape[1 + len(batch) :]

@@ -74,7 +74,7 @@ def not_negative(mass: Array) -> Array:
 
 
 def _over_points(term: Term, points: PointMasses, other: Law) -> Array:
-    values, own = points
+    values, own, _ = points
     others = lax.optimization_barrier(jnp.where(repeats(values), 0, other.member_pmf(values)))
     # The other law's mass off these points. Unlike 1 - sum(others), this is exactly 0 when the laws are equal.
     elsewhere = jnp.sum(own - others)

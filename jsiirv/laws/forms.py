@@ -10,6 +10,7 @@ from jsiirv import _precision
 from jsiirv._xla.indexing import lookup, rank, tally
 from jsiirv._xla.running import running_total
 from jsiirv.numerics.floats import as_float, distance
+from jsiirv.numerics.scaled import Scaled
 
 
 class PointMasses(NamedTuple):
@@ -20,6 +21,7 @@ class PointMasses(NamedTuple):
     Attributes:
         values: `[n]`, sorted integers that include every possible value.
         masses: `[n]`, their masses. If a value repeats, its first copy has all its mass.
+        scaled: the masses again as a `Scaled`, if some are too small for floats; by default None.
 
     Example:
         >>> import jsiirv as js
@@ -30,6 +32,7 @@ class PointMasses(NamedTuple):
 
     values: Array
     masses: Array
+    scaled: Scaled | None = None
 
 
 class Consecutive(PointMasses):

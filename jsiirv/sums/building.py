@@ -1,7 +1,6 @@
 """Building a sum from users' terms."""
 
 import functools
-import math
 from collections.abc import Sequence, Sized
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 from jsiirv import _input, _precision
 from jsiirv._input import ArrayLike, Numbers, nan_unless
 from jsiirv._trees import Concrete
+from jsiirv._xla.padding import aligned_zeros
 from jsiirv.sums.law import Sum
 from jsiirv.sums.plan import WIDE_TERM, Layout, general_layout, plain_layout
 
@@ -21,8 +21,6 @@ _MOST_TERMS = 2**44
 _WIDEST_IN_SINGLE = 2**22
 # In the lowest level of the product tree, to which the work is proportional.
 _MOST_LEAF_CELLS = 2**31
-# XLA reads an argument without copying it if it starts at a multiple of this many bytes.
-_ALIGNMENT = 64
 
 # An array, or a list of rows that may differ in length.
 Rows = ArrayLike | Sequence[ArrayLike]
@@ -280,14 +278,6 @@ def _checked(layout: Layout, offset: int) -> Layout:
     return layout
 
 
-def _aligned_zeros(shape: tuple[int, ...]) -> np.ndarray:
-    size, kind = math.prod(shape), _precision.float_type()
-    if size < _precision.CACHE_CELLS:
-        return np.zeros(shape, kind)
-    spare = np.zeros(size + _ALIGNMENT // kind.itemsize, kind)
-    return spare[-spare.ctypes.data % _ALIGNMENT // kind.itemsize :][:size].reshape(shape)
-
-
 def assembled(mantissas: Numbers, scales: Numbers | None, values: np.ndarray | None, counts: np.ndarray | None) -> Sum:
     """The sum with these checked probabilities `[..., n, k]`, values `[n, k]` and counts `[n]`."""
     *batch, terms, k = mantissas.shape
@@ -296,7 +286,7 @@ def assembled(mantissas: Numbers, scales: Numbers | None, values: np.ndarray | N
     def padded(array: Numbers, first: float) -> Numbers:
         """As `[..., k, rows]`. The rows that pad the sum to its bucket hold `first` and then zeros."""
         traced = _input.is_traced(array)
-        result = _aligned_zeros((*(() if traced else batch), max(k, 2), layout.rows))
+        result = aligned_zeros((*(() if traced else batch), max(k, 2), layout.rows), _precision.float_type())
         result[..., 0, terms:] = first
         if traced:
             padding = [(0, 0)] * len(batch) + [(0, k == 1), (0, layout.rows - terms)]

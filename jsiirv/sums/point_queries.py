@@ -32,8 +32,6 @@ _LITTLE_WORK, _LITTLE_WORK_WITH_HOLES = 2**16, 2**22
 _MOST_WORK = 2**35
 # A query within this many cells of an end is first tried by convolving those cells alone.
 _NEAR_END_CELLS = 4096
-# A plain float this many times the least normal one has lost little to the underflow of its parts.
-_CLEAR_OF_UNDERFLOW = 1e6
 # In place of a band's number: the query needs no band, or no band could answer it.
 _NO_BAND, _UNANSWERED = -1, -2
 
@@ -99,18 +97,28 @@ def _in_passes(one_pass: Callable[[Array, Terms, Array], Scaled], passes: Array,
     return Scaled(*dynamic_sum(lambda number, given: jnp.stack(one_pass(number, *given)), passes, (terms, x)))
 
 
-def _exactly(terms: Terms, values: Array | None, cells: int, places: Array, quantity: Quantity, depth: Depth) -> Scaled:
-    """By whichever form of exact convolution is right at that depth."""
-    if depth == Depth.FLOAT:
-        return in_floats(terms, values, cells, places, quantity)
-    deep = with_exponents(terms, values, cells, places, quantity)
-    if not terms.layout.plan.holes:
-        return deep
-    # Only first derivatives have exponents of their own. A second one in a heavy term of probability 0 can overflow
-    # the scale of the cells that it passes through. Plain floats cannot, so they serve wherever they do not underflow.
+def _exactly(
+    terms: Terms, values: Array | None, cells: int, places: Array, quantity: Quantity, depth: Depth, wanted: Array
+) -> Scaled:
+    """By exact convolution. Only the answers that are `wanted` may be other than 0.
+
+    Plain floats are many times quicker, and their higher derivatives cannot overflow a cell's scale. So exponents are
+    used only if a wanted answer is near underflow.
+    """
     plain = in_floats(terms, values, cells, places, quantity)
-    least = _CLEAR_OF_UNDERFLOW * jnp.finfo(plain.mantissa.dtype).tiny
-    return Scaled.where((plain.mantissa > least) | (deep.mantissa == 0), plain, deep)
+    if depth == Depth.FLOAT:
+        return plain
+
+    def with_scales(_: Array, given: tuple[Terms, Array | None, Array]) -> Array:
+        # A derivative works these out again, and rounding could then give another split into mantissa and exponent.
+        # With a mantissa of 1 there is only one.
+        mantissa, scale = with_exponents(given[0], given[1], cells, given[2], quantity)
+        size = lax.stop_gradient(jnp.where(mantissa > 0, mantissa, 1))
+        return jnp.stack([mantissa / size, scale + jnp.log(size)])
+
+    small = wanted & (plain.mantissa < jnp.finfo(plain.mantissa.dtype).tiny / _precision.epsilon())
+    deep = Scaled(*dynamic_sum(with_scales, small.any(), (terms, values, places)))
+    return Scaled.where(small & (deep.mantissa > 0), deep, plain)
 
 
 def _first_cells(x: Array, quantity: Quantity) -> tuple[Array, Array]:
@@ -122,13 +130,16 @@ def _by_convolution(terms: Terms, x: Array, quantity: Quantity, depth: Depth) ->
     last = terms.layout.plan.extent.span
     below, above = _first_cells(x, quantity)
     places = x[None] if quantity == Quantity.MASS else jnp.minimum(jnp.stack([below, last - above]), last)
-    return _exactly(terms, None if terms.layout.values is None else terms.values(), last + 1, places, quantity, depth)
+    low, high = lax.stop_gradient(terms).support()
+    possible = (x >= low) & (x <= high) if quantity == Quantity.MASS else jnp.stack([below >= low, above <= high])
+    values = None if terms.layout.values is None else terms.values()
+    return _exactly(terms, values, last + 1, places, quantity, depth, possible)
 
 
 def _near_an_end(cells: int, depth: Depth, from_top: Array, terms: Terms, x: Array) -> Scaled:
     values, cell = terms.values(), jnp.where(from_top, terms.layout.span - x, x)
     values = jnp.where(from_top, values.max(axis=0) - values, values)
-    return _exactly(terms, values, cells, cell[None], Quantity.MASS, depth)
+    return _exactly(terms, values, cells, cell[None], Quantity.MASS, depth, (cell >= 0) & (cell < cells))
 
 
 def _queries(terms: Terms, x: Array, quantity: Quantity) -> _Queries:

@@ -10,7 +10,7 @@ from jsiirv._chunks import map_in_chunks
 from jsiirv._programs import LEAST_LENGTH
 from jsiirv._sizes import next_power_of_two
 from jsiirv._trees import map_batch, map_leaves
-from jsiirv._xla.indexing import rank, tally
+from jsiirv._xla.indexing import occurrences, rank
 from jsiirv._xla.running import running_total
 from jsiirv.laws.law import Law
 
@@ -43,10 +43,9 @@ def _from_group(draw: Draw, key: Array, group: Law, chosen: Array) -> Array:
     # it needs, and the number of blocks in all has a static bound. A plain call pads `count` and a jitted one may not;
     # the size is rounded so that it is the same for both, and they draw alike.
     size = -(-next_power_of_two(max(count, LEAST_LENGTH)) // components)
-    wanted = tally(chosen, jnp.ones_like(chosen), components)
+    place, wanted = occurrences(chosen, components)
     blocks = -(-wanted // size)
-    block_ends, order = running_total(blocks), jnp.argsort(chosen)
-    place = jnp.zeros_like(order).at[order].set(jnp.arange(count)) - (running_total(wanted) - wanted)[chosen]
+    block_ends = running_total(blocks)
 
     def of_block(block: Array) -> Array:
         component = jnp.minimum(rank(block_ends, block, inclusive=True), components - 1)

@@ -68,7 +68,7 @@ class Table(Cells):
         return sums.take(0), sums.take((1, slice(None, None, -1)))
 
     def member_form(self) -> Consecutive:
-        return Consecutive(self.cell_values(), self.probs)
+        return Consecutive(self.cell_values(), self.probs, self.scaled)
 
     def member_opened(self) -> "Table":
         return Table(filled(self.probs), self.offset)
