@@ -105,6 +105,17 @@ def test_junk_is_refused_clearly_or_gives_a_valid_law(name, a, b):
     assert not any(js._input.is_concrete_nan(result) for result in results if isinstance(result, js.Law))
 
 
+def test_a_bad_mean_is_refused_beside_an_empty_batch():
+    with pytest.raises(ValueError, match="mean"):
+        js.translated_poisson(np.inf, [])
+
+
+@pytest.mark.only("float32")
+def test_a_bound_refuses_a_size_that_would_overflow():
+    with pytest.raises(ValueError, match="must fit the float type"):
+        js.theory.normal_shift_bound(1e39, 1e39)
+
+
 @given(three(CHANCES), st.permutations([-2, 1, 5]), st.sampled_from(HOLDERS))
 def test_a_sum_is_right_however_its_numbers_are_held(p, weights, hold):
     law = js.poisson_binomial(hold(p), weights=hold(weights), counts=hold([2, 2, 2]))

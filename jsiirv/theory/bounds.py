@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jsiirv import _input
+from jsiirv import _input, _precision
 from jsiirv._input import ArrayLike, nan_unless
 from jsiirv.learners.birge import bucket_ends
 from jsiirv.sums.law import Sum
@@ -25,6 +25,8 @@ def _sizes(**given: ArrayLike) -> list[Array]:
     for name, array in arrays.items():
         low, high = _RANGES.get(name, (0, np.inf))
         good = _input.check_range(name, array, low, high, f"it must lie in {low}..{high}")
+        held = (array <= float(np.finfo(_precision.float_type()).max)) | (array == np.inf)
+        good = good & _input.check(held, name, array, f"it must fit the float type{_precision.x64_remedy()}")
         checked.append(_input.on_device(nan_unless(good, array)))
     return checked
 

@@ -179,7 +179,9 @@ def centred_moments(mean: ArrayLike, variance: ArrayLike) -> tuple[Array, Array,
     approximate = _input.as_floats("mean", mean)
     largest = _precision.largest_value()
     rule = f"the mean, give or take 10 standard deviations, must lie within {largest} of 0{_precision.x64_remedy()}"
-    good = good & _input.check(abs(approximate) + 10 * xp.sqrt(size) < float(largest), "mean", approximate, rule)
+    # The mean is also checked alone, since an empty batch of variances would hide it.
+    for reach in abs(approximate), abs(approximate) + 10 * xp.sqrt(size):
+        good = good & _input.check(reach < float(largest), "mean", approximate, rule)
     up = point.fraction >= 0.5
     parts = point.floor + up, nan_unless(good, point.fraction - up), nan_unless(good, size)
     centre, shift, spread = (_input.on_device(part, batch) for part in parts)
