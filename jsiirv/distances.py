@@ -150,9 +150,8 @@ def _kl(a: Law, b: Law) -> Array:
 
     bulk = lax.stop_gradient(a).tabulated()
     if isinstance(form := a.member_form(), Consecutive):
-        own = jax.tree.map(functools.partial(divisible, edge=False), form.scaled) or Scaled.plain(
-            divisible(form.masses, edge=False)
-        )
+        padded = functools.partial(divisible, edge=False)
+        own = Scaled.plain(padded(form.masses)) if form.scaled is None else jax.tree.map(padded, form.scaled)
         found = totals(own, b.member_mass(form.values[0] + jnp.arange(len(own.mantissa)), Depth.LOG))
     elif (values := a.member_values()) is not None:
         found = sums((a, b), values, ~repeats(values))
