@@ -1,7 +1,8 @@
 """Vectorising over many members in bounded memory."""
 
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import jax
@@ -9,10 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.extend.core import Jaxpr
+from jax.sharding import PartitionSpec
 
-from jsiirv import _precision
+from jsiirv import _devices
 from jsiirv._jaxprs import steps_of
-from jsiirv._trees import Shape, map_batch, map_leaves, reshape_batch
+from jsiirv._trees import Shape, for_leaves, map_batch, map_leaves, reshape_batch
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -25,6 +27,10 @@ _LIVE_SHARE = 200
 MOST_SCRATCH = 2**22
 
 
+def _most_scratch() -> int:
+    return MOST_SCRATCH if _devices.on_cpu() else _devices.working_cells()
+
+
 def _weight(program: Jaxpr) -> int:
     """An estimate of the entries that a program holds at once: its largest array, or a share of all its arrays."""
     # A table that every call shares may be reshaped, which makes no new array.
@@ -35,7 +41,7 @@ def _weight(program: Jaxpr) -> int:
 
 def chunk_for(program: Jaxpr) -> int:
     """How many calls of a program to vectorise."""
-    return max(1, _precision.working_cells() // _weight(program))
+    return max(1, _devices.working_cells() // _weight(program))
 
 
 def map_in_chunks(function: Callable[[Array], T], count: int, chunk: int | None = None) -> T:
@@ -57,12 +63,45 @@ def map_in_chunks(function: Callable[[Array], T], count: int, chunk: int | None 
     return jax.tree.map(lambda leaf: leaf.reshape(padded.size, *leaf.shape[2:])[:count], results)
 
 
+def _dividing_axes(arrays: object, batch: Shape) -> dict[str, int]:
+    """The axes of the arrays' mesh among which the batch's first axis can be shared evenly, with their sizes."""
+    mesh, axes = _devices.mesh_of(jax.tree.leaves(arrays)), dict[str, int]()
+    for name in mesh.auto_axes:
+        if mesh.shape[name] > 1 and batch[0] and batch[0] % (mesh.shape[name] * math.prod(axes.values())) == 0:
+            axes[name] = mesh.shape[name]
+    return axes
+
+
+def _divided(
+    function: Callable[..., T], axes: dict[str, int], batch: Shape, arguments: Sequence[tuple[object, Shape]]
+) -> T:
+    """Give each device its part of (tree, batch shape) pairs. Left to XLA, every device would run every chunk."""
+    whole, split, trees = PartitionSpec(), PartitionSpec(tuple(axes)), [tree for tree, _ in arguments]
+    is_split = [len(own) == len(batch) and own[0] > 1 for _, own in arguments]
+    part = batch[0] // math.prod(axes.values())
+    shapes = [(part, *own[1:]) if cut else own for (_, own), cut in zip(arguments, is_split, strict=True)]
+    specs = [for_leaves(tree, split, whole) if cut else whole for tree, cut in zip(trees, is_split, strict=True)]
+    mesh = _devices.mesh_of(jax.tree.leaves(trees))
+    return jax.shard_map(
+        lambda trees: function(*zip(trees, shapes, strict=True)),
+        mesh=mesh,
+        in_specs=(specs,),
+        out_specs=split,
+        axis_names=set(mesh.auto_axes),
+        check_vma=False,
+    )(trees)
+
+
 def map_batch_in_chunks(
     function: Callable[..., T], arguments: tuple[object, ...], batch: Shape, chunk: int | None = None
 ) -> T:
     """`map_in_chunks` over arguments that all have this batch shape."""
     if not batch:
         return function(*arguments)
+    if axes := _dividing_axes(arguments, batch):
+        return _divided(
+            lambda own: map_batch_in_chunks(function, own[0], own[1], chunk), axes, batch, [(arguments, batch)]
+        )
     members = math.prod(batch)
     flat = reshape_batch(arguments, batch, (members,))
     if members == 0:
@@ -78,6 +117,8 @@ def map_broadcast(function: Callable[..., T], *arguments: tuple[object, Shape]) 
     count = math.prod(shape)
     if count <= 1:
         return map_batch(function, *arguments)
+    if axes := _dividing_axes([tree for tree, _ in arguments], shape):
+        return _divided(functools.partial(map_broadcast, function), axes, shape, arguments)
     # Jitted, so that measuring it and running it share one trace.
     function = jax.jit(function)
 
@@ -93,7 +134,7 @@ def map_broadcast(function: Callable[..., T], *arguments: tuple[object, Shape]) 
         return function(*members)
 
     program = jax.make_jaxpr(of_member)(0).jaxpr
-    if count * _weight(program) <= 4 * MOST_SCRATCH:
+    if count * _weight(program) <= 4 * _most_scratch():
         return map_batch(function, *arguments)
     return reshape_batch(map_in_chunks(of_member, count, chunk_for(program)), (count,), shape)
 
@@ -108,7 +149,7 @@ def sum_in_blocks(function: Callable[..., Array], *arrays: Array) -> Array:
 
 def block_for(breadth: int) -> int:
     """How many queries to answer at once, if each takes this many entries of scratch memory."""
-    return max(MOST_SCRATCH // breadth, 1)
+    return max(_most_scratch() // breadth, 1)
 
 
 def map_in_blocks(function: Callable[[U], T], queries: U, block: int) -> T:
@@ -120,3 +161,21 @@ def map_in_blocks(function: Callable[[U], T], queries: U, block: int) -> T:
     padded = jax.tree.map(lambda leaf: jnp.pad(leaf, (0, -count % blocks), mode="edge").reshape(blocks, -1), queries)
     results = jax.lax.map(jax.checkpoint(function), padded)
     return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -2).reshape(*leaf.shape[1:-1], -1)[..., :count], results)
+
+
+def fold(terms: Callable[[Array], Array], count: int, start: Array, *, logs: bool = False) -> Array:
+    """`start` plus the terms numbered below `count`, each shaped like it. With `logs`, their exponentials are added.
+
+    A CPU takes them one by one, which keeps its cache. An accelerator takes as many at once as its memory allows.
+    """
+    plus, total = (jnp.logaddexp, jax.nn.logsumexp) if logs else (jnp.add, jnp.sum)
+    together = 1 if _devices.on_cpu() else min(max(_devices.working_cells() // start.size, 1), count)
+
+    def add_block(first: Array, found: Array) -> Array:
+        if together == 1:
+            return plus(found, terms(first))
+        numbers = first * together + jnp.arange(together)
+        is_real = jnp.expand_dims(numbers < count, range(1, 1 + start.ndim))
+        return plus(found, total(jax.vmap(terms)(jnp.minimum(numbers, count - 1)), axis=0, where=is_real))
+
+    return jax.lax.fori_loop(0, -(-count // together), add_block, start)

@@ -69,11 +69,6 @@ def x64_remedy() -> str:
     return ', or turn on x64 with jax.config.update("jax_enable_x64", True)' if is_single() else ""
 
 
-def working_cells() -> int:
-    """Entries to work on at once: what stays in a CPU's cache, or what keeps an accelerator busy."""
-    return CACHE_CELLS if jax.default_backend() == "cpu" else ACCELERATOR_CELLS
-
-
 def check_width(width: int) -> int:
     if width > max_cells():
         raise ValueError(

@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from jsiirv import _input, _precision
+from jsiirv import _devices, _input, _precision
 from jsiirv._input import Numbers
+from jsiirv._sharding import as_on_one_device
 from jsiirv._sizes import bucket, next_power_of_two
 from jsiirv._trees import Shape, for_kernel
 from jsiirv._xla.padding import MANY_DIVISORS, to_divisible
@@ -40,7 +41,7 @@ def kernel(*static: int) -> Callable[[Callable[..., T]], Any]:
             leaves, structure = jax.tree.flatten([given for place, given in enumerate(passed) if place not in static])
             shapes = tuple([getattr(leaf, "shape", ()) for leaf in leaves])
             signature = structure, shapes, _precision.is_single(), *(passed[place] for place in static)
-            return _program(function, static, signature), passed
+            return _program(function, static, _devices.on_cpu(leaves), signature), passed
 
         @functools.wraps(function)
         def call(*arguments: object) -> T:
@@ -58,20 +59,36 @@ def kernel(*static: int) -> Callable[[Callable[..., T]], Any]:
 
 
 @functools.lru_cache(maxsize=_MOST_PROGRAMS)
-def _program(function: Callable[..., object], static: tuple[int, ...], signature: Hashable) -> Any:
+def _program(function: Callable[..., object], static: tuple[int, ...], is_cpu: bool, signature: Hashable) -> Any:
     """JAX keeps a function's programs as long as the function lives, so each signature gets a function of its own."""
-    return jax.jit(functools.wraps(function)(lambda *arguments: function(*arguments)), static_argnums=static)
+
+    @functools.wraps(function)
+    def traced(*arguments: object) -> object:
+        def with_static(*given: object) -> object:
+            return function(*(arguments[place] if place in static else part for place, part in enumerate(given)))
+
+        with _devices.own_settings(is_cpu):
+            return as_on_one_device(with_static, [None if at in static else part for at, part in enumerate(arguments)])
+
+    return jax.jit(traced, static_argnums=static)
 
 
 def first_rows(padded: T, count: int | None, arranged: Callable[[Numbers], Numbers]) -> T:
-    """The first `count` rows of each array, then `arranged`. That is done on the host, where it compiles nothing."""
+    """The first `count` rows of each array, then `arranged`. In the host's memory that compiles nothing."""
 
     def cut(leaf: jax.Array) -> jax.Array:
-        if _input.is_traced(leaf):
+        if _input.is_off_host(leaf):
             return arranged(leaf[:count])
         return jax.device_put(arranged(np.asarray(leaf)[:count]), may_alias=True)
 
     return jax.tree.map(cut, padded)
+
+
+def takes_buckets(*given: object) -> bool:
+    """A traced call has a program of its own anyway, and padding would move the parts of an array that is on a mesh."""
+    return (
+        not _input.is_traced(*given) and _devices.mesh_of(filter(_devices.is_committed, jax.tree.leaves(given))).empty
+    )
 
 
 def bucket_length(length: int, each: int, *, traced: bool = False) -> int:
@@ -91,7 +108,7 @@ def bucket_length(length: int, each: int, *, traced: bool = False) -> int:
 def padded_draws(draw: Callable[[Shape], T], shape: Shape, cost: int, given: object) -> T:
     """`draw(shape)`, by way of one of a few lengths unless `given` is traced. Longer draws must extend shorter ones."""
     count = math.prod(shape)
-    length = bucket_length(count, cost, traced=_input.is_traced(given))
+    length = bucket_length(count, cost, traced=not takes_buckets(given))
     if count <= 1 or (length,) == shape:
         return draw(shape)
     return first_rows(draw((length,)), count, lambda rows: rows.reshape(shape + rows.shape[1:]))

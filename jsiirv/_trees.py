@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsiirv import _input, _precision
+from jsiirv._sharding import as_on_one_device
 
 T = TypeVar("T")
 Shape = tuple[int, ...]
@@ -126,6 +127,11 @@ def map_leaves(function: Callable[..., Any], tree: T, *rest: T) -> T:
     )
 
 
+def for_leaves(tree: object, batched: object, shared: object) -> Any:
+    """A prefix of `tree` with one thing for the leaves that have batch axes, and another for the rest."""
+    return jax.tree.map(lambda node: shared if _is_shared(node) else batched, tree, is_leaf=_is_shared)
+
+
 def reshape_batch(tree: T, old: Shape, new: Shape) -> T:
     return map_leaves(lambda leaf: leaf.reshape(new + leaf.shape[len(old) :]), tree)
 
@@ -150,7 +156,10 @@ def index_batch(tree: T, shape: Shape, index: Any) -> T:
 
 @functools.partial(jax.jit, static_argnums=1)
 def _members(tree: T, shape: Shape, members: jax.Array) -> T:
-    return map_leaves(lambda leaf: leaf[members], reshape_batch(tree, shape, (math.prod(shape),)))
+    def picked(tree: T, members: jax.Array) -> T:
+        return map_leaves(lambda leaf: leaf[members], reshape_batch(tree, shape, (math.prod(shape),)))
+
+    return as_on_one_device(picked, [tree, members])
 
 
 def map_batch(function: Callable[..., T], *arguments: tuple[Any, Shape]) -> T:
@@ -159,9 +168,7 @@ def map_batch(function: Callable[..., T], *arguments: tuple[Any, Shape]) -> T:
     aligned = [(1,) * (len(shape) - len(own)) + own for _, own in arguments]
     for axis in reversed(range(len(shape))):
         in_axes = tuple(
-            jax.tree.map(lambda node: None if _is_shared(node) else 0, tree, is_leaf=_is_shared)
-            if own[axis] != 1
-            else None
+            for_leaves(tree, 0, None) if own[axis] != 1 else None
             for (tree, _), own in zip(arguments, aligned, strict=True)
         )
         function = jax.vmap(function, in_axes, axis_size=shape[axis])

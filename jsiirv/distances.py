@@ -7,10 +7,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jsiirv import _input, _precision
+from jsiirv import _devices, _input, _precision
 from jsiirv._chunks import map_broadcast
 from jsiirv._input import nan_unless
 from jsiirv._programs import kernel
+from jsiirv._xla.fusion import cpu_barrier
 from jsiirv._xla.padding import divisible
 from jsiirv._xla.running import running_total
 from jsiirv.laws.combinators.affine import Affine
@@ -39,6 +40,7 @@ def _half_gap(a: Array, b: Array) -> Array:
 
 
 @_half_gap.defjvp
+@_devices.in_own_settings
 def _half_gap_jvp(masses: tuple[Array, Array], changes: tuple[Array, Array]) -> tuple[Array, Array]:
     # |a - b| has a kink at a tie. Taking its slope there as 0 gives equal laws a gradient of 0. But where both masses
     # are 0 either can only rise, which widens the gap, so there the slope in each is 1.
@@ -145,7 +147,7 @@ def _kl(a: Law, b: Law) -> Array:
     def totals(of_a: Scaled, of_b: Scaled) -> Array:
         # XLA would fuse the logs with the lookups of the masses, into a loop that it cannot vectorise. The barrier
         # keeps them apart.
-        of_a, of_b = (side._replace(mantissa=lax.optimization_barrier(side.mantissa)) for side in (of_a, of_b))
+        of_a, of_b = (side._replace(mantissa=cpu_barrier(side.mantissa)) for side in (of_a, of_b))
         return jnp.stack([_divergence_terms(of_a, of_b).sum(), jnp.sum(of_a.value() - of_b.value())])
 
     bulk = lax.stop_gradient(a).tabulated()

@@ -2,16 +2,19 @@
 
 from typing import Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jsiirv import _input, _precision
+from jsiirv._chunks import map_batch_in_chunks
 from jsiirv._input import ArrayLike, nan_unless
 from jsiirv._programs import kernel
 from jsiirv._sizes import bucket
-from jsiirv._trees import Shape, index_batch, map_batch, pytree
+from jsiirv._trees import Shape, index_batch, pytree
 from jsiirv._words import counted
+from jsiirv._xla.dividing import share
 from jsiirv.laws.families.atoms import Atoms
 from jsiirv.numerics.floats import as_float
 from jsiirv.numerics.runs import count_runs
@@ -105,7 +108,7 @@ class Histogram:
             0.75
         """
         total = self.total[..., None]
-        return Atoms(self.values, nan_unless(total > 0, as_float(self.counts) / as_float(total)))
+        return Atoms(self.values, share(as_float(self.counts), nan_unless(total > 0, as_float(total))))
 
 
 def histogram(samples: ArrayLike, counts: ArrayLike | None = None) -> Histogram:
@@ -136,6 +139,7 @@ def histogram(samples: ArrayLike, counts: ArrayLike | None = None) -> Histogram:
     return _histogram("samples", samples, counts)
 
 
+@_input.builder
 def _histogram(name: str, samples: object, counts: ArrayLike | None) -> Histogram:
     # A pandas series that comes with counts must be the values, so it is not suspected of being a tally itself.
     if counts is None or not hasattr(samples, "iloc") or hasattr(samples, "columns"):
@@ -154,8 +158,10 @@ def _histogram(name: str, samples: object, counts: ArrayLike | None) -> Histogra
         _input.broadcast_batches(**{name: values.shape[:-1], "counts": weights.shape[:-1]})
         values, weights = _input.namespace(values, weights).broadcast_arrays(values, weights)
         good = good & whole & _check_total(weights)[..., None]
-    if _input.is_traced(values, weights):
-        return _count_traced(values, weights, jnp.all(good, axis=-1))
+    if _input.is_off_host(values, weights):
+        data, distinct = _count_on_device(values, weights, jnp.all(good, axis=-1))
+        cells = None if _input.is_traced(distinct) else int(jax.device_get(distinct))
+        return Histogram(data.values[..., :cells], data.counts[..., :cells])
     return _count_on_host(np.asarray(values), None if weights is None else np.asarray(weights))
 
 
@@ -169,10 +175,11 @@ def _check_total(counts: _input.Numbers) -> _input.Numbers:
 
 
 @kernel()
-def _count_traced(values: Array, weights: Array | None, good: Array) -> Histogram:
+def _count_on_device(values: Array, weights: Array | None, good: Array) -> tuple[Histogram, Array]:
+    """With a cell for each sample; and the most distinct values that a member has."""
     batch = values.shape[:-1]
-    distinct, counts = map_batch(count_runs, (values, batch), (weights, batch))
-    return Histogram(distinct, nan_unless(good[..., None], counts))
+    distinct, counts = map_batch_in_chunks(count_runs, (values, weights), batch)
+    return Histogram(distinct, nan_unless(good[..., None], counts)), 1 + jnp.argmax(distinct, axis=-1).max(initial=0)
 
 
 def _count_on_host(values: np.ndarray, weights: np.ndarray | None) -> Histogram:
@@ -200,6 +207,7 @@ def _count_on_host(values: np.ndarray, weights: np.ndarray | None) -> Histogram:
     return Histogram(*(_input.on_device(array.reshape(*batch, -1)) for array in (distinct, counts)))
 
 
+@_input.builder
 def as_histogram(name: str, data: object) -> Histogram:
     """Samples, counted; or a histogram, put in order if the user assembled it."""
     if not isinstance(data, Histogram):
@@ -213,13 +221,14 @@ def _well_formed(data: Histogram) -> bool:
     parts = data.values, data.counts
     if not all(isinstance(part, Array) and part.dtype == _precision.int_type() and part.ndim for part in parts):
         return False
-    values, counts = map(np.asarray, parts)
+    values, counts = map(_input.namespace(parts).asarray, parts)
     earlier, later = values[..., :-1], values[..., 1:]
-    return values.shape == counts.shape and bool(
-        np.all((later > earlier) | (later == earlier) & (counts[..., 1:] <= 0))
+    return values.shape == counts.shape and not _input.anywhere(
+        (later < earlier) | (later == earlier) & (counts[..., 1:] > 0)
     )
 
 
+@_input.builder
 def in_bucket(data: Histogram) -> Histogram:
     """A concrete histogram padded to one of a few lengths, so that data of a like size compile nothing new."""
     cells = data.counts.shape[-1]
@@ -227,5 +236,6 @@ def in_bucket(data: Histogram) -> Histogram:
     if _input.is_traced(data) or not extra:
         return data
     padding = [(0, 0)] * len(data.batch_shape) + [(0, extra)]
-    values, counts = (np.pad(np.asarray(data.values), padding, mode="edge"), np.pad(np.asarray(data.counts), padding))
+    xp = _input.namespace(data)
+    values, counts = xp.pad(xp.asarray(data.values), padding, mode="edge"), xp.pad(xp.asarray(data.counts), padding)
     return Histogram(_input.on_device(values), _input.on_device(counts))

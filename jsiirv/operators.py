@@ -31,6 +31,7 @@ from jsiirv.sums.listing import listed_sum
 __all__ = ["GivenSum", "Table", "add", "given_sum", "leave_one_out", "modulo", "scale", "shift", "tabulate"]
 
 
+@_input.builder
 def shift(law: Law, amount: ArrayLike, sign: int) -> Law:
     """`law + sign * amount`. The sign is applied here, since a list or an unsigned array cannot be negated."""
     by, good = _input.as_integers("the shift", amount)
@@ -48,6 +49,7 @@ def _shifted(law: Law, by: Array) -> Law:
         return Affine(law, jnp.broadcast_to(by, law.batch_shape), 1)
 
 
+@_input.builder
 def scale(law: Law, factor: int) -> Law:
     if isinstance(factor, Law) or _input.as_numbers("the factor", factor).ndim:
         raise TypeError("a law can be multiplied only by one integer")
@@ -63,6 +65,7 @@ def scale(law: Law, factor: int) -> Law:
     return Affine(within_range(law, times, 0), _input.on_device(np.zeros(law.batch_shape, int)), times)
 
 
+@_input.builder
 def add(a: Law, b: Law) -> Law:
     """The sum of independent laws: a mixture if either is one, else a `Sum` if both can be listed, else a `Pair`."""
     batch = _input.broadcast_batches(a=a.batch_shape, b=b.batch_shape)

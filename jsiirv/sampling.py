@@ -12,7 +12,7 @@ from jax import Array
 from jsiirv import _input, _precision
 from jsiirv._chunks import map_batch_in_chunks, map_in_chunks
 from jsiirv._input import ArrayLike, nan_unless
-from jsiirv._programs import bucket_length, first_rows, kernel, padded_draws
+from jsiirv._programs import bucket_length, first_rows, kernel, padded_draws, takes_buckets
 from jsiirv._sizes import bucket
 from jsiirv._trees import Shape, map_batch, pytree, static
 from jsiirv.histogram import Histogram
@@ -171,7 +171,7 @@ def draw_histogram(key: Array, law: Law, samples: ArrayLike, shape: int | Shape 
     _input.check_entries("the histogram", *shape, *law.batch_shape, sampling.cells)
     cells, members = sampling.cells, math.prod(law.batch_shape)
     if sampling.route is None:
-        padded = bucket_length(cells, members * math.prod(shape), traced=_input.is_traced(key, law))
+        padded = bucket_length(cells, members * math.prod(shape), traced=not takes_buckets(key, law))
         sampling = dataclasses.replace(sampling, cells=padded)
     drawn = padded_draws(functools.partial(_draw, key, law, sampling), shape, members * cells, (key, law, sampling))
     # The cells that only pad a histogram of single draws come last.

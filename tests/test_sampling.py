@@ -59,7 +59,7 @@ def test_the_digits_tables_add_up_to_the_law_to_a_rounding(digits):
         found, first = np.ones(1), 0
         for place, digit in enumerate(digits):
             excess = np.asarray(counts._excess(place, digit, jnp.arange(256)))
-            masses = held_masses(counts._tables(family, pick(31, 63))[192 * place + digit])
+            masses = held_masses(counts._tables(family, pick(5, 11))[192 * place + digit])
             found, first = np.convolve(found, np.bincount(excess - excess[0], masses)), first + excess[0]
         x = np.arange(len(found), dtype=np.longdouble) + first
         truth = np.r_[np.cumprod(1 / ratio(x[-first:0:-1]))[::-1], 1, np.cumprod(ratio(x[1 - first :]))]

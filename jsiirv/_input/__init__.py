@@ -1,7 +1,8 @@
 """The one place where users' input is checked and converted.
 
-Concrete input becomes NumPy at full width, before JAX can narrow it, and a fault raises. Traced input cannot raise, so
-each check also returns a mask, with which the caller marks its result as NaN.
+Input on the host becomes NumPy at full width, before JAX can narrow it. An array on a device stays there. In either, a
+fault raises. Traced input cannot raise, so each check also returns a mask, with which the caller marks its result as
+NaN.
 """
 
 from jsiirv._input.arrays import ArrayLike, as_array, as_concrete_integers, as_floats, as_integers, as_numbers
@@ -21,8 +22,12 @@ from jsiirv._input.queries import Levels, Points, as_levels, as_points
 from jsiirv._input.settings import as_domain, as_flag, as_fraction, as_key, as_shape, as_size
 from jsiirv._input.tracing import (
     Numbers,
+    anywhere,
+    builder,
     can_show,
     is_concrete_nan,
+    is_marked,
+    is_off_host,
     is_traced,
     kept_concrete,
     namespace,
@@ -37,6 +42,7 @@ __all__ = [
     "Levels",
     "Numbers",
     "Points",
+    "anywhere",
     "as_array",
     "as_concrete_integers",
     "as_distributions",
@@ -53,6 +59,7 @@ __all__ = [
     "as_shape",
     "as_size",
     "broadcast_batches",
+    "builder",
     "can_show",
     "check",
     "check_aligned",
@@ -65,6 +72,8 @@ __all__ = [
     "check_same_order",
     "check_samples",
     "is_concrete_nan",
+    "is_marked",
+    "is_off_host",
     "is_traced",
     "kept_concrete",
     "namespace",

@@ -13,7 +13,7 @@ import numpy.typing as npt
 
 from jsiirv import _precision
 from jsiirv._input.checks import MISSING, check, check_entries, check_range, place_of
-from jsiirv._input.tracing import Numbers, is_traced, namespace, require_concrete
+from jsiirv._input.tracing import Numbers, is_off_host, is_traced, namespace, require_concrete
 
 # What users may give: a number, a list, or a NumPy, pandas or JAX array.
 ArrayLike = jax.Array | npt.ArrayLike
@@ -29,7 +29,7 @@ def as_numbers(name: str, given: object) -> Numbers:
 
 def as_array(name: str, given: object) -> Numbers:
     """As `as_numbers`, but Python objects such as fractions are neither checked nor rounded yet."""
-    if isinstance(given, jax.core.Tracer):
+    if isinstance(given, jax.Array) and is_off_host(given):
         array: Numbers = given
     elif isinstance(given, range):
         check_entries(name, (given.stop - given.start) // given.step)
@@ -90,9 +90,9 @@ def _from_objects(name: str, array: np.ndarray) -> np.ndarray:
 
 
 def as_floats(name: str, given: object) -> Numbers:
-    """`given` as floats: float64 if it is concrete, and in the caller's precision if it is traced."""
+    """`given` as floats: float64 on the host, and elsewhere in the caller's precision."""
     array = as_numbers(name, given)
-    return array.astype(_precision.float_type()) if is_traced(array) else np.asarray(array, np.float64)
+    return array.astype(_precision.float_type()) if is_off_host(array) else np.asarray(array, np.float64)
 
 
 def as_integers(name: str, given: object, *, counting: bool = False) -> tuple[Numbers, Numbers]:
@@ -119,11 +119,11 @@ def as_integers(name: str, given: object, *, counting: bool = False) -> tuple[Nu
         good = check(array <= array.dtype.type(high), name, array, rule)
     else:
         good = True
-    if not is_traced(array):
+    if not is_off_host(array):
         array = array.astype(np.int64, copy=False)
         return array, check_range(name, array, low, high, rule)
     array = array.astype(_precision.int_type())
-    good = good & (array >= low) & (array <= high)
+    good = good & check_range(name, array, low, high, rule)
     return jnp.where(good, array, 0), good
 
 
@@ -131,4 +131,4 @@ def as_concrete_integers(name: str, given: object, *, counting: bool = False) ->
     """As `as_integers`, for an argument that decides array sizes and so cannot be traced."""
     array, remedy = as_numbers(name, given), "build it with NumPy, or outside the transformed function"
     require_concrete(array, f"{name} decides array sizes, so it cannot be traced; {remedy}", TypeError)
-    return np.asarray(as_integers(name, array, counting=counting)[0])
+    return np.asarray(as_integers(name, jax.device_get(array), counting=counting)[0])

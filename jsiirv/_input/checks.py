@@ -4,10 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import SupportsIndex
 
+import jax
 import numpy as np
 
 from jsiirv import _precision
-from jsiirv._input.tracing import Numbers, is_traced
+from jsiirv._input.tracing import Numbers, anywhere, is_off_host, is_traced
 
 MISSING = (
     "nothing may be missing: fill the gaps of a pivot with probability 0 or logit -inf, and drop a missing sample, "
@@ -27,8 +28,9 @@ def check(good: Numbers, name: str, shown: Numbers, rule: str, *, verb: str = "i
     """
     if is_traced(good):
         return good
-    good = np.asarray(good)
-    if not good.all():
+    good = good if isinstance(good, jax.Array) else np.asarray(good)
+    if anywhere(~good):
+        good, shown = jax.device_get((good, shown))
         index = np.unravel_index(good.argmin(), good.shape)
         entry = np.broadcast_to(shown, good.shape)[index]
         raise ValueError(f"{place_of(name, index)} {verb} {entry}; {MISSING if gaps and entry != entry else rule}")
@@ -36,8 +38,8 @@ def check(good: Numbers, name: str, shown: Numbers, rule: str, *, verb: str = "i
 
 
 def check_range(name: str, array: Numbers, low: float, high: float, rule: str, *, gaps: bool = False) -> Numbers:
-    """`check` that entries lie in low..high, ends included. A concrete array in range costs no mask."""
-    if not is_traced(array) and (array.size == 0 or (array.min() >= low and array.max() <= high)):
+    """`check` that entries lie in low..high, ends included. An array on the host that is in range costs no mask."""
+    if not is_off_host(array) and (array.size == 0 or (array.min() >= low and array.max() <= high)):
         return np.broadcast_to(True, array.shape)
     return check((array >= low) & (array <= high), name, array, rule, gaps=gaps)
 

@@ -12,7 +12,8 @@ from jsiirv import _precision
 from jsiirv._input.arrays import as_floats, as_numbers
 from jsiirv._input.checks import check, check_axes, check_range
 from jsiirv._input.labels import check_columns, check_order
-from jsiirv._input.tracing import Numbers, is_traced, namespace, nan_unless
+from jsiirv._input.tracing import Numbers, anywhere, is_off_host, is_traced, namespace, nan_unless
+from jsiirv._xla.dividing import share
 
 # How far from 1 a row of probabilities may add up.
 ROW_TOLERANCE = 1e-3
@@ -40,7 +41,7 @@ def as_distributions(name: str, given: object, tolerance: float = 0.0) -> Number
     check_axes(name, array, 1, "[..., cells]")
     good = check_probabilities(name, array, slack=tolerance)
     # einsum sums a short last axis several times faster than ndarray.sum does.
-    total = array.sum(axis=-1) if is_traced(array) else np.einsum("...k->...", array)
+    total = array.sum(axis=-1) if is_off_host(array) else np.einsum("...k->...", array)
     rule = (
         f"it must add to 1 within {tolerance:.2g}: list every outcome, along the last axis, and if these are relative "
         "weights, divide them by their sum"
@@ -49,7 +50,7 @@ def as_distributions(name: str, given: object, tolerance: float = 0.0) -> Number
     adds_up = check(abs(total - 1) <= tolerance * 1.001, name, total, rule, verb="adds to")
     if is_traced(array):
         total = nan_unless(adds_up & good.all(axis=-1), total)
-    return array / total[..., None]
+    return share(array, total[..., None]) if is_off_host(array) else array / total[..., None]
 
 
 def as_exact(array: Numbers) -> np.ndarray | None:
@@ -76,7 +77,9 @@ def exact_logs(fractions: np.ndarray) -> np.ndarray:
 def underflows(masses: Numbers) -> bool:
     """Whether narrowing would turn a concrete positive mass into 0, or nearly."""
     tiny = float(np.finfo(_precision.float_type()).tiny) * 1e6
-    return not is_traced(masses) and masses.size > 0 and bool(masses.min() < tiny and masses[masses < tiny].any())
+    if is_traced(masses) or not masses.size:
+        return False
+    return anywhere(masses.min() < tiny) and anywhere((masses > 0) & (masses < tiny))
 
 
 def split_logs(logs: Numbers) -> tuple[Numbers, Numbers]:
@@ -89,8 +92,8 @@ def split_logs(logs: Numbers) -> tuple[Numbers, Numbers]:
 
 def split_masses(masses: Numbers) -> tuple[Numbers, Numbers]:
     """Mantissas and scales of concrete masses. Those that survive narrowing are their own mantissas."""
-    small = np.where((masses > 0) & (masses < _LEAST_PLAIN_MASS), masses, 1)
-    return masses / small, np.log(small)
+    xp, small = namespace(masses), (masses > 0) & (masses < _LEAST_PLAIN_MASS)
+    return xp.where(small, 1, masses), xp.log(xp.where(small, masses, 1))
 
 
 def split_exact(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

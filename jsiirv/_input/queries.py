@@ -10,20 +10,21 @@ from jsiirv import _precision
 from jsiirv._input.arrays import as_array, as_floats, as_numbers
 from jsiirv._input.checks import check_range
 from jsiirv._input.probabilities import as_exact, check_probabilities, exact_logs
-from jsiirv._input.tracing import is_traced, namespace, nan_unless, narrowed
+from jsiirv._input.tracing import builder, is_off_host, namespace, nan_unless, narrowed
 
 
 class Points(NamedTuple):
     """Real query points, split into an integer and the rest so that no digit of a large one is lost.
 
     A point beyond every support, infinity included, has its `floor` clipped to one past the last value that a law may
-    take. Concrete points are NumPy arrays until they enter a compiled program, as are concrete `Levels`.
+    take. Points on the host are NumPy arrays until they enter a compiled program, as are `Levels`.
     """
 
     floor: jax.Array
     fraction: jax.Array  # The point less `floor`: in 0..1, or NaN, or of any size if `floor` had to be clipped.
 
 
+@builder
 def as_points(name: str, given: object) -> Points:
     array = as_numbers(name, given)
     xp = namespace(array)
@@ -41,12 +42,12 @@ def as_points(name: str, given: object) -> Points:
         fraction = xp.where((fraction > 0) & (fraction < tiny), tiny, fraction)
         with np.errstate(over="ignore"):
             return Points(narrowed(floor), narrowed(fraction))
-    if not is_traced(array) and array.size and -edge <= int(array.min()) and int(array.max()) <= edge:
+    if not is_off_host(array) and array.size and -edge <= int(array.min()) and int(array.max()) <= edge:
         return Points(narrowed(array), xp.broadcast_to(narrowed(np.zeros(())), array.shape))
     if array.dtype.kind == "u" and np.iinfo(array.dtype).max > edge:
         floor = xp.minimum(array, array.dtype.type(edge))
     else:
-        floor = xp.clip(array.astype(_precision.int_type() if is_traced(array) else np.int64), -edge, edge)
+        floor = xp.clip(array.astype(_precision.int_type() if is_off_host(array) else np.int64), -edge, edge)
     fraction = xp.where(floor == array, 0.0, as_floats(name, array) - floor)
     return Points(narrowed(floor), narrowed(fraction))
 
@@ -59,6 +60,7 @@ class Levels(NamedTuple):
     exact: jax.Array  # Whether the level is a number of the float type, and so may be a rounding of the one meant.
 
 
+@builder
 def as_levels(name: str, given: object) -> Levels:
     unrounded = as_array(name, given)
     array = as_floats(name, unrounded)

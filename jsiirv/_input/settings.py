@@ -1,5 +1,6 @@
 """Arguments that must be one plain value: sizes, fractions, flags, shapes and keys."""
 
+import functools
 from collections.abc import Iterable
 from typing import Literal, overload
 
@@ -9,7 +10,9 @@ import numpy as np
 
 from jsiirv._input.arrays import ArrayLike, as_concrete_integers, as_floats
 from jsiirv._input.checks import check
-from jsiirv._input.tracing import is_traced
+from jsiirv._input.tracing import is_traced, kept_concrete
+
+_GENERATOR = "threefry2x32"
 
 
 def _one_integer(name: str, given: object, *, counting: bool = False) -> int:
@@ -32,6 +35,7 @@ def as_fraction(name: str, given: object, *, below: float = 1.0) -> float:
     array = as_floats(name, given)
     if is_traced(array) or array.ndim:
         raise TypeError(f"{name} must be one plain number, neither traced nor an array")
+    array = jax.device_get(array)
     check((array > 0) & (array < below), name, array, f"it must lie strictly between 0 and {below:g}")
     return float(array)
 
@@ -61,10 +65,18 @@ def as_shape(shape: ArrayLike) -> tuple[int, ...]:
 
 
 def as_key(key: object) -> jax.Array:
-    """One typed key, from that or from an old-style pair of words."""
-    if isinstance(key, jax.Array | np.ndarray):
-        if key.dtype == np.uint32 and key.ndim == 1:
-            return jax.random.wrap_key_data(jnp.asarray(key))
-        if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) and key.ndim == 0:
-            return jnp.asarray(key)
-    raise TypeError("key must be one JAX random key, such as jax.random.key(0); use jax.vmap for several")
+    """One typed key of JAX's default kind, from a key of any kind or from an old-style array of words."""
+    if isinstance(key, jax.Array | np.ndarray) and key.dtype == np.uint32 and key.ndim == 1:
+        key = jax.random.wrap_key_data(jnp.asarray(key))
+    if not (isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key) and key.ndim == 0):
+        raise TypeError("key must be one JAX random key, such as jax.random.key(0); use jax.vmap for several")
+    if jax.random.key_impl(key) == _GENERATOR:
+        return key
+    with kept_concrete(key):
+        return _from_words(jax.random.key_data(key))
+
+
+@jax.jit
+def _from_words(words: jax.Array) -> jax.Array:
+    """Under `vmap` an "rbg" key draws from the first key alone, so its trials would depend on how they are chunked."""
+    return functools.reduce(jax.random.fold_in, words, jax.random.key(0, impl=_GENERATOR))

@@ -1,16 +1,21 @@
 """The one place that tells concrete numbers from traced ones, and acts on the difference."""
 
 import contextlib
+import functools
+from collections.abc import Callable, Mapping
 from types import ModuleType
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jsiirv import _precision
+from jsiirv import _devices, _precision
 
-# A JAX array where the input is traced, and a NumPy array where it is concrete. mypy checks every use against the JAX
+T = TypeVar("T")
+P = ParamSpec("P")
+
+# A NumPy array where the input is on the host, and a JAX array where it is not. mypy checks every use against the JAX
 # array. `Any` stands for the NumPy one, because laws keep those in fields that are declared as JAX arrays.
 Numbers = jax.Array | Any
 
@@ -23,14 +28,49 @@ def is_traced(*trees: object) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
+def is_off_host(*trees: object) -> bool:
+    """Whether any leaf is traced, was put on a device, or lies on an accelerator. NumPy must not read such arrays."""
+    if len(trees) == 1 and isinstance(trees[0], np.ndarray):
+        return False
+    arrays = (leaf for leaf in jax.tree.leaves(trees) if isinstance(leaf, jax.Array))
+    return any(isinstance(leaf, jax.core.Tracer) or leaf.committed or not _devices.is_on_cpu(leaf) for leaf in arrays)
+
+
 def kept_concrete(*trees: object) -> contextlib.AbstractContextManager[None]:
     """A context in which work on `trees`, if they are concrete, gives concrete results even under `jit`."""
     return contextlib.nullcontext() if is_traced(*trees) else jax.core.eval_context()
 
 
+def builder(function: Callable[P, T]) -> Callable[P, T]:
+    """For a function that makes a law or a histogram of users' arrays, with NumPy or with JAX as they require.
+
+    Concrete arrays on a device give a concrete result even under `jit`, as NumPy's do, and all of it lies there.
+    """
+
+    @_devices.in_own_settings
+    @functools.wraps(function)
+    def call(*arguments: P.args, **options: P.kwargs) -> T:
+        given = [part for part in (*arguments, *options.values()) if not isinstance(part, Mapping)]
+        # Users' lists of numbers may be long, so a list's first item speaks for it.
+        leaves = jax.tree.leaves([part[:1] if isinstance(part, list | tuple) else part for part in given])
+        if not is_off_host(leaves) or is_traced(given):
+            return function(*arguments, **options)
+        with jax.core.eval_context():
+            result = function(*arguments, **options)
+            places = {device for leaf in leaves if _devices.is_committed(leaf) for device in leaf.devices()}
+            return jax.device_put(result, places.pop()) if len(places) == 1 else result
+
+    return call
+
+
 def namespace(*arrays: object) -> ModuleType:
-    """`jax.numpy` if any array is traced, else NumPy."""
-    return jnp if is_traced(*arrays) else np
+    """NumPy if all arrays are on the host, else `jax.numpy`."""
+    return jnp if is_off_host(*arrays) else np
+
+
+def anywhere(mask: Numbers) -> bool:
+    """Whether any entry of a concrete mask is true. From a device, only that one answer is fetched."""
+    return bool(jax.device_get(mask.any()) if isinstance(mask, jax.Array) else np.any(mask))
 
 
 def narrowed(array: Numbers) -> Numbers:
@@ -42,7 +82,7 @@ def narrowed(array: Numbers) -> Numbers:
 def on_device(array: Numbers, shape: tuple[int, ...] | None = None) -> jax.Array:
     """A checked array as a JAX array of that shape, still concrete if it was."""
     array = narrowed(array if shape is None else namespace(array).broadcast_to(array, shape))
-    if is_traced(array):
+    if is_off_host(array):
         return array
     with kept_concrete(array):
         # The copy keeps the result apart from an array that the caller may later change.
@@ -58,12 +98,22 @@ def nan_unless(good: Numbers, array: Numbers) -> jax.Array:
         return array
     if jnp.issubdtype(array.dtype, jnp.integer):
         return jnp.where(good, array, _precision.bad_integer())
-    return array * jnp.where(good, 1, jnp.nan)
+    return array * jnp.where(good, 1.0, jnp.nan)
 
 
 def is_concrete_nan(tree: object) -> bool:
     """Whether `tree` is known to hold a NaN."""
-    return not is_traced(tree) and any(np.isnan(leaf).any() for leaf in jax.tree.leaves(tree))
+    floats = (leaf for leaf in jax.tree.leaves(tree) if jnp.issubdtype(jnp.result_type(leaf), jnp.floating))
+    return not is_traced(tree) and any(map(is_marked, floats))
+
+
+def is_marked(array: Numbers) -> bool:
+    """Whether `nan_unless` is known to have marked an entry as bad."""
+    if is_traced(array):
+        return False
+    with kept_concrete():
+        array = array if is_off_host(array) else np.asarray(array)
+        return anywhere(array != array if array.dtype.kind == "f" else array == _precision.bad_integer())
 
 
 def require_concrete(tree: object, message: str, error: type[Exception] = ValueError) -> None:

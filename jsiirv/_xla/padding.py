@@ -4,9 +4,10 @@ import math
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jsiirv import _precision
+from jsiirv._xla.fusion import cpu_barrier
 
 # 2**5 * 3 * 5, which most numbers of threads divide.
 MANY_DIVISORS = 480
@@ -27,7 +28,7 @@ def divisible(array: Array, *, edge: bool = True) -> Array:
     if not (extra := to_divisible(array.shape[-1])):
         return array
     fill = array[..., -1:] if edge else jnp.zeros_like(array[..., -1:])
-    return lax.optimization_barrier(jnp.concatenate([array, jnp.repeat(fill, extra, axis=-1)], axis=-1))
+    return cpu_barrier(jnp.concatenate([array, jnp.repeat(fill, extra, axis=-1)], axis=-1))
 
 
 def aligned_zeros(shape: tuple[int, ...], kind: np.dtype[np.generic]) -> np.ndarray:

@@ -1,54 +1,70 @@
 """Running sums and maxima."""
 
 import functools
-from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.extend.core import Primitive
 
-from jsiirv import _precision
-
-T = TypeVar("T")
+from jsiirv._xla.primitives import define_linear
 
 # In a longer float32 loop, even the sum of the rounding errors would drift, so XLA's tree of additions is used.
 _LONGEST_RUN_IN_SINGLE = 2**12
+# An accelerator adds up this many floats afresh for each entry, and more in blocks of the second number.
+_LONGEST_IN_ONE_BLOCK, _BLOCK = 96, 32
 
 
-def _running(
-    step: Callable[[T, Array], tuple[T, Array]], start: T, built_in: Callable[..., Array], array: Array, reverse: bool
-) -> Array:
-    """Along the first axis. On a CPU, a plain loop takes a third of the time of the `built_in`."""
-    if not len(array):
-        return array
-    return lax.platform_dependent(
-        array,
-        cpu=lambda array: lax.scan(step, start, array, reverse=reverse)[1],
-        default=lambda array: built_in(array, reverse=reverse),
-    )
-
-
-@functools.partial(jax.jit, static_argnames="reverse")
 def running_total(array: Array, *, reverse: bool = False) -> Array:
-    """The cumulative sums of finite numbers along the first axis."""
-    zero = jnp.zeros(array.shape[1:], array.dtype)
-    if jnp.issubdtype(array.dtype, jnp.integer):
-        return _running(lambda total, entry: (total + entry,) * 2, zero, lax.cumsum, array, reverse)
-    if _precision.is_single() and len(array) > _LONGEST_RUN_IN_SINGLE:
-        return lax.cumsum(array, reverse=reverse)
+    """The cumulative sums of finite numbers along the first axis. They round alike in every run."""
+    return jnp.moveaxis(_total_p.bind(jnp.moveaxis(array, 0, -1), reverse=reverse), -1, 0) if len(array) else array
+
+
+def _total_in_a_loop(array: Array, *, reverse: bool) -> Array:
+    """On a CPU, a plain loop takes a third of the time of `lax.cumsum`."""
+    zero, is_whole = jnp.zeros(array.shape[:-1], array.dtype), jnp.issubdtype(array.dtype, jnp.integer)
+    if not is_whole and array.dtype == jnp.float32 and array.shape[-1] > _LONGEST_RUN_IN_SINGLE:
+        return lax.cumsum(array, array.ndim - 1, reverse=reverse)
 
     def add(state: tuple[Array, Array], entry: Array) -> tuple[tuple[Array, Array], Array]:
         # What each addition rounds off is kept apart, or a long run would drift.
         before, lost = state
         total = before + entry
-        lost = lost + (entry - (total - before))
-        return (total, lost), total + lost
+        lost = lost if is_whole else lost + (entry - (total - before))
+        return (total, lost), total if is_whole else total + lost
 
-    return _running(add, (zero, zero), lax.cumsum, array, reverse)
+    return jnp.moveaxis(lax.scan(add, (zero, zero), jnp.moveaxis(array, -1, 0), reverse=reverse)[1], 0, -1)
+
+
+def total_in_blocks(array: Array, *, reverse: bool) -> Array:
+    """On a GPU, `lax.cumsum` adds floats in an order that varies from run to run. This order is fixed."""
+    *batch, size = array.shape
+    if jnp.issubdtype(array.dtype, jnp.integer):
+        return lax.cumsum(array, len(batch), reverse=reverse)
+    if reverse:
+        return total_in_blocks(array[..., ::-1], reverse=False)[..., ::-1]
+    if size <= _LONGEST_IN_ONE_BLOCK:
+        return jnp.where(jnp.tri(size, dtype=bool), array[..., None, :], 0).sum(axis=-1)
+    unpadded = [(0, 0)] * len(batch)
+    blocks = jnp.pad(array, [*unpadded, (0, -size % _BLOCK)]).reshape(*batch, -(-size // _BLOCK), _BLOCK)
+    within = total_in_blocks(blocks, reverse=False)
+    before = jnp.pad(total_in_blocks(within[..., :-1, -1], reverse=False), [*unpadded, (1, 0)])
+    return lax.collapse(within + before[..., None], len(batch))[..., :size]
+
+
+_total_p: Primitive = define_linear(
+    "running_total",
+    total_in_blocks,
+    on_cpu=_total_in_a_loop,
+    shape=lambda array, reverse: array,
+    transpose=lambda cotangent, _, reverse: _total_p.bind(cotangent, reverse=not reverse),
+)
 
 
 @functools.partial(jax.jit, static_argnames="reverse")
 def running_max(array: Array, *, reverse: bool = False) -> Array:
-    start = array[-1 if reverse else 0]
-    return _running(lambda most, entry: (jnp.maximum(most, entry),) * 2, start, lax.cummax, array, reverse)
+    def in_a_loop(array: Array) -> Array:
+        start = array[-1 if reverse else 0]
+        return lax.scan(lambda most, entry: (jnp.maximum(most, entry),) * 2, start, array, reverse=reverse)[1]
+
+    return lax.platform_dependent(array, cpu=in_a_loop, default=functools.partial(lax.cummax, reverse=reverse))

@@ -13,8 +13,9 @@ from jax import Array
 from jsiirv import _input, _precision
 from jsiirv._chunks import map_batch_in_chunks, map_broadcast
 from jsiirv._input import ArrayLike, Levels, Numbers, Points, nan_unless
-from jsiirv._programs import bucket_length, first_rows, kernel, padded_draws
+from jsiirv._programs import bucket_length, first_rows, kernel, padded_draws, takes_buckets
 from jsiirv._trees import Shape, is_own, reshape_batch
+from jsiirv._xla.fusion import cpu_barrier
 from jsiirv._xla.padding import aligned_zeros, divisible
 from jsiirv.laws import defaults, queries
 from jsiirv.laws.contract import Contract
@@ -47,7 +48,8 @@ def ends_of(law: Contract, question: Callable[[Contract], tuple[Array, Array]]) 
     """The ends of a range for each member, concrete if the law is. A NaN member's are 0, so that it spoils no other."""
     with _input.kept_concrete(law):
         ends = of_members(law, question, bulk=question is queries.bulk)
-    xp = _input.namespace(ends)
+    xp = jnp if _input.is_traced(ends) else np
+    ends = jax.device_get(ends) if xp is np else ends
     low, high = (xp.where(xp.asarray(end) == _precision.bad_integer(), 0, end) for end in ends)
     return low, high
 
@@ -101,7 +103,8 @@ def check_possible(law: Contract, s: ArrayLike, name: str, *, at_least: bool) ->
         given = _input.as_numbers(name, s)
         with _input.kept_concrete():
             logs = checked_answers(law, queries.log_evidence, _input.as_points(name, given), at_least=bool(at_least))
-        _input.check(np.asarray(logs) > -np.inf, name, given, "it has probability 0, so nothing can be said given it")
+            possible = _input.namespace(logs).asarray(logs) > -np.inf
+            _input.check(possible, name, given, "it has probability 0, so nothing can be said given it")
 
 
 def answers(law: Contract, answer: Callable[..., Array], query: Query, *flags: bool, **options: bool) -> Array:
@@ -114,7 +117,7 @@ def answers(law: Contract, answer: Callable[..., Array], query: Query, *flags: b
         return _over_queries(law, query, flags, answer, tuple(options.items()))
 
     members = math.prod(law.batch_shape)
-    if math.prod(shape) <= members or _input.is_traced(law, query):
+    if math.prod(shape) <= members or not takes_buckets(law, query):
         return answered(query)
     return _in_a_bucket(answered, query, law.batch_shape, members * law.breadth())
 
@@ -137,11 +140,7 @@ def sample(law: Contract, key: Array, shape: Shape) -> Array:
 
 def _is_refusal(result: Array, given: object) -> bool:
     """Whether a concrete result is marked as bad, though nothing in `given` was."""
-    if _input.is_traced(result):
-        return False
-    found = np.asarray(result)
-    failed = np.isnan(found) if found.dtype.kind == "f" else found == _precision.bad_integer()
-    return bool(failed.any()) and not _input.is_concrete_nan(given)
+    return _input.is_marked(result) and not _input.is_concrete_nan(given)
 
 
 def _in_a_bucket(answered: Callable[[Query], Array], query: Query, batch: Shape, cost: int) -> Array:
@@ -156,10 +155,13 @@ def _in_a_bucket(answered: Callable[[Query], Array], query: Query, batch: Shape,
     count = math.prod(lengths)
 
     def padded(part: Numbers) -> Numbers:
-        part = np.moveaxis(np.reshape(part, _with_axes(part.shape, len(shape))), free, front)
+        xp = _input.namespace(part)
+        part = xp.moveaxis(xp.reshape(part, _with_axes(part.shape, len(shape))), free, front)
         sizes = iter(part.shape[len(free) :])
         part = part.reshape(count, *(1 if size == 1 else next(sizes) for size in batch))
         # The padding repeats the last query. A new value could cost new work, and could spoil a sorted order.
+        if xp is jnp:
+            return jnp.pad(part, [(0, bucket_length(count, cost) - count)] + [(0, 0)] * len(batch), mode="edge")
         longer = aligned_zeros((bucket_length(count, cost), *part.shape[1:]), part.dtype)
         longer[:count], longer[count:] = part, part[-1]
         return longer
@@ -203,7 +205,7 @@ def _over_queries(
     first: Array = arranged(query[0])
     query = type(query)(first, *(arranged(part) if part.ndim else jnp.full(first.shape, part) for part in query[1:]))
     result = map_batch_in_chunks(checked, (reshape_batch(law, law.batch_shape, (members,)), query), (members,))
-    result = jax.lax.optimization_barrier(result)[:, :each]
+    result = cpu_barrier(result)[:, :each]
     result = result.reshape(*(shape[axis] for axis in order), *result.shape[2:])
     return result.transpose(*np.argsort(order).tolist(), *range(len(shape), result.ndim))
 

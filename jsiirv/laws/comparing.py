@@ -3,9 +3,10 @@
 from collections.abc import Callable
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jsiirv import _input, _precision
+from jsiirv._xla.fusion import cpu_barrier
 from jsiirv.laws.forms import FlatPieces, Form, LinearPieces, PointMasses, as_lines, refine, refine_lines
 from jsiirv.laws.law import Law
 from jsiirv.numerics.floats import with_value
@@ -75,7 +76,7 @@ def not_negative(mass: Array) -> Array:
 
 def _over_points(term: Term, points: PointMasses, other: Law) -> Array:
     values, own, _ = points
-    others = lax.optimization_barrier(jnp.where(repeats(values), 0, other.member_pmf(values)))
+    others = cpu_barrier(jnp.where(repeats(values), 0, other.member_pmf(values)))
     # The other law's mass off these points. Unlike 1 - sum(others), this is exactly 0 when the laws are equal.
     elsewhere = jnp.sum(own - others)
     return term(own, others, jnp.sum) + term(jnp.zeros(()), not_negative(elsewhere), jnp.sum)

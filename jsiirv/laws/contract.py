@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from jsiirv import _input, _precision
 from jsiirv._trees import Shape, is_own, map_batch
+from jsiirv._xla.indexing import add_up
 from jsiirv.laws import defaults
 from jsiirv.laws.forms import FlatPieces, Form, PointMasses, refine
 from jsiirv.laws.moments import Moments
@@ -118,7 +119,7 @@ class Contract(abc.ABC):
         """The masses of S modulo `modulus`."""
 
         def binned(x: Array, masses: Array) -> Array:
-            return jnp.zeros(modulus, masses.dtype).at[x % modulus].add(masses)
+            return add_up(x % modulus, masses, modulus)
 
         law = self.tabulated()
         if isinstance(form := law.member_form(), PointMasses):

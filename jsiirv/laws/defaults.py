@@ -18,7 +18,7 @@ from jsiirv._input import nan_unless
 from jsiirv.laws.moments import Moments
 from jsiirv.numerics.floats import as_float, difference, held_difference
 from jsiirv.numerics.scaled import Depth, Quantity, Scaled
-from jsiirv.numerics.series import MOST_REACH, SMALL_BLOCK, Step, is_significant, sum_series
+from jsiirv.numerics.series import MOST_REACH, Step, is_significant, sum_series
 from jsiirv.numerics.streaming import extent, sum_over
 from jsiirv.random import alias
 from jsiirv.random.stream import fine_uniform
@@ -153,7 +153,7 @@ def both_sides(law: HasMasses, quantity: Quantity, depth: Depth) -> Callable[[Ar
     def sides(x: Array) -> tuple[Scaled, Scaled]:
         # The ends of the integers stand for infinity, where the whole bulk must still be summed.
         inside = jnp.clip(x, -_precision.largest_value(), _precision.largest_value())
-        found = sum_series(_TailSeries(quantity, depth), lambda x: (law, low, high, x), inside, SMALL_BLOCK)
+        found = sum_series(_TailSeries(quantity, depth), lambda x: (law, low, high, x), inside, 2 * _STEP)
         found = found._replace(mantissa=nan_unless(fits, found.mantissa))
         return found.take(0), found.take(1)
 

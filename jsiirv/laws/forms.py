@@ -146,10 +146,11 @@ def refine(a: FlatPieces, b: FlatPieces) -> tuple[Array, Array, Array]:
     b_piece = running_total(is_b) - 1
     a_piece = jnp.arange(size, dtype=jnp.int32) - 1 - b_piece
     edges = jnp.where(is_b > 0, b.edges[b_piece], a.edges[a_piece])
-    # The period may be any common multiple of the strides. The least would save nothing, since shapes are static and
-    # must have room for the product.
-    period = a.stride * b.stride
-    residue = jnp.arange(len(a.residues) * len(b.residues))[:, None]
+    # The period may be any common multiple of the strides. Shapes are static, and must have room for the longest. Equal
+    # strides are not multiplied, so that is the product of two different ones.
+    period = jnp.where(a.stride == b.stride, a.stride, a.stride * b.stride)
+    shorter, longer = sorted([len(a.residues), len(b.residues)])
+    residue = jnp.arange(longer * max(min(shorter, longer - 1), 1))[:, None]
     turns, past = jnp.divmod(edges, period)
     gained = (past[1:] > residue).astype(edges.dtype) - (past[:-1] > residue)
     points = jnp.where(residue < period, as_float(distance(turns[1:] + gained, turns[:-1])), 0)

@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from jsiirv import _input
 from jsiirv._chunks import sum_in_blocks
+from jsiirv._xla.dividing import normalised
 from jsiirv.histogram import Histogram
 from jsiirv.laws.combinators.mixture import Mixture
 from jsiirv.laws.families.atoms import Atoms
@@ -119,7 +120,7 @@ class Auto(Learner):
         weights = jnp.stack([(1 - weight) * as_float(kept.sum()), atoms.sum()])
         atoms = jnp.where(weights[1] > 0, atoms, as_float(data.counts))
         curve = smooth.curve.within(*possible_range(data, *self.domain()))
-        law = Mixture.of(weights / weights.sum(), (curve, Atoms(data.values, atoms / atoms.sum())))
+        law = Mixture.of(normalised(weights), (curve, Atoms(data.values, normalised(atoms))))
         family = jnp.where(weights[1] > weights[0], _HISTOGRAM, smooth.family)
         return Fit(law, jnp.asarray(Status.OK), curve.stride, family, _FAMILIES)
 

@@ -262,9 +262,11 @@ def checked_fit(learner: AnyLearner, key: Array, data: Histogram) -> Fit:
     if not isinstance(learner, Learner):
         return fit_batch(learner, key, data)
     if not _input.is_traced(data) and learner.domain() != (None, None):
-        strays = np.asarray(data.values)[_outside(learner, jax.device_get(data))]
-        if strays.size:
-            raise ValueError(f"the data hold {strays[0]}, which {learner!r} rules out; widen its range, or drop that")
+        with _input.kept_concrete():
+            outside = _outside(learner, jax.tree.map(_input.namespace(data).asarray, data))
+            if _input.anywhere(outside):
+                stray = np.asarray(data.values)[np.asarray(outside)][0]
+                raise ValueError(f"the data hold {stray}, which {learner!r} rules out; widen its range, or drop that")
     return fit_batch(learner, key, in_bucket(data))
 
 

@@ -123,7 +123,8 @@ def _most_samples(given: ArrayLike | Histogram, data: Histogram) -> int | None:
     """The largest sample size in the batch, if it is known before the program runs."""
     if not isinstance(given, Histogram):
         return _input.as_numbers("data", given).shape[-1]
-    return None if _input.is_traced(data) else int(np.maximum(np.asarray(data.counts), 0).sum(axis=-1).max(initial=1))
+    with _input.kept_concrete(data):
+        return None if _input.is_traced(data) else int(np.max(jax.device_get(data.total), initial=1))
 
 
 class _Route(NamedTuple):

@@ -4,10 +4,12 @@ import dataclasses
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jsiirv import _input
-from jsiirv._xla.indexing import lookup, rank
+from jsiirv._xla.fourier import irfft, rfft
+from jsiirv._xla.fusion import cpu_barrier
+from jsiirv._xla.indexing import lookup, rank, tally
 from jsiirv.histogram import Histogram
 from jsiirv.laws.families.curve import Curve, edges_at
 from jsiirv.learners.base import LARGEST_K, Fit, Learner, longest_stride
@@ -76,10 +78,10 @@ class Fourier(Learner):
         centre = jnp.round((difference(core.median, comb.origin) + core.shift) / as_float(stride))
         edges = edges_at(comb.origin, centre + length * (jnp.arange(_PIECES + 1) - _PIECES // 2), stride)
         piece = rank(edges, data.values, inclusive=True) - 1
-        inside = (piece >= 0) & (piece < _PIECES)
-        binned = jnp.zeros(size).at[piece * stride + comb.residue].add(core.counts * inside, mode="drop")
+        inside = (piece >= 0) & (piece < _PIECES) & (core.counts > 0)
+        binned = as_float(tally(inside * (piece * stride + comb.residue), inside * data.counts, size))
 
-        spectrum = jnp.fft.rfft(binned)
+        spectrum = rfft(binned, size)
         # The transform of a sum of variance v is at most exp(-8 v d**2), at a distance d from those fractions.
         possible = 8 * core.variance / length**2 * _from_fractions(size, self.k) ** 2 <= jnp.log(total) / 2
         # A coefficient near 1 is nearly exact, since one sample's contribution has variance 1 - |coefficient|**2.
@@ -87,7 +89,7 @@ class Fourier(Learner):
         large = power >= _THRESHOLD**2 * (total - power / total)
         # Frequency 0 is the total mass. It could fail that test when a few samples lie outside the window.
         kept = possible & large | (np.arange(len(spectrum)) == 0)
-        smooth = jnp.fft.irfft(jnp.where(kept, spectrum, 0), size)
+        smooth = irfft(jnp.where(kept, spectrum, 0))
 
         residue = jnp.arange(longest)
         masses = lookup(smooth, jnp.arange(_PIECES)[:, None] * stride + residue)
@@ -99,5 +101,5 @@ class Fourier(Learner):
         around = jnp.pad(masses, ((1, 1), (0, 0)))
         tilts = jnp.clip((around[2:] - around[:-2]) / (4 * jnp.where(masses > 0, masses, 1)), -1, 1)
         # The barrier stops XLA from working the curve out again in each kernel of the cut, which also normalises it.
-        curve = lax.optimization_barrier(Curve(edges, masses, tilts, stride))
+        curve = cpu_barrier(Curve(edges, masses, tilts, stride))
         return Fit(curve.within(*possible_range(data, *self.domain())), jnp.asarray(Status.OK), stride)

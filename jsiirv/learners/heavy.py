@@ -7,12 +7,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from jsiirv import _input, _precision
+from jsiirv._xla.dividing import normalised
 from jsiirv._xla.indexing import tally
 from jsiirv.histogram import Histogram
 from jsiirv.laws.combinators.lattice import Lattice
 from jsiirv.learners.base import Learner
 from jsiirv.learners.decomposition import checked_parts, flatten_quotients
-from jsiirv.numerics.floats import as_float
 
 
 def parts_for_normal(eps: float) -> int:
@@ -26,7 +26,7 @@ def fit_stride(data: Histogram, stride: Array, longest: int, parts: int) -> Latt
     Both factors use the same samples: the lemma adds their errors, which needs no independence.
     """
     counts = tally(data.values % stride, data.counts, longest)
-    return Lattice.of(flatten_quotients(data, stride, parts), as_float(counts) / as_float(counts.sum()), stride)
+    return Lattice.of(flatten_quotients(data, stride, parts), normalised(counts), stride)
 
 
 @dataclasses.dataclass(frozen=True)

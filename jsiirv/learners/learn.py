@@ -33,5 +33,5 @@ def learn(data: ArrayLike | Histogram, learner: AnyLearner = Auto(), *, key: Arr
         [0.75 0.25]
     """
     learner, histogram = as_learner(learner), as_histogram("data", data)
-    key = jax.random.key(0) if key is None else _input.as_key(key)
+    key = _input.as_key(jax.random.key(0) if key is None else key)
     return checked_fit(learner, key, histogram)

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jsiirv._input import ArrayLike
+from jsiirv._xla.dividing import normalised
 from jsiirv._xla.indexing import rank
 from jsiirv._xla.running import running_total
 from jsiirv.histogram import Histogram
@@ -51,8 +52,7 @@ def packed(data: Histogram) -> Histogram:
 
 def flat_between(edges: Array, below: Array) -> Flat:
     """The empirical law, made flat between these edges, from the samples below each."""
-    counts = as_float(jnp.diff(below))
-    return Flat.of(edges, counts / counts.sum())
+    return Flat.of(edges, normalised(jnp.diff(below)))
 
 
 def flattened(data: Histogram, edges: Array) -> Flat:

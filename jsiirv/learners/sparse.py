@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jsiirv import _input, _precision
+from jsiirv._xla.dividing import normalised
 from jsiirv.histogram import Histogram
 from jsiirv.laws.families.table import Table
 from jsiirv.learners.base import Fit, Learner
@@ -51,4 +52,4 @@ class Sparse(Learner):
         first = jnp.minimum(low, _precision.largest_value() - self.width)
         counts = jnp.diff(ordered.count_below(jnp.clip(first + jnp.arange(self.width + 2), low, high + 1)))
         status = jnp.where(distance(high, low) <= self.width, Status.OK, Status.TOO_WIDE)
-        return Fit(Table(as_float(counts) / as_float(counts.sum()), first), status)
+        return Fit(Table(normalised(counts), first), status)

@@ -5,9 +5,10 @@ import numpy as np
 from jax import Array, lax
 
 from jsiirv import _precision
+from jsiirv._xla.dividing import is_zero
 
 
-def as_float(array: Array) -> Array:
+def as_float(array: Array | int) -> Array:
     return jnp.asarray(array).astype(_precision.float_type())
 
 
@@ -50,11 +51,11 @@ def at_most(bound: Array | float, array: Array) -> Array:
 
 def safe_log(mass: Array) -> Array:
     """log, with -inf at 0 and no NaN in the gradient there."""
-    return jnp.where(mass == 0, -jnp.inf, jnp.log(jnp.where(mass == 0, 1, mass)))
+    return jnp.where(is_zero(mass), -jnp.inf, jnp.log(jnp.where(is_zero(mass), 1, mass)))
 
 
 def entropy_terms(mass: Array) -> Array:
-    return -mass * jnp.log(jnp.where(mass == 0, 1, mass))
+    return -mass * jnp.log(jnp.where(is_zero(mass), 1, mass))
 
 
 def first_and_last(mask: Array) -> tuple[Array, Array]:

@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jsiirv._xla.indexing import add_up, tally
 from jsiirv._xla.running import running_total
 
 
@@ -14,4 +15,4 @@ def count_runs(values: Array, weights: Array | None = None) -> tuple[Array, Arra
         values, weights = lax.sort_key_val(values, weights)
     run = running_total(jnp.pad(values[1:] != values[:-1], (1, 0)).astype(values.dtype))
     distinct = jnp.full_like(values, values[-1]).at[run].set(values, indices_are_sorted=True)
-    return distinct, jnp.zeros_like(weights).at[run].add(weights, indices_are_sorted=True)
+    return distinct, (tally if jnp.issubdtype(weights.dtype, jnp.integer) else add_up)(run, weights, len(run))

@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jsiirv import _precision
+from jsiirv import _devices, _precision
+from jsiirv._xla.dividing import is_zero
 from jsiirv.numerics.floats import safe_log
 
 # A mantissa below this is moved into the scale before a product, in which it could underflow.
@@ -71,6 +72,7 @@ def _log(mantissa: Array) -> Array:
 
 
 @_log.defjvp
+@_devices.in_own_settings
 def _log_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     # The log's derivatives divide by powers of the mantissa, which overflows if it is tiny. So it is balanced first.
     slope = jax.jvp(lambda mantissa: safe_log(Scaled.plain(mantissa).balanced().mantissa), primals, tangents)[1]
@@ -234,7 +236,8 @@ class Scaled(NamedTuple):
             >>> print(Scaled.plain(jnp.array([0.25, 2.0**-100])).balanced().mantissa)
             [0.25 1.  ]
         """
-        small = lax.stop_gradient(jnp.where((self.mantissa > 0) & (self.mantissa < _SMALL), self.mantissa, 1))
+        is_small = (self.mantissa > 0) & (self.mantissa < _SMALL)
+        small = lax.stop_gradient(jnp.where(is_small & ~is_zero(self.mantissa), self.mantissa, 1))
         return Scaled(self.mantissa * (1 / small), self.scale + jnp.log(small))
 
     def times(self, other: "Scaled") -> "Scaled":

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jsiirv import _precision
-from jsiirv._chunks import map_in_blocks
+from jsiirv import _devices, _precision
+from jsiirv._chunks import block_for, map_in_blocks
 from jsiirv._input import nan_unless
 from jsiirv._xla.running import running_max
 from jsiirv.numerics.dynamic_sum import dynamic_sum
@@ -18,8 +18,9 @@ from jsiirv.numerics.scaled import Scaled
 
 # How many values a sum may pass in one direction.
 MOST_REACH = 2**22
-# Queries that share a loop, which runs as long as the hardest of them needs.
-SMALL_BLOCK = 16
+# Queries that share a loop, which runs as long as the hardest of them needs. An accelerator has room for more, and
+# waits for the host in every pass.
+_BLOCK, _BLOCK_ON_ACCELERATOR = 16, 2**14
 
 
 class Step(NamedTuple):
@@ -54,8 +55,11 @@ def is_significant(log_error: Array, sums: Scaled, floor: Array | float, *, stri
     return log_error > jnp.maximum(sums.log().min(axis=0), floor) + (1 + strict) * math.log(_precision.epsilon())
 
 
-def sum_series(series: Series, given_at: Callable[[Array], Any], x: Array, block: int) -> Scaled:
-    """`[sides, queries]`: the sums with the numbers `given_at(x)`, a block of x at a time. NaN where too long."""
+def sum_series(series: Series, given_at: Callable[[Array], Any], x: Array, breadth: int) -> Scaled:
+    """`[sides, queries]`: the sums with the numbers `given_at(x)`. NaN where too long.
+
+    Each query takes `breadth` entries of scratch memory.
+    """
 
     def of_block(x: Array) -> Scaled:
         mantissa, (scale, _) = _summed(series, given_at(x), abs(x) <= _precision.largest_value())
@@ -63,6 +67,7 @@ def sum_series(series: Series, given_at: Callable[[Array], Any], x: Array, block
 
     # Queries are padded with copies of the last. A copy asks about a value outside every support, which takes one step.
     is_new = jnp.pad(x[1:] != x[:-1], (1, 0), constant_values=True)
+    block = min(block_for(breadth), _BLOCK if _devices.on_cpu() else _BLOCK_ON_ACCELERATOR)
     found = map_in_blocks(of_block, jnp.where(is_new, x, -_precision.largest_value() - 1), block)
     return found.take((slice(None), running_max(jnp.where(is_new, jnp.arange(len(x)), 0))))
 
@@ -93,6 +98,7 @@ def _summed(series: Series, given: Any, may_go_on: Array) -> tuple[Array, tuple[
 
 
 @_summed.defjvp
+@_devices.in_own_settings
 def _summed_jvp(series: Series, primals: Any, tangents: Any) -> Any:
     # The search for the number of steps has no derivative. Once that is known, the answer is a plain sum.
     given, may_go_on = primals

@@ -6,13 +6,19 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jsiirv import _devices
 from jsiirv._input import nan_unless
 from jsiirv.numerics.dynamic_sum import dynamic_sum
 from jsiirv.numerics.floats import as_float, difference
 
-_CHUNK = 4096
+# The points of one pass. An accelerator waits for the host between passes, and is not kept busy by fewer.
+_CHUNK, _CHUNK_ON_ACCELERATOR = 2**12, 2**20
 # A longer range is refused, since a pass over it would take too long.
 MOST_POINTS = 2**29
+
+
+def _chunk() -> int:
+    return _CHUNK if _devices.on_cpu() else _CHUNK_ON_ACCELERATOR
 
 
 def extent(low: Array, high: Array) -> tuple[Array, Array]:
@@ -26,24 +32,24 @@ def sum_over(summand: Callable[[Any, Array, Array], Array], operands: object, lo
 
     `summand` must close over no tracer. A range of more than `MOST_POINTS` gives NaN.
     """
+    (fits, points), size = extent(low, high), _chunk()
 
     def part(chunk: Array, arguments: tuple[Any, Array, Array]) -> Array:
         operands, low, points = arguments
-        index = chunk * _CHUNK + jnp.arange(_CHUNK)
+        index = chunk * size + jnp.arange(size)
         return summand(operands, low + jnp.minimum(index, points - 1), as_float(index < points))
 
-    fits, points = extent(low, high)
-    return nan_unless(fits, dynamic_sum(part, -(-points // _CHUNK), (operands, low, points)))
+    return nan_unless(fits, dynamic_sum(part, -(-points // size), (operands, low, points)))
 
 
 def argmax_over(function: Callable[[Array], Array], low: Array, high: Array) -> tuple[Array, Array]:
     """Where in low..high `function` is largest, and whether the range was short enough to search."""
-    fits, points = extent(low, high)
+    (fits, points), size = extent(low, high), _chunk()
 
     def better(chunk: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
         place, most = best
-        x = low + jnp.minimum(chunk * _CHUNK + jnp.arange(_CHUNK), points - 1)
+        x = low + jnp.minimum(chunk * size + jnp.arange(size), points - 1)
         values = function(x)
         return jnp.where(values.max() > most, x[values.argmax()], place), jnp.maximum(values.max(), most)
 
-    return lax.fori_loop(0, -(-points // _CHUNK), better, (low, as_float(jnp.asarray(-jnp.inf))))[0], fits
+    return lax.fori_loop(0, -(-points // size), better, (low, as_float(jnp.asarray(-jnp.inf))))[0], fits

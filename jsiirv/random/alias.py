@@ -6,6 +6,8 @@ from jax import Array, lax
 
 from jsiirv import _precision
 from jsiirv._sizes import next_power_of_two
+from jsiirv._xla.dividing import share
+from jsiirv._xla.fusion import cpu_barrier
 from jsiirv._xla.indexing import IN_BOUNDS, rank
 from jsiirv._xla.running import running_total
 from jsiirv.random.stream import Stream, word_bits
@@ -23,7 +25,7 @@ def alias_row(masses: Array) -> Array:
     capacity = word.type(total // columns)
     mass = masses.sum()
     usable = mass > 0
-    shares = jnp.round(jnp.where(usable, masses / mass, 0) * float(total)).astype(word)
+    shares = jnp.round(jnp.where(usable, share(masses, mass), 0) * float(total)).astype(word)
     # What rounding gained or lost goes to the largest cell. The difference may wrap; the sum is right.
     shares = shares.at[jnp.argmax(shares)].add(word.type(total) - shares.sum(dtype=word))
     light = shares < capacity
@@ -42,7 +44,7 @@ def draw_from_rows(bits: Stream, tables: Array, row: Array) -> Array:
     columns = tables.shape[1]
     low_bits = _precision.word_type().type(columns - 1)
     # XLA does not vectorise a loop that contains a lookup. The barrier keeps the generator in a kernel of its own.
-    words = lax.optimization_barrier(bits.words() >> 1)
+    words = cpu_barrier(bits.words() >> 1)
     column = (words & low_bits).astype(jnp.int32)
     entry = tables.reshape(-1).at[row.astype(jnp.int32) * columns + column].get(**IN_BOUNDS)
     return jnp.where((words | low_bits) < (entry & ~low_bits), column, (entry & low_bits).astype(jnp.int32))

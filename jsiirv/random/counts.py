@@ -16,8 +16,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.sharding import AbstractMesh
 
 from jsiirv import _input, _precision
+from jsiirv._xla.fusion import cpu_barrier, repeat_while
 from jsiirv._xla.running import running_total
 from jsiirv.numerics.floats import as_float
 from jsiirv.numerics.log_masses import binomial_log_mass, poisson_log_mass
@@ -61,17 +63,20 @@ def _tables_of_place(family: _Family, place: Array) -> Array:
     return jax.vmap(alias.alias_row)(jnp.exp(family(variance, as_float(_excess(place, digit, jnp.arange(_COLUMNS))))))
 
 
+def _places(variance: int) -> int:
+    """The most digits in a variance up to this. The highest digit takes seven bits."""
+    return max(variance.bit_length() - 2, 0) // _BASE_BITS + 1
+
+
 @functools.cache
-def _tables(family: _Family, count_bits: int) -> np.ndarray:
-    # The highest digit takes seven bits.
-    places = (count_bits - 2) // _BASE_BITS + 1
-    with _input.kept_concrete():
+def _tables(family: _Family, places: int) -> np.ndarray:
+    with _input.kept_concrete(), jax.sharding.use_abstract_mesh(AbstractMesh((), ())):
         return np.concatenate([_tables_of_place(family, place) for place in range(places)])
 
 
-def _from_mean(family: _Family, stream: Stream, cell: Array, variance: Array) -> Array:
-    """Draws less their means, for whole variances. `cell` numbers their random bits."""
-    tables = jnp.asarray(_tables(family, _precision.largest_count().bit_length()))
+def _from_mean(family: _Family, stream: Stream, cell: Array, variance: Array, most: int | None = None) -> Array:
+    """Draws less their means, for whole variances up to `most`. `cell` numbers their random bits."""
+    tables = jnp.asarray(_tables(family, _places(_precision.largest_count())))
 
     def add_digit(state: _Digits) -> _Digits:
         place, rest, total = state
@@ -80,8 +85,9 @@ def _from_mean(family: _Family, stream: Stream, cell: Array, variance: Array) ->
         return _Digits(place + 1, (rest - digit) >> _BASE_BITS, total + _excess(place, digit, column))
 
     zero = jnp.zeros((), variance.dtype)
-    return lax.while_loop(
-        lambda state: jnp.any(state.rest > 0), add_digit, add_digit(_Digits(zero, variance, zero))
+    lowest = add_digit(_Digits(zero, variance, zero))
+    return repeat_while(
+        lambda state: state.rest > 0, add_digit, lowest, _places(most or _precision.largest_count()) - 1
     ).total
 
 
@@ -90,16 +96,16 @@ def _rare_events(uniform: Array, rate: Array) -> Array:
     terms = (rate**count * (1 / math.factorial(count)) for count in range(_MOST_EVENTS, 0, -1))
     tails = list(itertools.accumulate(terms))
     # The barriers keep this float work apart from the integer work round it. In one kernel it runs at half the speed.
-    level = lax.optimization_barrier(uniform) * (1 + tails[-1])
-    return lax.optimization_barrier(sum((level < tail).astype(_precision.int_type()) for tail in tails))
+    level = cpu_barrier(uniform) * (1 + tails[-1])
+    return cpu_barrier(jnp.asarray(sum((level < tail).astype(_precision.int_type()) for tail in tails)))
 
 
-@functools.partial(jax.jit, static_argnums=3)
-def poisson(stream: Stream, whole: Array, fraction: Array, shape: tuple[int, ...]) -> Array:
-    """Draws at the rates `whole + fraction`, which broadcast to `shape`. The fractions lie in 0..1."""
+@functools.partial(jax.jit, static_argnums=(3, 4))
+def poisson(stream: Stream, whole: Array, fraction: Array, shape: tuple[int, ...], most: int | None = None) -> Array:
+    """Draws at the rates `whole + fraction`, up to `most`, which broadcast to `shape`. The fractions lie in 0..1."""
     cell = jnp.arange(math.prod(shape)).reshape(shape)
     rare = _rare_events(stream.at(0).at(cell).uniform(), fraction)
-    return whole + _from_mean(_of_poisson, stream.at(1), cell, whole) + rare
+    return whole + _from_mean(_of_poisson, stream.at(1), cell, whole, most) + rare
 
 
 @jax.jit

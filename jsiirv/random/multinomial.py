@@ -6,16 +6,17 @@ alone), repeat on the remainder, which is far smaller, and draw the final few si
 """
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jsiirv import _precision
-from jsiirv._sizes import bucket
+from jsiirv._sizes import bucket, next_power_of_two
 from jsiirv._trees import pytree, static
-from jsiirv._xla.indexing import tally
+from jsiirv._xla.dividing import normalised
+from jsiirv._xla.fusion import any_member, repeat_while
+from jsiirv._xla.indexing import tally_onto
 from jsiirv.numerics.floats import as_float
 from jsiirv.random import alias
 from jsiirv.random.counts import poisson
@@ -36,11 +37,12 @@ class Route(NamedTuple):
 
     rounds: int  # Poisson rounds to keep.
     singles: int  # Single draws made at once.
+    most: int  # A bound on the samples.
 
 
-class _State(NamedTuple):
-    attempts: Array
-    rounds: Array  # The attempts that were kept.
+class _Round(NamedTuple):
+    attempt: Array  # Its number among all of the draw's attempts. It stands still once one is kept.
+    is_kept: Array
     counts: Array
     missing: Array  # The samples not yet drawn.
 
@@ -57,54 +59,60 @@ class Multinomial:
 
 def route(cells: int, samples: int | None) -> Route:
     """The cheapest route for up to `samples`, or for any number if that is None."""
-    rounds, left = 0, samples or _precision.largest_count()
+    most = samples or _precision.largest_count()
+    rounds, left = 0, most
     while True:
         after = _LARGEST_REMAINDER * math.isqrt(left)
         if left - after <= (_LATER_COST if rounds else _FIRST_COST) * cells + _FIXED_COST:
             break
         rounds, left = rounds + 1, after
-    return Route(rounds, bucket(left // 4 if rounds else left, coarse_below=64))
+    return Route(rounds, bucket(left // 4 if rounds else left, coarse_below=64), next_power_of_two(most + 1) - 1)
 
 
 def prepare(probs: Array, samples: Array, route: Route) -> Multinomial:
     """`probs[cells]` must be finite; they are divided by their sum."""
-    probs = lax.stop_gradient(probs / probs.sum())
+    probs = lax.stop_gradient(normalised(probs))
     return Multinomial(probs, samples, alias.cell_tables(probs), route)
 
 
 def draw(key: Array, law: Multinomial) -> Array:
     """Counts that add to `law.samples`."""
-    stream, cells = Stream.of(key), len(law.probs)
+    stream, cells, kind = Stream.of(key), len(law.probs), law.samples.dtype
     # A route also serves smaller samples than it was made for, and may have more rounds than they need.
     few = 2 * _MARGIN**2 + cells
 
-    def poisson_rounds(state: _State, rounds: int, aim: Callable[[Array], Array]) -> _State:
-        def attempt(state: _State) -> _State:
-            wanted = as_float(aim(state.missing))
-            # Without the barrier, XLA could compute a rate twice, and round it differently for its whole part and its
-            # fraction.
-            rates = lax.optimization_barrier((wanted - _MARGIN * jnp.sqrt(wanted)) * law.probs)
-            whole = jnp.floor(rates)
-            more = poisson(stream.at(state.attempts + 1), whole.astype(state.counts.dtype), rates - whole, (cells,))
+    def poisson_round(before: _Round) -> _Round:
+        wanted = as_float(before.missing * (before.missing > few))
+        # Without the barrier, XLA could compute a rate twice, and round it differently for its whole part and its
+        # fraction.
+        rates = lax.optimization_barrier((wanted - _MARGIN * jnp.sqrt(wanted)) * law.probs)
+        whole = jnp.floor(rates)
+
+        def attempt(state: _Round) -> _Round:
+            number = state.attempt + ~state.is_kept
+            more = poisson(stream.at(number), whole.astype(kind), rates - whole, (cells,), law.route.most)
             # Unsigned, because an overshoot may pass the largest integer.
             total = more.astype(_precision.word_type()).sum()
-            kept = total <= state.missing.astype(total.dtype)
-            counts = jnp.where(kept, state.counts + more, state.counts)
-            missing = state.missing - kept * total.astype(more.dtype)
-            return _State(state.attempts + 1, state.rounds + kept, counts, missing)
+            is_kept = total <= before.missing.astype(total.dtype)
+            return _Round(number, is_kept, before.counts + more, before.missing - total.astype(kind))
 
-        return lax.while_loop(lambda state: (state.rounds < rounds) & (state.missing > few), attempt, state)
+        return repeat_while(lambda state: ~state.is_kept, attempt, before._replace(is_kept=jnp.asarray(False)))
 
     def single_draws(state: tuple[Array, Array]) -> tuple[Array, Array]:
         counts, missing = state
         number = missing - jnp.arange(law.route.singles)
         drawn = alias.draw_cells(stream.at(0), law.cell_tables, number)
-        return counts + tally(drawn, (number > 0).astype(jnp.int32), cells), missing - len(number)
+        return tally_onto(counts, drawn, (number > 0).astype(kind)), missing - len(number)
 
-    state = _State(jnp.int32(0), jnp.int32(0), jnp.zeros(cells, law.samples.dtype), law.samples)
+    state = _Round(jnp.int32(0), jnp.asarray(False), jnp.zeros(cells, kind), law.samples)
     if law.route.rounds > 0:
         # Every trial has the same rates at first, so that `vmap` shares the work on them.
-        state = poisson_rounds(state, 1, lambda _: law.samples)
+        state = poisson_round(state)
     if law.route.rounds > 1:
-        state = poisson_rounds(state, law.route.rounds, lambda missing: missing)
-    return lax.while_loop(lambda state: state[1] > 0, single_draws, (state.counts, state.missing))[0]
+        state = lax.fori_loop(
+            1,
+            law.route.rounds,
+            lambda _, state: lax.cond(any_member(state.missing > few), poisson_round, lambda same: same, state),
+            state,
+        )
+    return repeat_while(lambda state: state[1] > 0, single_draws, (state.counts, state.missing))[0]

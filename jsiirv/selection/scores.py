@@ -5,12 +5,13 @@ from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jsiirv._chunks import map_batch_in_chunks, map_in_chunks
 from jsiirv._input import ArrayLike, nan_unless
 from jsiirv._programs import kernel
 from jsiirv._trees import map_batch, map_leaves, pytree
+from jsiirv._xla.fusion import cpu_barrier
 from jsiirv.histogram import Histogram, as_histogram, in_bucket
 from jsiirv.laws.combinators.mixture import stacked
 from jsiirv.laws.comparing import Total, check_compared, sum_over_pair
@@ -113,7 +114,7 @@ def _both_sets(a: Array, b: Array, total: Total) -> Array:
 
 def _sides(a: Array, b: Array) -> tuple[Array, Array]:
     """Where a is the larger, and where b is. They are floats, so that XLA can sum products with them in one pass."""
-    return lax.optimization_barrier((as_float(a > b), as_float(b > a)))
+    return cpu_barrier((as_float(a > b), as_float(b > a)))
 
 
 def score(groups: Groups, data: Histogram) -> ScheffeScores:

@@ -26,6 +26,7 @@ _MOST_LEAF_CELLS = 2**31
 Rows = ArrayLike | Sequence[ArrayLike]
 
 
+@_input.builder
 def siirv(
     probs: Rows | None = None,
     *,
@@ -91,6 +92,7 @@ def siirv(
     return assembled(*masses, listed, _copies(counts, terms))
 
 
+@_input.builder
 def poisson_binomial(
     p: ArrayLike | None = None,
     *,
@@ -285,10 +287,10 @@ def assembled(mantissas: Numbers, scales: Numbers | None, values: np.ndarray | N
 
     def padded(array: Numbers, first: float) -> Numbers:
         """As `[..., k, rows]`. The rows that pad the sum to its bucket hold `first` and then zeros."""
-        traced = _input.is_traced(array)
-        result = aligned_zeros((*(() if traced else batch), max(k, 2), layout.rows), _precision.float_type())
+        off_host = _input.is_off_host(array)
+        result = aligned_zeros((*(() if off_host else batch), max(k, 2), layout.rows), _precision.float_type())
         result[..., 0, terms:] = first
-        if traced:
+        if off_host:
             padding = [(0, 0)] * len(batch) + [(0, k == 1), (0, layout.rows - terms)]
             return jnp.pad(array.swapaxes(-1, -2), padding) + result
         result[..., :k, :terms] = np.asarray(array).swapaxes(-1, -2)

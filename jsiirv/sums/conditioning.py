@@ -9,9 +9,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jsiirv import _precision
-from jsiirv._chunks import map_in_chunks
+from jsiirv._chunks import fold, map_in_chunks
 from jsiirv._sizes import next_power_of_two
-from jsiirv._xla.indexing import rank, tally
+from jsiirv._xla.indexing import add_up_in_rows, rank, tally
 from jsiirv._xla.running import running_max, running_total
 from jsiirv.numerics.floats import as_float, safe_log
 from jsiirv.numerics.scaled import Quantity
@@ -75,11 +75,10 @@ def _exact_levels(logs: Array, widest: int) -> list[_Level]:
         width = min(2 * logs.shape[1] - 1, widest)
         padded = jnp.pad(second, ((0, 0), (width, width)), constant_values=-jnp.inf)
 
-        def add_cell(cell: Array, total: Array, first: Array = first, padded: Array = padded) -> Array:
-            moved = lax.dynamic_slice_in_dim(padded, total.shape[1] - cell, total.shape[1], axis=1)
-            return jnp.logaddexp(total, first[:, cell, None] + moved)
+        def of_cell(cell: Array, first: Array = first, padded: Array = padded, width: int = width) -> Array:
+            return first[:, cell, None] + lax.dynamic_slice_in_dim(padded, width - cell, width, axis=1)
 
-        logs = lax.fori_loop(0, logs.shape[1], add_cell, jnp.full((len(first), width), -jnp.inf, logs.dtype))
+        logs = fold(of_cell, logs.shape[1], jnp.full((len(first), width), -jnp.inf, logs.dtype), logs=True)
         levels.append(logs)
     return [_Level(logs, jnp.zeros(len(logs), _precision.int_type())) for logs in levels]
 
@@ -95,18 +94,18 @@ def draw_given(key: Array, count: int, terms: Terms, s: Array, at_least: bool) -
     tilt = tilt_towards(terms, s)
     tilt = Tilt(jnp.maximum(tilt.theta, 0), tilt.spread) if at_least else tilt
     values = jnp.pad(terms.values(), ((0, 0), (0, 1)))[:, rows]
-    leaf = (jnp.arange(len(rows)), values)
-    empty = jnp.zeros((len(rows), plan.widest + 1), _precision.float_type())
+    by_value = functools.partial(add_up_in_rows, values, cells=plan.widest + 1)
     if plan.extent.span <= (_WIDEST_EXACT_WITH_HOLES if plan.holes else _WIDEST_EXACT):
         logs = jnp.pad(terms.logs() + tilt.theta * as_float(terms.values()), ((0, 0), (0, 1)))[:, rows]
         # A term may list a value twice, and then its masses must be added.
-        top = (empty - jnp.inf).at[leaf].max(logs)
-        logs = top + safe_log(empty.at[leaf].add(jnp.where(logs > -jnp.inf, jnp.exp(logs - top[leaf]), 0)))
+        leaf = (jnp.arange(len(rows)), values)
+        top = jnp.full((len(rows), plan.widest + 1), -jnp.inf, logs.dtype).at[leaf].max(logs)
+        logs = top + safe_log(by_value(jnp.where(logs > -jnp.inf, jnp.exp(logs - top[leaf]), 0)))
         levels = _exact_levels(logs - logs.max(axis=1, keepdims=True), plan.extent.span + 1)
         trusted = jnp.asarray(True)
     else:
         probs = jnp.pad(tilted(terms, tilt.theta).probs, ((0, 0), (0, 1)), constant_values=1 / len(values))
-        windows = product_tree.binary_levels(empty.at[leaf].add(probs[:, rows]), plan)
+        windows = product_tree.binary_levels(by_value(probs[:, rows]), plan)
         levels = [_Level(safe_log(jnp.maximum(masses, 0)), start) for masses, start in windows]
         quantity = Quantity.TAILS if at_least else Quantity.MASS
         trusted = band(terms, tilt, s[None], quantity, jnp.asarray(True)).accurate[0] if plan.holes else s <= high

@@ -13,16 +13,18 @@ from jax import Array, lax
 
 from jsiirv import _precision
 from jsiirv._sizes import next_power_of_two
+from jsiirv._xla.fourier import irfft, rfft
 from jsiirv._xla.sliding import convolve
 from jsiirv.numerics.floats import with_value
 
-# A transform's noise stays below this many roundings of its largest cell.
-NOISE_FLOOR = 6
+# A transform's noise stays below this many roundings of its largest cell. A CPU's reaches 3.7, and the rest is a margin
+# for other devices' libraries.
+NOISE_FLOOR = 12
 # Nodes up to this wide are too narrow to fill a vector register, so they are vectorised across the nodes.
 _WIDEST_NARROW = 4
 
-# Integer vectors of this norm have a convolution below 2**19, which a float32 transform gets within 1/2.
-_EXACT_NORM = 700
+# Integer vectors of this norm have a convolution below 2**18, of which 1/2 is 16 roundings in float32.
+_EXACT_NORM = 500
 
 
 def transform_size(width: int) -> int:
@@ -48,8 +50,7 @@ def direct_pairs(masses: Array) -> Array:
 
 def fourier_groups(masses: Array, width: int) -> Array:
     """The cyclic convolution of each group, at a length of at least `width`."""
-    size = transform_size(width)
-    result = jnp.fft.irfft(functools.reduce(operator.mul, jnp.fft.rfft(masses, size)), size)
+    result = irfft(functools.reduce(operator.mul, rfft(masses, transform_size(width))))
     return cut_below(result, NOISE_FLOOR * _precision.epsilon() * result.max(axis=-1, keepdims=True))
 
 
@@ -67,11 +68,11 @@ def split_pairs(masses: Array, *, holes: bool) -> Array:
     whole_peak = jnp.ceil(_EXACT_NORM * peak / jnp.linalg.norm(fixed, axis=-1, keepdims=True))
     scaled = lax.optimization_barrier(masses * (whole_peak / peak))
     whole = jnp.round(lax.stop_gradient(scaled))
-    exact, rest = jnp.fft.rfft(whole, size), jnp.fft.rfft(scaled - whole, size)
-    result = jnp.round(jnp.fft.irfft(exact[0] * exact[1], size))
-    result += jnp.fft.irfft(exact[0] * rest[1] + rest[0] * (exact[1] + rest[1]), size)
+    exact, rest = rfft(whole, size), rfft(scaled - whole, size)
+    result = jnp.round(irfft(exact[0] * exact[1]))
+    result += irfft(exact[0] * rest[1] + rest[0] * (exact[1] + rest[1]))
     if not holes:
         return result
-    support = jnp.fft.rfft((fixed != 0).astype(fixed.dtype), size)
-    impossible = jnp.fft.irfft(support[0] * support[1], size) < 0.5
+    support = rfft((fixed != 0).astype(fixed.dtype), size)
+    impossible = irfft(support[0] * support[1]) < 0.5
     return with_value(jnp.where(impossible, 0, result), result)

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jsiirv import _precision
+from jsiirv import _devices, _precision
 from jsiirv.numerics.linear_map import linear_map
 from jsiirv.numerics.scaled import Quantity, Scaled
 from jsiirv.sums.exact_convolution import (
@@ -49,6 +49,7 @@ def _convolved(masses: Binary, values: Array | None, cells: int, quantity: Quant
 
 
 @_convolved.defjvp
+@_devices.in_own_settings
 def _convolved_jvp(cells: int, quantity: Quantity, primals: _Term, tangents: _Term) -> tuple[Binary, Binary]:
     result = _convolved(*primals, cells, quantity)
     forward, backward = functools.partial(_forward, quantity), functools.partial(_backward, quantity)

@@ -117,7 +117,7 @@ class GivenSum:
         _input.check_entries("the sample", *shape, *self.batch_shape, terms)
         key, cost = _input.as_key(key), math.prod(self.batch_shape) * terms
         draws = padded_draws(lambda shape: _draws(key, self, shape, terms), shape, cost, (key, self))
-        if not _input.is_traced(draws) and (np.asarray(draws) == _precision.bad_integer()).any():
+        if _input.is_marked(draws):
             raise ValueError(
                 "s lies in a hole or a valley of a sum that is too wide for exact convolution, so no accurate "
                 "draw can be made; use a coarser unit"

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jsiirv import _input, _precision
+from jsiirv import _devices, _input, _precision
 from jsiirv._chunks import map_batch_in_chunks
 from jsiirv._input import Numbers
 from jsiirv._programs import kernel
@@ -131,7 +131,7 @@ class Sum(Stretched):
         layout = self.layout.content
         _input.check_entries("the batch of tables", *self.batch_shape, layout.plan.extent.width)
         # A product tree holds few large arrays at once, so twice the usual number of cells fits in the cache.
-        together = max(1, 2 * _precision.working_cells() // layout.plan.cells)
+        together = max(1, 2 * _devices.working_cells() // layout.plan.cells)
         masses, start = map_batch_in_chunks(
             lambda probs: sum_table(probs, layout), (self.terms().probs(),), self.batch_shape, together
         )
@@ -158,7 +158,7 @@ class Sum(Stretched):
         assert isinstance(padded, Table)
         if width == padded.probs.shape[-1]:
             return padded
-        if _input.is_traced(padded) or padded.probs.size > _precision.CACHE_CELLS:
+        if _input.is_off_host(padded) or padded.probs.size > _precision.CACHE_CELLS:
             return Table(padded.probs[..., :width], padded.offset)
         # Cut on the host, where each new length does not compile a program of its own.
         return Table(_input.on_device(np.asarray(padded.probs)[..., :width]), padded.offset)

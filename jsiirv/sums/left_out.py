@@ -22,6 +22,7 @@ from jsiirv.sums.law import Sum
 _MOST_PROBABILITIES = 2**28
 
 
+@_input.builder
 def leave_one_out(law: Law, chosen: ArrayLike | None) -> Law:
     groups = [_of_sum(group, chosen) for group in sums_of(law)]
     if not isinstance(law, Mixture):

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jsiirv import _precision
+from jsiirv import _devices, _precision
 from jsiirv._input import nan_unless
 from jsiirv.numerics.derivatives import is_differentiated
 from jsiirv.numerics.dynamic_sum import dynamic_sum
@@ -235,6 +235,7 @@ def _in_bands(quantity: Quantity, depth: Depth, terms: Terms, queries: _Queries)
 
 
 @_in_bands.defjvp
+@_devices.in_own_settings
 def _in_bands_jvp(
     quantity: Quantity, depth: Depth, primals: tuple[Terms, _Queries], tangents: tuple[Terms, _Queries]
 ) -> tuple[_Banded, _Banded]:

@@ -4,7 +4,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jsiirv import _precision
+from jsiirv._chunks import fold
 from jsiirv._sizes import next_power_of_two
+from jsiirv._xla.fourier import irfft
 from jsiirv.numerics.floats import as_float
 from jsiirv.sums.convolution import NOISE_FLOOR, cut_below
 
@@ -29,20 +31,18 @@ def repeated_terms(probs: Array, values: Array, counts: Array, width: int) -> Ar
     cosines_less_one, sines = lax.optimization_barrier((-2 * jnp.sin(angles / 2) ** 2, jnp.sin(angles)))
     mode = jnp.take_along_axis(values, jnp.argmax(probs, axis=0)[None], axis=0)[0]
 
-    def add_value(total: tuple[Array, Array], term: tuple[Array, Array]) -> tuple[tuple[Array, Array], None]:
-        (real, imaginary), (prob, value) = total, term
-        turn = ((value - mode).astype(word)[:, None] * frequency) & wrap
-        return (real + prob[:, None] * cosines_less_one[turn], imaginary + prob[:, None] * sines[turn]), None
+    def of_value(place: Array) -> Array:
+        turn = ((values[place] - mode).astype(word)[:, None] * frequency) & wrap
+        return probs[place][:, None] * jnp.stack([cosines_less_one[turn], sines[turn]])
 
-    zero = jnp.zeros((len(counts), len(frequency)), probs.dtype)
-    (real, imaginary), _ = lax.scan(add_value, (zero, zero), (probs, values))
+    real, imaginary = fold(of_value, len(probs), jnp.zeros((2, len(counts), len(frequency)), probs.dtype))
     square_less_one = real * (2 + real) + imaginary**2
     vanishes = square_less_one < _VANISHING - 1
     copies = as_float(counts)[:, None]
     log_modulus = copies / 2 * jnp.log1p(jnp.where(vanishes, 0, square_less_one))
     modulus = jnp.where(vanishes & (copies > 0), 0, jnp.exp(log_modulus))
     phase = copies * jnp.arctan2(imaginary, jnp.where(vanishes, 1, 1 + real))
-    centred = jnp.fft.irfft(lax.complex(modulus * jnp.cos(phase), modulus * jnp.sin(phase)), size)
+    centred = irfft(lax.complex(modulus * jnp.cos(phase), modulus * jnp.sin(phase)))
     # Each coefficient is off by a rounding of its phase, and no cell by more than their mean.
     noise = 2 * _precision.epsilon() * jnp.mean(modulus * (NOISE_FLOOR + abs(phase)), axis=-1, keepdims=True)
     cell = (jnp.arange(size, dtype=word) - (counts * mode).astype(word)[:, None]) & wrap

@@ -11,9 +11,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jsiirv import _precision
+from jsiirv import _devices, _precision
 from jsiirv._sizes import next_power_of_two
-from jsiirv._xla.indexing import lookup
+from jsiirv._xla.dividing import normalised
+from jsiirv._xla.fusion import cpu_barrier
+from jsiirv._xla.indexing import add_up_in_rows, lookup
 from jsiirv.numerics.floats import as_float, with_value
 from jsiirv.sums import convolution
 from jsiirv.sums.plan import Block, Extent, Layout, Plan
@@ -56,7 +58,7 @@ def sum_table(probs: Array, layout: Layout) -> tuple[Array, Array]:
     start = jnp.clip(wanted, 0, jnp.maximum(layout.span + 1 - width, 0))
     masses = lookup(masses, start - origin + jnp.arange(width))
     masses = with_value(jnp.maximum(masses, 0), masses)
-    return masses / masses.sum(), start
+    return normalised(masses), start
 
 
 def binary_levels(leaves: Array, plan: Plan) -> list[tuple[Array, Array]]:
@@ -69,7 +71,7 @@ def binary_levels(leaves: Array, plan: Plan) -> list[tuple[Array, Array]]:
 
 def _block_nodes(leaves: Callable[[Array | int, int], _Nodes], first: int, block: Block, tree: _Tree) -> _Nodes:
     """A block's leaves; or, if they would not fit the cache, one node for each chunk of them."""
-    fitting = _precision.working_cells() // block.extent.width
+    fitting = _devices.working_cells() // block.extent.width
     # Chunks must divide the block evenly, and `n & -n` is the largest power of two that divides n.
     rows = min(next_power_of_two(max(fitting, _GROUP)), block.rows & -block.rows)
     if block.rows <= max(fitting, rows):
@@ -95,7 +97,7 @@ def _leaves(probs: Array, layout: Layout, block: Block, first: Array | int, rows
 
     # XLA's CPU back end does not vectorise a loop that contains a dynamic slice. The barrier keeps the slice in a
     # kernel of its own.
-    terms = lax.optimization_barrier(of_rows(probs, 1))
+    terms = cpu_barrier(of_rows(probs, 1))
     start = jnp.zeros(rows, _precision.int_type())
     if layout.values is None and not block.powered:
         return _Nodes(jnp.pad(terms.T, ((0, 0), (0, width - k))), start, block.extent)
@@ -104,7 +106,7 @@ def _leaves(probs: Array, layout: Layout, block: Block, first: Array | int, rows
     else:
         values = of_rows(jnp.asarray(layout.values), 1)
     if not block.powered:
-        masses = jnp.zeros((rows, width), terms.dtype).at[jnp.arange(rows), values].add(terms)
+        masses = add_up_in_rows(values, terms, width)
         return _Nodes(masses, start, block.extent)
     counts = of_rows(jnp.asarray(layout.counts), 0)
     mean = as_float(counts) * jnp.sum(terms * values, axis=0)

@@ -3,23 +3,22 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jsiirv._chunks import fold
 from jsiirv._sizes import next_power_of_two
+from jsiirv._xla.dividing import share
+from jsiirv._xla.indexing import add_up_in_rows
 
 
 def _cyclic(a: Array, b: Array) -> Array:
     """The cyclic convolution of two `[modulus, rows]` arrays, column by column."""
-
-    def add_cell(total: Array, cell: Array) -> tuple[Array, None]:
-        return total + a[cell] * jnp.roll(b, cell, axis=0), None
-
-    result = lax.scan(add_cell, jnp.zeros_like(a), jnp.arange(len(a)))[0]
-    return result / result.sum(axis=0)
+    result = fold(lambda cell: a[cell] * jnp.roll(b, cell, axis=0), len(a), jnp.zeros_like(a))
+    return share(result, result.sum(axis=0))
 
 
 def sum_modulo(probs: Array, residues: Array, counts: Array, modulus: int, count_bits: int) -> Array:
     """For `counts[rows]` copies of terms that are `residues[k, rows]` with probabilities `probs[k, rows]`."""
     rows = next_power_of_two(len(counts))
-    terms = jnp.zeros((modulus, rows), probs.dtype).at[residues, jnp.arange(len(counts))].add(probs)
+    terms = jnp.pad(add_up_in_rows(residues, probs, modulus).T, ((0, 0), (0, rows - len(counts))))
     terms, counts = terms.at[0, len(counts) :].set(1), jnp.pad(counts, (0, rows - len(counts)))
     surely_zero = jnp.zeros_like(terms).at[0].set(1)
 

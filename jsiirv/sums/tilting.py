@@ -15,6 +15,7 @@ from jsiirv._xla.indexing import lookup
 from jsiirv._xla.reducing import over_values
 from jsiirv.numerics.floats import as_float, with_value
 from jsiirv.numerics.scaled import Quantity, Scaled, bounded_exp
+from jsiirv.sums.convolution import NOISE_FLOOR
 from jsiirv.sums.product_tree import sum_table
 from jsiirv.sums.terms import Terms
 
@@ -150,7 +151,7 @@ def _noise(terms: Terms) -> float:
     plan = terms.layout.plan
     # With holes, each leaf's noise can stay where the law has no mass; split transforms keep 8 more bits.
     leaves = sum(block.rows for block in plan.blocks) if plan.holes else 0
-    roundings = (16 + leaves) / (64 if plan.holes and _precision.is_single() else 1)
+    roundings = (NOISE_FLOOR + 10 + leaves) / (64 if plan.holes and _precision.is_single() else 1)
     powers = 4 * math.sqrt(plan.copies) if any(block.powered for block in plan.blocks) else 0
     return (roundings + powers) * _precision.epsilon()
 

@@ -12,6 +12,7 @@ from jax.custom_derivatives import SymbolicZero
 from jsiirv import _input, _precision
 from jsiirv._chunks import map_in_chunks
 from jsiirv._programs import kernel
+from jsiirv._xla.dividing import is_zero
 from jsiirv._xla.indexing import rank
 from jsiirv.distances import tv
 from jsiirv.histogram import Histogram
@@ -149,7 +150,7 @@ def _sensitivities(experiment: Experiment, source: Law, index: Array) -> _Sensit
     points = None if isinstance(experiment.draw, SingleDraws) else points_of(source)
     masses = source.member_pmf(data.values) if points is None else points.masses
     held, zero = lax.stop_gradient(masses), jnp.zeros(())
-    score = jnp.sum(as_float(data.counts) * masses / jnp.where(held > 0, held, 1))
+    score = jnp.sum(as_float(data.counts) * masses / jnp.where(is_zero(held), 1, held))
     sample_key, cell_key = jax.random.split(jax.random.fold_in(key, _OWN_STREAM))
     taken = _one_of(sample_key, data.counts)
     if points is None:

@@ -12,6 +12,7 @@ from jsiirv import _input
 from jsiirv._input import ArrayLike, nan_unless
 from jsiirv._programs import kernel
 from jsiirv._trees import pytree
+from jsiirv._xla.dividing import share
 from jsiirv.numerics.floats import as_float
 from jsiirv.numerics.log_masses import binomial_log_mass
 from jsiirv.numerics.search import bisect
@@ -107,7 +108,7 @@ def _success_rate(result: Trials, eps: Array, tail: float) -> Estimate:
     successes = jnp.sum((result.status == Status.OK) & (result.errors <= eps[..., None]), axis=-1)
     lower_logit = jnp.vectorize(functools.partial(_lower_logit, trials, tail))
     low, high = jax.nn.sigmoid(lower_logit(successes)), jax.nn.sigmoid(-lower_logit(trials - successes))
-    return Estimate(*nan_unless(~jnp.isnan(eps), jnp.stack([as_float(successes) / trials, low, high])))
+    return Estimate(*nan_unless(~jnp.isnan(eps), jnp.stack([share(as_float(successes), as_float(trials)), low, high])))
 
 
 def _lower_logit(trials: int, tail: float, successes: Array) -> Array:

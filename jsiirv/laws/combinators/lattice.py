@@ -136,6 +136,7 @@ class Lattice(Law):
         return f"{stride}coarse {type(self.coarse).__name__}"
 
 
+@_input.builder
 def lattice(coarse: Law, residues: ArrayLike, stride: ArrayLike | None = None) -> Lattice:
     """The law of cZ + Y, with Z from `coarse` and Y on 0..c-1 with masses `residues`, independent.
 
@@ -173,7 +174,7 @@ def lattice(coarse: Law, residues: ArrayLike, stride: ArrayLike | None = None) -
         good = good & (c <= length)
         c = jnp.where(good, c, 1)
     else:
-        length = max(length, int(c.max(initial=1)))
+        length = max(length, int(np.max(jax.device_get(c), initial=1)))
         masses = _input.namespace(masses).pad(masses, [(0, 0)] * (masses.ndim - 1) + [(0, length - masses.shape[-1])])
     rule = "a residue from the stride on must have mass 0"
     used = _input.check((np.arange(length) < c[..., None]) | ~(masses > 0), "residues", masses, rule)

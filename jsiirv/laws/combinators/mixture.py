@@ -15,6 +15,7 @@ from jsiirv._chunks import block_for, map_broadcast, map_in_blocks
 from jsiirv._input import ArrayLike, nan_unless
 from jsiirv._trees import Shape, broadcast_batch, map_batch, map_leaves, pytree
 from jsiirv._words import counted
+from jsiirv._xla.dividing import is_zero, share
 from jsiirv._xla.reducing import over_values
 from jsiirv.laws.batched import answers, check_possible
 from jsiirv.laws.combinators.components import draw_from_chosen
@@ -143,7 +144,7 @@ class Mixture(Law):
 
         def surprise(laws: tuple[Law, Law], x: Array, weight: Array) -> Array:
             mass = laws[1].member_pmf(x)
-            return -jnp.sum(weight * laws[0].member_pmf(x) * jnp.log(jnp.where(mass > 0, mass, 1)))
+            return -jnp.sum(weight * laws[0].member_pmf(x) * jnp.log(jnp.where(is_zero(mass), 1, mass)))
 
         # The entropy is the mean of -log pmf. Taking it over each component's own bulk skips the gaps between them.
         def mean_surprise(part: Law) -> Array:
@@ -173,7 +174,7 @@ class Mixture(Law):
         # Bayes' rule, from `[components, queries]` to `[queries, components]`. An impossible outcome gives NaN.
         joint, _ = self._weighted(likelihoods).aligned()
         total = joint.sum(axis=0)
-        return nan_unless(total > 0, joint / jnp.where(total > 0, total, 1)).T
+        return nan_unless(total > 0, share(joint, jnp.where(total > 0, total, 1))).T
 
     def posterior(self, x: ArrayLike) -> Array:
         """The components' weights given the outcome x, on a new last axis. An impossible x is an error.
@@ -216,6 +217,7 @@ def stacked(laws: Sequence[Law], batch: Shape) -> tuple[Law, ...]:
         return tuple(map_leaves(lambda *leaves: jnp.stack(leaves, axis=len(batch)), *group) for group in alike)
 
 
+@_input.builder
 def mixture(weights: ArrayLike, laws: Law | Sequence[Law]) -> Mixture:
     """Mix a list of laws of any kinds, or the last batch axis of one law, with `weights[..., components]`.
 

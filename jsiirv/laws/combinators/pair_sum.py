@@ -12,12 +12,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jsiirv import _precision
-from jsiirv._chunks import block_for
 from jsiirv.laws.law import Law
 from jsiirv.laws.moments import Moments
 from jsiirv.numerics.floats import difference, held_difference
 from jsiirv.numerics.scaled import Depth, Quantity, Scaled
-from jsiirv.numerics.series import MOST_REACH, SMALL_BLOCK, Step, is_significant, sum_series
+from jsiirv.numerics.series import MOST_REACH, Step, is_significant, sum_series
 
 # Values of y on each side in one step. A law that holds a sum has a high price for each call, so it gets more at once.
 _STEP, _STEP_WITH_SUM = 32, 512
@@ -36,8 +35,9 @@ def pair_answers(a: Law, b: Law, x: Array, quantity: Quantity, depth: Depth) -> 
     # An operand that is itself a costly law is not followed as far, so that a hopeless query is soon given up.
     reach = max(MOST_REACH // max(a.breadth(), b.breadth()), _LEAST_REACH)
     series = _PairSeries(quantity, depth, _step(a, b), reach // _step(a, b))
-    block = min(block_for(pair_breadth(a, b)), SMALL_BLOCK)
-    return sum_series(series, lambda x: _Given(a, b, x, _likeliest(*lax.stop_gradient((a, b)), x)), x, block)
+    return sum_series(
+        series, lambda x: _Given(a, b, x, _likeliest(*lax.stop_gradient((a, b)), x)), x, pair_breadth(a, b)
+    )
 
 
 def _step(a: Law, b: Law) -> int:

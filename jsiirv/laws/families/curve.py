@@ -8,6 +8,7 @@ from jax import Array
 
 from jsiirv import _precision
 from jsiirv._trees import Shape, pytree
+from jsiirv._xla.dividing import normalised
 from jsiirv.laws.families.piecewise import Cut, Piecewise
 from jsiirv.laws.forms import LinearPieces
 from jsiirv.laws.moments import Moments, weighted_moments
@@ -59,7 +60,7 @@ class Curve(Piecewise):
         values = edges[:-1, None] + jnp.arange(masses.shape[1])
         masses = masses * (width / whole) * (height / whole) * ((values >= low) & (values <= high))
         tilts = jnp.clip(tilts * width / jnp.where(masses > 0, height, 1), -1, 1)
-        return Curve(edges, masses / masses.sum(), tilts, self.stride)
+        return Curve(edges, normalised(masses), tilts, self.stride)
 
     def _turns(self, high: Array, low: Array) -> tuple[Array, Array]:
         """The number of whole strides, or turns, from `low` to `high`, as an unsigned integer; and what is left."""

@@ -119,6 +119,7 @@ class Flat(Piecewise):
         return Flat.of(self.edges, filled(self.masses, self.edges[1:] > self.edges[:-1]))
 
 
+@_input.builder
 def flat(edges: ArrayLike, masses: ArrayLike) -> Flat:
     """The t-flat law: `masses[..., j]` spread evenly on `edges[..., j] <= x < edges[..., j + 1]`.
 

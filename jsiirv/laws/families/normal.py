@@ -9,6 +9,7 @@ from jsiirv import _input, _precision
 from jsiirv._chunks import map_batch_in_chunks
 from jsiirv._input import ArrayLike, nan_unless
 from jsiirv._trees import Shape, pytree
+from jsiirv._xla.fusion import cpu_barrier
 from jsiirv.laws.contract import Tails
 from jsiirv.laws.law import Law
 from jsiirv.laws.moments import Moments
@@ -153,7 +154,7 @@ class DiscretizedNormal(Law):
         # The top bit of `spare` gives the sign of a draw, and its low bits the blur below.
         spare = stream.at(0).filling((count,)).words().astype(self.centre.dtype)
         size = stream.at(1).filling((count,)).uniform()
-        normal = lax.optimization_barrier(ndtri(lax.optimization_barrier(size / 2)))
+        normal = cpu_barrier(ndtri(cpu_barrier(size / 2)))
         # Floats skip integers once the spread is large. A uniform integer on 0..blur fills the gaps, and with its
         # variance taken from the normal part it changes the law by less than a rounding.
         gaps = jnp.maximum(2 * self._spread() * _precision.epsilon() ** 0.25, 1).astype(self.centre.dtype)
@@ -188,6 +189,7 @@ def centred_moments(mean: ArrayLike, variance: ArrayLike) -> tuple[Array, Array,
     return centre, shift, spread
 
 
+@_input.builder
 def discretized_normal(mean: ArrayLike, variance: ArrayLike) -> DiscretizedNormal:
     """A normal variable of this mean and variance, rounded to the nearest integer. Variance 0 is an atom.
 

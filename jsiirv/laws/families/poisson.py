@@ -6,10 +6,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jsiirv import _input, _precision
+from jsiirv import _devices, _input, _precision
 from jsiirv._chunks import map_batch_in_chunks
 from jsiirv._input import ArrayLike, nan_unless
 from jsiirv._trees import Shape, pytree
+from jsiirv._xla.fusion import cpu_barrier
 from jsiirv.laws.contract import Tails
 from jsiirv.laws.families.normal import centred_moments, is_steep
 from jsiirv.laws.law import Law
@@ -96,8 +97,8 @@ class TranslatedPoisson(Law):
             ratios = jnp.exp(excess * change + count * log1p_less_linear(change))
             return abs(reach) / 2 * jnp.sum(ratios * abs(change) ** power * np.array(_WEIGHTS))
 
-        given = lax.optimization_barrier((reach, excess, as_float(count)))
-        area = map_batch_in_chunks(integral, given, count.shape, _precision.working_cells() // len(_NODES))
+        given = cpu_barrier((reach, excess, as_float(count)))
+        area = map_batch_in_chunks(integral, given, count.shape, _devices.working_cells() // len(_NODES))
         factors = map(Scaled.plain, [area, *[rate] * (1 + power)])
         total = functools.reduce(Scaled.times, factors, Scaled.from_log(poisson_log_mass(count, rate, excess)))
         return Scaled.where(self._rate() > 0, total, self._near_rate_zero(upper * (count + 1 + power), 0.5))
@@ -140,6 +141,7 @@ class TranslatedPoisson(Law):
         return f"{int(self.least)} + Poisson({int(self.whole) + round(float(self.fraction), 6):.15g})"
 
 
+@_input.builder
 def translated_poisson(mean: ArrayLike, variance: ArrayLike) -> TranslatedPoisson:
     """The law of s + Poisson(mean - s), with s = floor(mean - variance).
 

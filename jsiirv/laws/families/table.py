@@ -77,6 +77,7 @@ class Table(Cells):
         return self if size in (None, self.probs.shape[-1]) else super().table(size)
 
 
+@_input.builder
 def table(probs: ArrayLike, offset: ArrayLike = 0) -> Table:
     """The law with mass `probs[..., i]` at `offset + i`. The masses must add to 1 within 1e-3.
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jsiirv._xla.solving import solve_definite
 from jsiirv.learners.smoothing.core import Core
 from jsiirv.numerics.floats import as_float
 from jsiirv.numerics.search import bisect
@@ -105,7 +106,7 @@ def fit_chances(core: Core, sizes: np.ndarray) -> Array:
     centred = features - observed[:, None]
     covariance = jnp.matmul(centred * shares, centred.T, precision="highest")
     covariance += (_RIDGE + 1 / core.total) * jnp.eye(len(features))
-    inverse = jnp.linalg.inv(covariance)
+    inverse = solve_definite(covariance, jnp.eye(len(features)))
     # In these units a step of 1 moves the mean of a group by up to about a standard deviation.
     units = jnp.minimum(1, jnp.sqrt(jnp.sqrt(variance) / counts))
 
@@ -132,7 +133,7 @@ def fit_chances(core: Core, sizes: np.ndarray) -> Array:
         def levenberg_marquardt(_: int, state: _Descent) -> _Descent:
             slopes = jax.jacfwd(misfit)(state.roots) * units
             system = jnp.matmul(slopes, slopes.T, precision="highest") + state.damping * covariance
-            step = jnp.matmul(jnp.linalg.solve(system, misfit(state.roots)), slopes, precision="highest")
+            step = jnp.matmul(solve_definite(system, misfit(state.roots)[:, None])[:, 0], slopes, precision="highest")
             trial = state.roots - units * step
             found = loss(trial)
             helps = found < state.loss

@@ -5,9 +5,11 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jsiirv._chunks import sum_in_blocks
+from jsiirv._xla.fusion import cpu_barrier
+from jsiirv._xla.running import running_total
 from jsiirv.laws.families.curve import Curve, edges_at
 from jsiirv.learners.smoothing.core import Core
 from jsiirv.learners.smoothing.stride import Comb
@@ -43,8 +45,8 @@ def _polynomials(z: Array) -> list[Array]:
 
 def _chance_of_reaching(gains: Array) -> Array:
     """The posterior probability that the series includes each term, when it may stop after any."""
-    stops = jax.nn.softmax(jnp.pad(lax.cumsum(gains), (1, 0)))
-    return lax.cumsum(stops, reverse=True)[1:]
+    stops = jax.nn.softmax(jnp.pad(running_total(gains), (1, 0)))
+    return running_total(stops, reverse=True)[1:]
 
 
 def _coefficients(z: Array, core: Core, comb: Comb) -> tuple[Array, Array]:
@@ -84,7 +86,7 @@ def fit_hermite(core: Core, comb: Comb, shares: Array) -> tuple[Curve, Array]:
     # Two-point Gaussian quadrature for a run of integers: the nodes lie one standard deviation from its middle.
     reach = jnp.sqrt(jnp.maximum(length**2 - 1, 0) / 12)
     nodes = difference(edges[:-1], comb.origin) - centre + stride * ((length - 1) / 2 + np.array([[-1], [1]]) * reach)
-    z = lax.optimization_barrier(nodes / spread)[:, None] + (jnp.arange(len(shares)) / spread)[:, None]
+    z = cpu_barrier(nodes / spread)[:, None] + (jnp.arange(len(shares)) / spread)[:, None]
     terms = _polynomials(jnp.clip(z, -_LARGEST_Z, _LARGEST_Z))
     factor = 1 + sum(weight[:, None] * term for weight, term in zip(coefficients, terms, strict=True))
     left, right = jnp.exp(-jnp.minimum(z**2, _LARGEST_Z_SQUARED) / 2) * jnp.maximum(factor, _LEAST_FACTOR)

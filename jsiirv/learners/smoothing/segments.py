@@ -5,11 +5,13 @@ import numpy as np
 from jax import Array, lax
 
 from jsiirv import _precision
-from jsiirv._xla.indexing import rank
+from jsiirv._xla.fusion import cpu_barrier
+from jsiirv._xla.indexing import add_up, rank
 from jsiirv._xla.running import running_total
 from jsiirv.histogram import Histogram
 from jsiirv.laws.families.curve import Curve
 from jsiirv.learners.order_statistics import OrderStatistics
+from jsiirv.learners.smoothing.paths import RULED_OUT, step_chances
 from jsiirv.learners.smoothing.stride import Comb
 from jsiirv.numerics.floats import as_float, difference, distance
 
@@ -30,8 +32,6 @@ _TEMPER = 0.6
 _SEGMENT_FREEDOM = 2.5
 # A line stays above 0 if its tilt is in -1..1. The tilt's prior has the variance of the uniform law there, 1/3.
 _TILT_PRECISION = 3
-# Far below any score, yet finite, so that no difference of two is NaN.
-_RULED_OUT = -1e30
 
 
 def _knots(ordered: OrderStatistics) -> Array:
@@ -62,25 +62,6 @@ def _knots(ordered: OrderStatistics) -> Array:
     return lax.fori_loop(0, _ROUNDS, cut_worst, knots)
 
 
-def _chances(scores: Array) -> Array:
-    """The probability that a path from the first knot to the last, weighted by its scores, takes each step."""
-    number = jnp.arange(len(scores))
-
-    def add_knot(onward: Array, given: tuple[Array, Array]) -> tuple[Array, Array]:
-        knot, row = given
-        top = jnp.max(row + onward)
-        weights = jnp.exp(row + onward - top)
-        # Transition probabilities add to 1 however much the scores of many samples were rounded.
-        return jnp.where(number == knot, top + jnp.log(weights.sum()), onward), weights * (1 / weights.sum())
-
-    steps = lax.scan(add_knot, jnp.zeros(len(number)), (number[:-1], scores[:-1]), reverse=True)[1]
-    steps = jnp.triu(jnp.pad(steps, ((0, 1), (0, 0))), 1)
-    visits = lax.fori_loop(
-        0, len(number) - 1, lambda knot, visits: visits + visits[knot] * steps[knot], as_float(number == 0)
-    )
-    return visits[:, None] * steps
-
-
 def fit_segments(data: Histogram, comb: Comb, shares: Array) -> tuple[Curve, Array]:
     """The curve with these `shares` of the residues, and its degrees of freedom."""
     phase, largest = comb.origin % comb.stride, _precision.largest_value()
@@ -89,14 +70,14 @@ def fit_segments(data: Histogram, comb: Comb, shares: Array) -> tuple[Curve, Arr
     turns = jnp.clip(turns, -((largest + phase) // comb.stride), (largest + 1 - phase) // comb.stride - 1)
     ordered = OrderStatistics.of(Histogram(turns, data.counts))
     knots = _knots(ordered)
-    before, span = ordered.count_below(knots), lax.optimization_barrier(difference(knots, knots[:, None]))
+    before, span = ordered.count_below(knots), cpu_barrier(difference(knots, knots[:, None]))
     length, forward = jnp.diagonal(span, 1), span > 0
     piece = jnp.clip(rank(knots, turns, inclusive=True) - 1, 0, len(length) - 1)
-    within = jnp.zeros_like(length).at[piece].add(as_float(data.counts) * (difference(turns, knots[piece]) + 0.5))
+    within = add_up(piece, as_float(data.counts) * (difference(turns, knots[piece]) + 0.5), len(length))
 
     # The barriers stop XLA from working these out again in every kernel that uses them.
     # Entry [a, b] is for the segment from knot a to knot b.
-    count, width = lax.optimization_barrier((as_float(jnp.maximum(before - before[:, None], 0)), jnp.maximum(span, 1)))
+    count, width = cpu_barrier((as_float(jnp.maximum(before - before[:, None], 0)), jnp.maximum(span, 1)))
     from_start = jnp.where(span[:, :-1] >= 0, as_float(jnp.diff(before)) * span[:, :-1] + within, 0)
     # With the segment scaled to -1..1, `lean` is the sum of its samples, and `information` that sum's variance.
     lean = 2 * jnp.pad(running_total(from_start.T).T, ((0, 0), (1, 0))) / width - count
@@ -106,18 +87,18 @@ def fit_segments(data: Histogram, comb: Comb, shares: Array) -> tuple[Curve, Arr
     level = count * jnp.log(jnp.maximum(count, 1) / (width * as_float(ordered.total)) * span[0, -1])
     cost = _SEGMENT_COST + _COST_OF_FEW * jnp.log(as_float(ordered.total) / jnp.maximum(count, 1)) * (width > 1)
     likelihood = level + tilt * lean - tilt**2 * (information + _TILT_PRECISION) / 2
-    scores = lax.optimization_barrier(_TEMPER * likelihood - cost)
+    scores = cpu_barrier(_TEMPER * likelihood - cost)
     # So that equal knots count once, a path must enter a run of them at the first and leave at the last, at no cost.
     is_first = jnp.pad(length > 0, (1, 0))
     is_last = jnp.pad(length > 0, (0, 1))
     idle = (span == 0) & np.eye(len(knots), k=1, dtype=bool)
     chances = (
-        _chances(jnp.where(forward & is_last[:, None] & is_first, scores, jnp.where(idle, 0, _RULED_OUT))) * forward
+        step_chances(jnp.where(forward & is_last[:, None] & is_first, scores, jnp.where(idle, 0, RULED_OUT))) * forward
     )
 
     # Average the lines' heights at both ends of each piece. Each line is written as a falling ramp plus a rising one.
     # Neither is negative, so no digits cancel.
-    weight, tilt = lax.optimization_barrier((chances * count / width**2, tilt))
+    weight, tilt = cpu_barrier((chances * count / width**2, tilt))
     falling = running_total(weight * (1 - tilt))[:-1] * forward[:-1]
     rising = running_total((weight * (1 + tilt)).T, reverse=True)[1:] * forward.T[1:]
     left, right = (jnp.sum((falling - rising) * ends, axis=1) for ends in (span[:-1], span[1:]))

@@ -1,0 +1,72 @@
+"""Running code that is written for one device on the arrays of a mesh.
+
+JAX's types say how an array is spread over explicit axes, and whether it differs along the axes of a `shard_map`. Every
+loop and every reshape would have to agree with them. So they are taken off on the way into a kernel, and put back on
+its results.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+from jax import Array, lax
+from jax.core import ShapedArray
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
+
+from jsiirv import _devices
+from jsiirv._xla.primitives import define_identity
+
+T = TypeVar("T")
+Axes = frozenset[Any]
+
+
+def varying_axes(*trees: object) -> Axes:
+    """The axes of an enclosing `shard_map` along which any array differs."""
+    return frozenset().union(*(jax.typeof(leaf).manual_axis_type.varying for leaf in jax.tree.leaves(trees)))
+
+
+def _with_axes(operand: ShapedArray, axes: Axes) -> ShapedArray:
+    return operand.update(manual_axis_type=operand.manual_axis_type.update(varying=axes))
+
+
+_retype_p = define_identity(
+    "retype",
+    shape=_with_axes,
+    transpose=lambda cotangent, operand, axes: retyped(cotangent, operand.aval.manual_axis_type.varying),
+)
+
+
+def retyped(arrays: T, axes: Axes) -> T:
+    """The same numbers, said to differ along these axes and no others. Nothing passes between devices."""
+    return jax.tree.map(lambda leaf: leaf if varying_axes(leaf) == axes else _retype_p.bind(leaf, axes=axes), arrays)
+
+
+def as_on_one_device(function: Callable[..., T], arguments: list[Any]) -> T:
+    """`function(*arguments)`, for traced arguments that may lie on any mesh."""
+    mesh = _devices.mesh_of(jax.tree.leaves(arguments))
+    if mesh.explicit_axes:
+        function = functools.partial(_on_automatic_axes, function)
+    if not mesh.manual_axes or not (axes := varying_axes(arguments)):
+        return function(*arguments)
+    # The cast comes first, so that the derivative in an array that the devices share is added up over them.
+    varying = jax.tree.map(lambda leaf: lax.pcast(leaf, tuple(axes - varying_axes(leaf)), to="varying"), arguments)
+    return retyped(function(*retyped(varying, frozenset())), axes)
+
+
+def _on_automatic_axes(function: Callable[..., T], *arguments: object) -> T:
+    """This is `jax.sharding.auto_axes`, which would need the results' shardings before their shapes are known."""
+    types = [jax.typeof(leaf) for leaf in jax.tree.leaves(arguments)]
+    mesh = _devices.mesh_of(jax.tree.leaves(arguments))
+    automatic = mesh.update_axis_types(dict.fromkeys(mesh.explicit_axes, AxisType.Auto))
+    with jax.sharding.use_abstract_mesh(automatic):
+        results = function(*jax.sharding.reshard(arguments, PartitionSpec()))
+    split = [(size, axes) for own in types for size, axes in zip(own.shape, own.sharding.spec, strict=True) if axes]
+
+    def spread(result: Array) -> Array:
+        # A result is split along its first axis that is as long as a split one, which will be the batch's.
+        fitting = ([None] * result.shape.index(size) + [axes] for size, axes in split if size in result.shape)
+        return jax.sharding.reshard(result, NamedSharding(mesh, PartitionSpec(*next(fitting, []))))
+
+    with jax.sharding.use_abstract_mesh(mesh):
+        return jax.tree.map(spread, results)
