@@ -66,10 +66,7 @@ def sample_complexity():
     probs = bell(256)
 
     def probe(number, samples):
-        parts = (
-            js.Trials(peers.trials(numpy_learners.shares, probs, samples, 128, 64, (number, part)), None)
-            for part in range(32)
-        )
+        parts = (peers.trials(numpy_learners.shares, probs, samples, 128, 64, (number, part)) for part in range(32))
         return complexity.Probe(samples, *complexity._sequential_test(parts, 0.05, 0.9, 0.05 / 48))
 
     def ours():

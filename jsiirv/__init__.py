@@ -10,6 +10,7 @@ from jsiirv.distances import hellinger, kl, kolmogorov, shift_distance, tv
 from jsiirv.histogram import Histogram, histogram
 from jsiirv.laws.combinators.lattice import Lattice, lattice
 from jsiirv.laws.combinators.mixture import Mixture, mixture
+from jsiirv.laws.families.atoms import Atoms, atoms
 from jsiirv.laws.families.flat import Flat, flat
 from jsiirv.laws.families.normal import DiscretizedNormal, discretized_normal
 from jsiirv.laws.families.poisson import TranslatedPoisson, translated_poisson
@@ -22,18 +23,21 @@ from jsiirv.sampling import draw_histogram
 from jsiirv.selection import rules
 from jsiirv.selection.scores import ScheffeScores, scheffe_scores
 from jsiirv.selection.select import Selection, select
+from jsiirv.simulation.simulate import simulate
 from jsiirv.status import Status
 from jsiirv.sums.building import poisson_binomial, siirv
 from jsiirv.sums.given import GivenSum
 from jsiirv.sums.law import Sum
 from jsiirv.trials.complexity import SampleComplexity, sample_complexity
+from jsiirv.trials.estimate import Estimate, estimate
 from jsiirv.trials.expectation import expected_error
 from jsiirv.trials.grid import Sweep
-from jsiirv.trials.results import Estimate, Trials
+from jsiirv.trials.results import Trial, Trials
 from jsiirv.trials.run import run_trials
 from jsiirv.trials.sweep import sweep
 
 __all__ = [
+    "Atoms",
     "DiscretizedNormal",
     "Estimate",
     "Fit",
@@ -52,11 +56,14 @@ __all__ = [
     "Sweep",
     "Table",
     "TranslatedPoisson",
+    "Trial",
     "Trials",
     "__version__",
+    "atoms",
     "check_fit",
     "discretized_normal",
     "draw_histogram",
+    "estimate",
     "expected_error",
     "extend",
     "flat",
@@ -76,6 +83,7 @@ __all__ = [
     "select",
     "shift_distance",
     "siirv",
+    "simulate",
     "sweep",
     "table",
     "theory",

@@ -2,8 +2,8 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import TypeVar
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -72,10 +72,14 @@ def _dividing_axes(arrays: object, batch: Shape) -> dict[str, int]:
     return axes
 
 
-def _divided(
-    function: Callable[..., T], axes: dict[str, int], batch: Shape, arguments: Sequence[tuple[object, Shape]]
-) -> T:
-    """Give each device its part of (tree, batch shape) pairs. Left to XLA, every device would run every chunk."""
+def among_devices(function: Callable[..., T], *arguments: tuple[Any, Shape]) -> T:
+    """`function` of (tree, batch shape) pairs that broadcast, with each device of their mesh given its part of them.
+
+    Left to XLA, every device would run every chunk of a loop.
+    """
+    batch = np.broadcast_shapes(*(own for _, own in arguments))
+    if not (axes := _dividing_axes([tree for tree, _ in arguments], batch)):
+        return function(*arguments)
     whole, split, trees = PartitionSpec(), PartitionSpec(tuple(axes)), [tree for tree, _ in arguments]
     is_split = [len(own) == len(batch) and own[0] > 1 for _, own in arguments]
     part = batch[0] // math.prod(axes.values())
@@ -98,10 +102,8 @@ def map_batch_in_chunks(
     """`map_in_chunks` over arguments that all have this batch shape."""
     if not batch:
         return function(*arguments)
-    if axes := _dividing_axes(arguments, batch):
-        return _divided(
-            lambda own: map_batch_in_chunks(function, own[0], own[1], chunk), axes, batch, [(arguments, batch)]
-        )
+    if _dividing_axes(arguments, batch):
+        return among_devices(lambda own: map_batch_in_chunks(function, own[0], own[1], chunk), (arguments, batch))
     members = math.prod(batch)
     flat = reshape_batch(arguments, batch, (members,))
     if members == 0:
@@ -117,8 +119,8 @@ def map_broadcast(function: Callable[..., T], *arguments: tuple[object, Shape]) 
     count = math.prod(shape)
     if count <= 1:
         return map_batch(function, *arguments)
-    if axes := _dividing_axes([tree for tree, _ in arguments], shape):
-        return _divided(functools.partial(map_broadcast, function), axes, shape, arguments)
+    if _dividing_axes([tree for tree, _ in arguments], shape):
+        return among_devices(functools.partial(map_broadcast, function), *arguments)
     # Jitted, so that measuring it and running it share one trace.
     function = jax.jit(function)
 

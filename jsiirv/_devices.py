@@ -60,6 +60,18 @@ def on_cpu(leaves: Iterable[object] = ()) -> bool:
     return default_device().platform == "cpu" if _TRACING_FOR_CPU.value is None else bool(_TRACING_FOR_CPU.value)
 
 
+def home_of(tree: object) -> jax.sharding.Sharding | None:
+    """Where results belong: whole on each device to which an array was committed, or by default if none was."""
+    for sharding in (leaf.sharding for leaf in jax.tree.leaves(tree) if is_committed(leaf)):
+        return sharding.update(spec=jax.P()) if isinstance(sharding, jax.NamedSharding) else sharding
+    return None
+
+
+def off_the_mesh() -> contextlib.AbstractContextManager[object]:
+    """A context in which no mesh is set."""
+    return jax.sharding.use_abstract_mesh(AbstractMesh((), ()))
+
+
 def working_cells() -> int:
     """Entries to work on at once: what stays in a CPU's cache, or what keeps an accelerator busy."""
     return _precision.CACHE_CELLS if on_cpu() else _precision.ACCELERATOR_CELLS

@@ -12,6 +12,8 @@ from typing import Any, TypeVar
 import jax
 from jax import Array, lax
 from jax.core import ShapedArray
+from jax.custom_derivatives import SymbolicZero
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from jsiirv import _devices
@@ -70,3 +72,29 @@ def _on_automatic_axes(function: Callable[..., T], *arguments: object) -> T:
 
     with jax.sharding.use_abstract_mesh(mesh):
         return jax.tree.map(spread, results)
+
+
+def evaluated(program: ClosedJaxpr, operands: list[Array]) -> list[Array]:
+    """Run a program, inside a kernel, that was traced outside and so may have operands that differ between devices."""
+    axes = [operand.manual_axis_type.varying for operand in program.in_avals]
+    if any(axes):
+        operands = [
+            retyped(operand, own) if own else _alike(operand) for operand, own in zip(operands, axes, strict=True)
+        ]
+    return retyped(jaxpr_as_fun(program)(*operands), frozenset())
+
+
+@jax.custom_jvp
+def _alike(operand: Array) -> Array:
+    return operand
+
+
+@functools.partial(_alike.defjvp, symbolic_zeros=True)
+def _alike_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    if isinstance(tangents[0], SymbolicZero):
+        return primals[0], tangents[0]
+    # The program and the kernel would both add such a derivative up over the devices.
+    raise TypeError(
+        "under shard_map, your function reads an array that differs between devices, so a derivative can pass only "
+        "through such arrays; mark the others with jax.lax.pcast(x, axis, to='varying'), or use check_vma=False"
+    )

@@ -5,6 +5,7 @@ outside. Here the function is traced again for every call. Its numbers become ar
 have the same steps share a compiled program.
 """
 
+import contextlib
 import dataclasses
 import hashlib
 import itertools
@@ -16,10 +17,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
 
-from jsiirv import _input
-from jsiirv._trees import is_own, pytree, static
+from jsiirv import _devices, _input
+from jsiirv._sharding import evaluated
+from jsiirv._trees import is_own, is_shared, pytree, static
 
 # A step with a custom derivative holds its rule in a function that is new in every trace.
 _CUSTOM_DERIVATIVES = ("custom_jvp_call", "custom_vjp_call")
@@ -100,8 +102,24 @@ class Staged:
 
     def __call__(self, *arguments: object) -> Any:
         scalars = [vector[place] for vector in self.scalars for place in range(len(vector))]
-        results = jaxpr_as_fun(self.program.jaxpr)(*self.arrays, *scalars, *jax.tree.leaves(arguments))
+        # A sum was traced with its layout concrete. A kernel has since made leaves of that, which are not needed.
+        given = [leaf for leaf in jax.tree.leaves(arguments, is_shared) if not is_shared(leaf)]
+        results = evaluated(self.program.jaxpr, [*self.arrays, *scalars, *given])
         return jax.tree.unflatten(self.program.results, results)
+
+    def shapes(self) -> Any:
+        """Of its results."""
+        return jax.tree.unflatten(self.program.results, shapes_of(self.program.jaxpr.out_avals))
+
+
+def shapes_of(tree: object) -> Any:
+    """The shape and number type of each array, and nothing of where it lies."""
+
+    def shape(leaf: Any) -> jax.ShapeDtypeStruct:
+        own = leaf if hasattr(leaf, "dtype") and not isinstance(leaf, np.ndarray | np.generic) else jax.typeof(leaf)
+        return jax.ShapeDtypeStruct(own.shape, own.dtype, weak_type=getattr(own, "weak_type", False))
+
+    return jax.tree.map(shape, tree)
 
 
 def is_settled(thing: object) -> bool:
@@ -115,8 +133,10 @@ def is_settled(thing: object) -> bool:
 
 def staged(function: Callable[..., object], *arguments: object, differentiable: bool = False) -> Staged:
     """What `function` computes now, for arguments shaped like these. Say if a derivative may pass through them."""
-    # The lambda is new, so JAX has no earlier trace of it.
-    traced, results = jax.make_jaxpr(lambda *given: function(*given), return_shape=True)(*arguments)
+    # It will be run on one device's part of the work, so it is traced as for one device.
+    with contextlib.nullcontext() if jax.sharding.get_abstract_mesh().manual_axes else _devices.off_the_mesh():
+        # The lambda is new, so JAX has no earlier trace of it.
+        traced, results = jax.make_jaxpr(lambda *given: function(*given), return_shape=True)(*shapes_of(arguments))
     jaxpr, scalars = traced.jaxpr, dict[str, dict[Var, object]]()
 
     def lifted(atom: Var | Literal) -> Var | Literal:

@@ -97,7 +97,7 @@ def is_own(thing: object) -> bool:
     return type(thing).__module__.startswith("jsiirv.")
 
 
-def _is_shared(node: object) -> bool:
+def is_shared(node: object) -> bool:
     return isinstance(node, Shared)
 
 
@@ -105,7 +105,7 @@ def for_kernel(tree: T) -> T:
     """`tree` with its concrete arrays turned into leaves."""
     if isinstance(tree, jax.Array | np.ndarray):
         return tree
-    nodes, structure = jax.tree.flatten(tree, is_leaf=_is_shared)
+    nodes, structure = jax.tree.flatten(tree, is_leaf=is_shared)
     first = tree[0] if isinstance(tree, tuple) and tree else tree
     is_law = hasattr(type(first), "batch_shape")
     if is_law and nodes and nodes[0] is first:
@@ -115,21 +115,21 @@ def for_kernel(tree: T) -> T:
     other_float = np.dtype("float64" if _precision.is_single() else "float32")
     if is_law and any(getattr(node, "dtype", None) is other_float for node in nodes):
         raise ValueError("this law was built in the other precision; set jax_enable_x64 once, before building any law")
-    if not any(map(_is_shared, nodes)):
+    if not any(map(is_shared, nodes)):
         return tree
-    return jax.tree.unflatten(structure, [Shared(node.content) if _is_shared(node) else node for node in nodes])
+    return jax.tree.unflatten(structure, [Shared(node.content) if is_shared(node) else node for node in nodes])
 
 
 def map_leaves(function: Callable[..., Any], tree: T, *rest: T) -> T:
     """Apply `function` to the leaves that have batch axes."""
     return jax.tree.map(
-        lambda node, *others: node if _is_shared(node) else function(node, *others), tree, *rest, is_leaf=_is_shared
+        lambda node, *others: node if is_shared(node) else function(node, *others), tree, *rest, is_leaf=is_shared
     )
 
 
 def for_leaves(tree: object, batched: object, shared: object) -> Any:
     """A prefix of `tree` with one thing for the leaves that have batch axes, and another for the rest."""
-    return jax.tree.map(lambda node: shared if _is_shared(node) else batched, tree, is_leaf=_is_shared)
+    return jax.tree.map(lambda node: shared if is_shared(node) else batched, tree, is_leaf=is_shared)
 
 
 def reshape_batch(tree: T, old: Shape, new: Shape) -> T:
@@ -141,6 +141,13 @@ def broadcast_batch(tree: T, old: Shape, new: Shape) -> T:
         return tree
     with _input.kept_concrete(tree):
         return map_leaves(lambda leaf: jnp.broadcast_to(leaf, new + leaf.shape[len(old) :]), tree)
+
+
+def member_of(tree: T, batch: Shape, member: jax.Array | int) -> T:
+    """The member with this number in the flattened batch."""
+    flat = reshape_batch(tree, batch, (math.prod(batch),))
+    # JAX refuses to index an empty axis, even in a loop of no steps.
+    return map_leaves(lambda leaf: leaf[member] if len(leaf) else jnp.zeros_like(leaf, shape=leaf.shape[1:]), flat)
 
 
 def index_batch(tree: T, shape: Shape, index: Any) -> T:

@@ -8,15 +8,16 @@ import numpy as np
 from jax import Array
 
 from jsiirv import _input, _precision
-from jsiirv._chunks import map_batch_in_chunks
+from jsiirv._chunks import map_batch_in_chunks, map_broadcast
 from jsiirv._input import ArrayLike, nan_unless
-from jsiirv._programs import kernel
+from jsiirv._programs import kernel, takes_buckets
 from jsiirv._sizes import bucket
 from jsiirv._trees import Shape, index_batch, pytree
 from jsiirv._words import counted
 from jsiirv._xla.dividing import share
+from jsiirv._xla.indexing import tally
 from jsiirv.laws.families.atoms import Atoms
-from jsiirv.numerics.floats import as_float
+from jsiirv.numerics.floats import as_float, held_difference
 from jsiirv.numerics.runs import count_runs
 
 # With more samples than this for each value of their range, tallying them is quicker than sorting them.
@@ -96,6 +97,31 @@ class Histogram:
             return "Histogram(no valid samples)"
         return f"Histogram({counted(self.total, 'sample')}, {counted(len(seen), 'value')} from {seen[0]} to {seen[-1]})"
 
+    def dense(self, low: ArrayLike, size: int) -> Array:
+        """The counts of the `size` consecutive values from `low` on. Samples outside them are left out.
+
+        A histogram's own cells may skip values, so this is the form for a learner that needs a cell for each.
+
+        Args:
+            low: `[...]`, the first value. It may be traced, and broadcasts against `batch_shape`.
+            size: how many values; concrete, and at most 2**26.
+
+        Returns:
+            Integers `[..., size]`. After bad traced input, all are the least integer.
+
+        Raises:
+            ValueError: `low` is not whole, `size` is out of range, or the shapes do not broadcast.
+
+        Example:
+            >>> import jsiirv as js
+            >>> print(js.histogram([7, 4, 7, 7]).dense(3, 6))
+            [0 1 0 0 3 0]
+        """
+        (first, good), size = _input.as_integers("low", low), _input.as_size("size", size, most=_precision.max_cells())
+        batch = _input.broadcast_batches(**{"the histogram": self.batch_shape, "low": first.shape})
+        _input.check_entries("the counts", *batch, size)
+        return _dense(in_bucket(self), _input.narrowed(first), good, size)
+
     def law(self) -> Atoms:
         """The empirical law, which gives each value its share of the samples.
 
@@ -109,6 +135,16 @@ class Histogram:
         """
         total = self.total[..., None]
         return Atoms(self.values, share(as_float(self.counts), nan_unless(total > 0, as_float(total))))
+
+
+@kernel(3)
+def _dense(data: Histogram, low: Array, good: Array, size: int) -> Array:
+    def one(data: Histogram, low: Array, good: Array) -> Array:
+        cell = held_difference(data.values, low)
+        inside = (cell >= 0) & (cell < size)
+        return nan_unless(good & (data.total >= 0), tally(inside * cell, inside * data.counts, size))
+
+    return map_broadcast(one, (data, data.batch_shape), (low, low.shape), (good, good.shape))
 
 
 def histogram(samples: ArrayLike, counts: ArrayLike | None = None) -> Histogram:
@@ -233,7 +269,7 @@ def in_bucket(data: Histogram) -> Histogram:
     """A concrete histogram padded to one of a few lengths, so that data of a like size compile nothing new."""
     cells = data.counts.shape[-1]
     extra = max(bucket(cells), _LEAST_CELLS) - cells
-    if _input.is_traced(data) or not extra:
+    if not extra or not takes_buckets(data):
         return data
     padding = [(0, 0)] * len(data.batch_shape) + [(0, extra)]
     xp = _input.namespace(data)

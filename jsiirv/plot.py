@@ -24,7 +24,7 @@ from jsiirv.status import Status
 from jsiirv.trials.grid import Sweep
 from jsiirv.trials.results import Trials
 
-__all__ = ["errors", "fit", "law", "scores", "sweep"]
+__all__ = ["differences", "errors", "fit", "law", "scores", "sweep"]
 
 # The mass that may lie beyond each end of a picture.
 _LEFT_OUT = 5e-4
@@ -290,6 +290,48 @@ def sweep(result: Sweep, ax: Axes | None = None) -> Axes:
             ax.fill_between(samples, mean - band, mean + band, color=f"C{column}", alpha=0.2, linewidth=0)
     means = [record["mean"] for record in records if record["mean"] is not None]
     ax.set(xscale="log", yscale="log" if means and min(means) > 0 else "linear", xlabel="samples", ylabel="mean error")
+    _legend(ax)
+    return ax
+
+
+def differences(result: Sweep, a: object, b: object, ax: Axes | None = None, *, measure: str = "error") -> Axes:
+    """Draw learner `a`'s mean error less learner `b`'s against sample size, with paired 95% intervals, for each target.
+
+    Args:
+        result: from `js.sweep`.
+        a: the label of one learner.
+        b: that of another.
+        ax: the axes to draw on; by default new ones.
+        measure: "error", or the name of a recorded column to compare instead.
+
+    Returns:
+        The axes. Trials in which either learner failed are left out, and counted in the legend.
+
+    Raises:
+        TypeError: if `result` is not a sweep.
+        KeyError: if a label or the measure is unknown.
+
+    Example:
+        >>> import jax, jsiirv as js
+        >>> key, coin = jax.random.key(0), js.table([0.5, 0.5])
+        >>> learners = {"histogram": js.learners.Empirical(), "oracle": lambda key, data: coin}
+        >>> grid = js.sweep(key, {"coin": coin}, learners, samples=[1, 10_000], trials=100)
+        >>> js.plot.differences(grid, "histogram", "oracle").get_ylabel()
+        'error: histogram less oracle'
+    """
+    if not isinstance(result, Sweep):
+        raise TypeError(f"result must come from js.sweep, but is a {type(result).__name__}")
+    rows, ax = result.compare(a, b, measure=measure), _axes(ax)
+    ax.axhline(0, color="0.6", linewidth=0.8)
+    for target in result.targets:
+        columns = ("samples", "difference", "low", "high", "failed")
+        cells = sorted([row[column] for column in columns] for row in rows if row["target"] == target)
+        samples, mean, low, high, failed = np.array(cells, float).T
+        name = target + f" ({int(failed.sum()):,} failed)" * bool(failed.any())
+        (line,) = ax.plot(samples, mean, "o-", markersize=4, label=name, gid="labelled")
+        ax.errorbar(samples, mean, [mean - low, high - mean], fmt="none", color=line.get_color(), capsize=3)
+    ax.set(xscale="log", xlabel="samples")
+    ax.set_ylabel(f"{measure}: {a} less {b}", parse_math=False)
     _legend(ax)
     return ax
 

@@ -15,6 +15,7 @@ class Status(enum.IntEnum):
         NOT_A_NUMBER: a law is invalid, or two were too wide to compare.
         OUT_OF_RANGE: a sample lies outside the learner's domain.
         NOT_RUN: a sweep stopped before this trial.
+        LEARNER_RAISED: the function of an `OnHost` learner raised an exception, or returned no law.
 
     Example:
         >>> import jsiirv as js
@@ -31,6 +32,7 @@ class Status(enum.IntEnum):
     NOT_A_NUMBER = 5
     OUT_OF_RANGE = 6
     NOT_RUN = 7
+    LEARNER_RAISED = 8
 
     @property
     def advice(self) -> str:
@@ -53,4 +55,5 @@ _ADVICE = {
     Status.NOT_A_NUMBER: "a law is invalid, or two were too wide to compare; a plain call on them names the cause",
     Status.OUT_OF_RANGE: "a sample lies outside the range that the learner was given; widen that range",
     Status.NOT_RUN: "the sweep stopped before this trial; run it again with the same checkpoint",
+    Status.LEARNER_RAISED: "the function raised an exception, or returned no law; the first such error was logged",
 }

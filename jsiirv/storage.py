@@ -38,8 +38,9 @@ from jsiirv.sums.building import assembled
 from jsiirv.sums.given import GivenSum
 from jsiirv.sums.law import Sum
 from jsiirv.trials.complexity import Probe, SampleComplexity
+from jsiirv.trials.estimate import Estimate
 from jsiirv.trials.grid import Sweep
-from jsiirv.trials.results import Estimate, Trials
+from jsiirv.trials.results import Trial, Trials
 
 VERSION = 2
 
@@ -54,8 +55,26 @@ def _field_parts(thing: Any) -> Parts:
 
 
 def _on_host(part: object) -> object:
+    if isinstance(part, dict):
+        return {name: _on_host(item) for name, item in part.items()}
     # A tracer is left as it is: `copy` passes it back to `load`, and `pickle` gets JAX's own refusal.
     return np.asarray(part) if isinstance(part, jax.Array) and not _input.is_traced(part) else part
+
+
+def _on_device(part: object) -> object:
+    if isinstance(part, dict):
+        return {name: _on_device(item) for name, item in part.items()}
+    return jax.device_put(part) if isinstance(part, np.ndarray) else part
+
+
+def _trial_parts(trial: Trial) -> Parts:
+    return _field_parts(dataclasses.replace(trial, key=jax.random.key_data(trial.key)))
+
+
+def _trial(key: np.ndarray, error: np.ndarray, **others: Any) -> Trial:
+    return Trial(
+        key=jax.random.wrap_key_data(jax.device_put(key), impl=_input.GENERATOR), error=jax.device_put(error), **others
+    )
 
 
 def _enum_parts(member: enum.Enum) -> Parts:
@@ -139,6 +158,7 @@ KINDS = {
     "selection": Kind(Selection),
     "status": Kind(Status, _enum_parts),
     "sweep": Kind(Sweep),
+    "trial": Kind(Trial, _trial_parts, _trial),
     "trials": Kind(Trials),
     # Learners and rules.
     "auto learner": Kind(learners.Auto),
@@ -148,6 +168,7 @@ KINDS = {
     "fourier learner": Kind(learners.Fourier),
     "heavy learner": Kind(learners.Heavy),
     "monotone learner": Kind(learners.Monotone),
+    "on host learner": Kind(learners.OnHost),
     "poisson binomial learner": Kind(learners.PoissonBinomial),
     "sparse learner": Kind(learners.Sparse),
     "sparse or heavy learner": Kind(learners.SparseOrHeavy),
@@ -191,7 +212,7 @@ def load(version: int, kind: str, precision: str | None, parts: Parts) -> object
         if build is not None:
             return build(**parts)
         if precision is not None:
-            parts = parts | {name: jax.device_put(part) for name, part in parts.items() if isinstance(part, np.ndarray)}
+            parts = {name: _on_device(part) for name, part in parts.items()}
         return cls(**parts)
 
 

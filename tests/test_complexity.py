@@ -55,7 +55,7 @@ def test_the_interval_covers(steepness):
 
     def probe(number, samples):
         rate = stats.norm.cdf(stats.norm.ppf(0.8) + steepness * np.log(samples / 776.5))
-        parts = (js.Trials(rng.random(500), None) for _ in range(4))
+        parts = (rng.random(500) for _ in range(4))
         return complexity.Probe(samples, *complexity._sequential_test(parts, rate, 0.8, 0.2 / complexity._MOST_PROBES))
 
     found = [complexity.search(probe, 0.8, 10**9) for _ in range(200)]

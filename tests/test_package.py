@@ -46,6 +46,7 @@ LAYERS = [
         "sampling",
         "distances",
         "selection",
+        "simulation",
     ),
     *("learners", "trials", "theory", "extend", "testing", "storage", "_migration", "plot", "numpyro"),
 ]

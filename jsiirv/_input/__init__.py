@@ -6,7 +6,7 @@ NaN.
 """
 
 from jsiirv._input.arrays import ArrayLike, as_array, as_concrete_integers, as_floats, as_integers, as_numbers
-from jsiirv._input.checks import broadcast_batches, check, check_axes, check_entries, check_range
+from jsiirv._input.checks import broadcast_batches, check, check_axes, check_entries, check_range, place_of
 from jsiirv._input.labels import check_aligned, check_columns, check_labels, check_same_order, check_samples
 from jsiirv._input.probabilities import (
     as_distributions,
@@ -19,7 +19,7 @@ from jsiirv._input.probabilities import (
     underflows,
 )
 from jsiirv._input.queries import Levels, Points, as_levels, as_points
-from jsiirv._input.settings import as_domain, as_flag, as_fraction, as_key, as_shape, as_size
+from jsiirv._input.settings import GENERATOR, as_domain, as_flag, as_fraction, as_key, as_shape, as_size
 from jsiirv._input.tracing import (
     Numbers,
     anywhere,
@@ -28,6 +28,7 @@ from jsiirv._input.tracing import (
     is_concrete_nan,
     is_marked,
     is_off_host,
+    is_staging,
     is_traced,
     kept_concrete,
     namespace,
@@ -38,6 +39,7 @@ from jsiirv._input.tracing import (
 )
 
 __all__ = [
+    "GENERATOR",
     "ArrayLike",
     "Levels",
     "Numbers",
@@ -74,12 +76,14 @@ __all__ = [
     "is_concrete_nan",
     "is_marked",
     "is_off_host",
+    "is_staging",
     "is_traced",
     "kept_concrete",
     "namespace",
     "nan_unless",
     "narrowed",
     "on_device",
+    "place_of",
     "require_concrete",
     "row_tolerance",
     "split_exact",

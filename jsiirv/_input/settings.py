@@ -12,7 +12,8 @@ from jsiirv._input.arrays import ArrayLike, as_concrete_integers, as_floats
 from jsiirv._input.checks import check
 from jsiirv._input.tracing import is_traced, kept_concrete
 
-_GENERATOR = "threefry2x32"
+# The kind of every key inside the library.
+GENERATOR = "threefry2x32"
 
 
 def _one_integer(name: str, given: object, *, counting: bool = False) -> int:
@@ -70,7 +71,7 @@ def as_key(key: object) -> jax.Array:
         key = jax.random.wrap_key_data(jnp.asarray(key))
     if not (isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key) and key.ndim == 0):
         raise TypeError("key must be one JAX random key, such as jax.random.key(0); use jax.vmap for several")
-    if jax.random.key_impl(key) == _GENERATOR:
+    if jax.random.key_impl(key) == GENERATOR:
         return key
     with kept_concrete(key):
         return _from_words(jax.random.key_data(key))
@@ -79,4 +80,4 @@ def as_key(key: object) -> jax.Array:
 @jax.jit
 def _from_words(words: jax.Array) -> jax.Array:
     """Under `vmap` an "rbg" key draws from the first key alone, so its trials would depend on how they are chunked."""
-    return functools.reduce(jax.random.fold_in, words, jax.random.key(0, impl=_GENERATOR))
+    return functools.reduce(jax.random.fold_in, words, jax.random.key(0, impl=GENERATOR))

@@ -28,6 +28,11 @@ def is_traced(*trees: object) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
+def is_staging(*trees: object) -> bool:
+    """Whether work on `trees` would be traced. Under `jit`, that is so even if they are concrete."""
+    return is_traced(*trees, jax.lax.neg(np.int32(0)))
+
+
 def is_off_host(*trees: object) -> bool:
     """Whether any leaf is traced, was put on a device, or lies on an accelerator. NumPy must not read such arrays."""
     if len(trees) == 1 and isinstance(trees[0], np.ndarray):

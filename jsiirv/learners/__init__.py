@@ -8,6 +8,7 @@ from jsiirv.learners.empirical import Empirical
 from jsiirv.learners.fourier import Fourier
 from jsiirv.learners.heavy import Heavy
 from jsiirv.learners.monotone import Monotone
+from jsiirv.learners.on_host import OnHost
 from jsiirv.learners.poisson_binomial import PoissonBinomial
 from jsiirv.learners.sparse import Sparse
 from jsiirv.learners.sparse_or_heavy import SparseOrHeavy
@@ -23,6 +24,7 @@ __all__ = [
     "Heavy",
     "Learner",
     "Monotone",
+    "OnHost",
     "PoissonBinomial",
     "Sparse",
     "SparseOrHeavy",

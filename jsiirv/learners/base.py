@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from jsiirv import _input, _precision
+from jsiirv import _devices, _input, _precision
 from jsiirv._chunks import map_batch_in_chunks
 from jsiirv._input import ArrayLike
 from jsiirv._programs import kernel
@@ -29,7 +29,14 @@ from jsiirv.status import Status
 # Comparing all pairs of strides costs k**4.
 LARGEST_K = 64
 
-Result = TypeVar("Result")
+# What JAX raises when NumPy or Python asks a traced array for its numbers.
+_NEEDS_NUMBERS = (
+    jax.errors.ConcretizationTypeError,
+    jax.errors.NonConcreteBooleanIndexError,
+    jax.errors.TracerArrayConversionError,
+    jax.errors.TracerIntegerConversionError,
+)
+Fitter = Callable[[Array, Histogram], "Fit"]
 
 
 @pytree
@@ -94,9 +101,16 @@ class Fit:
 AnyLearner = Callable[[Array, Histogram], Law | Fit]
 
 
+@_devices.in_own_settings
 def fit_one(learner: AnyLearner, key: Array, data: Histogram) -> Fit:
     """Run any learner on one histogram. Bad data, a sample outside its domain and an invalid law set the status."""
-    result = learner.fit_histogram(key, data) if isinstance(learner, Learner) else learner(key, data)
+    try:
+        result = learner.fit_histogram(key, data) if isinstance(learner, Learner) else learner(key, data)
+    except _NEEDS_NUMBERS as error:
+        raise TypeError(
+            "the learner needs its data as plain numbers, but JAX is tracing it; write it with jax.numpy, or give "
+            "js.learners.OnHost(function), where function(values, counts) returns values and masses"
+        ) from error
     fit = result if isinstance(result, Fit) else Fit(result, jnp.asarray(Status.OK))
     if not isinstance(fit.law, Law):
         raise TypeError(f"learner returned a {type(fit.law).__name__}; return a law, such as js.table(...)")
@@ -120,7 +134,7 @@ def keys_for(key: Array, data: Histogram) -> Array:
 
 
 @kernel()
-def _compiled_fit(fit: Callable[[Array, Histogram], Fit], key: Array, data: Histogram) -> Fit:
+def compiled_fit(fit: Fitter, key: Array, data: Histogram) -> Fit:
     return map_batch_in_chunks(fit, (keys_for(key, data), data), data.batch_shape)
 
 
@@ -128,14 +142,12 @@ def fit_batch(learner: AnyLearner, key: Array, data: Histogram) -> Fit:
     """Run any learner on each histogram. Given one alone, a user's function sees it as it is, concrete or traced."""
     if not data.batch_shape and not is_settled(learner):
         return fit_one(learner, key, data)
-    return _compiled_fit(with_learner(fit_one, learner, key, data.counts.shape[-1]), key, data)
+    return compiled_fit(fitter(learner, key, data.counts.shape[-1]), key, data)
 
 
-def with_learner(
-    function: Callable[[AnyLearner, Array, Histogram], Result], learner: AnyLearner, key: Array, cells: int
-) -> Callable[[Array, Histogram], Result]:
-    """`function(learner, key, histogram)` as a pytree, which a jitted function can take as an argument."""
-    bound = Partial(function, learner)
+def fitter(learner: AnyLearner, key: Array, cells: int) -> Fitter:
+    """`fit_one` with this learner as a pytree, which a jitted function can take as an argument."""
+    bound = Partial(fit_one, learner)
     return bound if is_settled(learner) else staged(bound, key, histogram_shapes(cells))
 
 
@@ -245,6 +257,10 @@ class Learner(abc.ABC):
         """
         return checked_fit(self, _input.as_key(key), as_histogram("histogram", histogram))
 
+    def _fit_batch(self, key: Array, data: Histogram) -> Fit:
+        # The fits to checked histograms of any batch shape.
+        return fit_batch(self, key, in_bucket(data))
+
     def _settle(self, **checked: object) -> None:
         """Store checked settings as plain numbers, so that equal learners compile once."""
         for name, value in checked.items():
@@ -267,7 +283,7 @@ def checked_fit(learner: AnyLearner, key: Array, data: Histogram) -> Fit:
             if _input.anywhere(outside):
                 stray = np.asarray(data.values)[np.asarray(outside)][0]
                 raise ValueError(f"the data hold {stray}, which {learner!r} rules out; widen its range, or drop that")
-    return fit_batch(learner, key, in_bucket(data))
+    return learner._fit_batch(key, data)
 
 
 def as_learner(learner: object) -> AnyLearner:

@@ -2,27 +2,33 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+import math
 from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.tree_util import Partial
 
 from jsiirv import _input, _precision
-from jsiirv._chunks import map_batch_in_chunks, map_in_chunks
+from jsiirv._chunks import map_batch_in_chunks
 from jsiirv._input import ArrayLike, nan_unless
 from jsiirv._programs import kernel
-from jsiirv._trees import map_batch, pytree
+from jsiirv._trees import map_batch, member_of, pytree, reshape_batch
+from jsiirv._xla.dividing import share
+from jsiirv._xla.indexing import rank
 from jsiirv.distances import kolmogorov, tv
 from jsiirv.histogram import Histogram, as_histogram
 from jsiirv.laws.families.flat import Flat
 from jsiirv.laws.law import Law
-from jsiirv.learners.base import AnyLearner, Fit, Learner, as_learner, fit_one, keys_for, with_learner, with_status
+from jsiirv.learners.base import AnyLearner, Fit, Fitter, Learner, as_learner, fitter, histogram_shapes, with_status
 from jsiirv.learners.learn import learn
+from jsiirv.learners.on_host import OnHost, host_step, require_host
 from jsiirv.numerics.floats import as_float, distance
-from jsiirv.sampling import Sampling, count_points, plan_sampling, trimmed
+from jsiirv.sampling import Drawer, Sampling, count_points, plan_sampling, trimmed
+from jsiirv.simulation.run import Run
+from jsiirv.simulation.workers import Workers
 from jsiirv.status import Status
 
 # A traced histogram does not reveal its sample size. A draw from its fit gets `_ROOM` cells for each of the
@@ -113,9 +119,15 @@ def check_fit(
     if isinstance(learner, Learner) and learner.fits_a_shape:
         law = _flat_laws(law, histogram.total, learner.domain())
     routes = _routes(law, _most_samples(data, histogram), _ROOM * (histogram.counts.shape[-1] + _SPARE_CELLS))
-    refit = with_learner(_refit_distances, learner, key, routes[0].sampling.cells)
     sources, samplings = zip(*routes, strict=True)
-    distances, pvalue = _pvalues(draw_key, fit.law, histogram, sources, samplings, refit, draws)
+    study, host = _Refits(draw_key, histogram.total, sources, samplings), None
+    if isinstance(learner, OnHost):
+        require_host(jax.random.fold_in(key, 0))
+        host = host_step(learner, lambda _: Partial(_from_own_fit), None, histogram_shapes(samplings[0].cells))
+    else:
+        study = dataclasses.replace(study, fit=fitter(learner, key, samplings[0].cells))
+    refits = Run(study, math.prod(histogram.batch_shape), draws, Workers(), host).results()
+    distances, pvalue = _pvalues(fit.law, histogram, refits, draws)
     return FitCheck(_marked(fit, pvalue), pvalue, *_bounds(distances, histogram, confidence, 1 - confidence))
 
 
@@ -165,44 +177,52 @@ def _distances(law: Law, data: Histogram) -> Array:
     return jnp.stack([metric(law.tabulated(), data.law()) for metric in (kolmogorov, tv)])
 
 
-def _refit_distances(learner: AnyLearner, key: Array, drawn: Histogram) -> Array:
-    fit = fit_one(learner, key, drawn)
-    # A refit that fails counts as far, which can only raise the p-value.
-    return jnp.where(fit.status == Status.OK, _distances(fit.law, drawn), jnp.inf)
+@pytree
+class _Refits:
+    """A study whose members are the fits, and whose trials draw from one, fit the draw, and measure their distances."""
+
+    key: Array
+    totals: Array  # The sample sizes, with the batch shape of the data.
+    sources: tuple[Law, ...]
+    samplings: tuple[Sampling, ...]
+    fit: Fitter | None = None  # None if the host fits the draws.
+
+    def prepared(self, member: Array) -> tuple[Array, Array, list[Drawer]]:
+        keys = jax.random.split(self.key, self.totals.shape) if self.totals.shape else self.key
+        key, total, sources = member_of((keys, self.totals, self.sources), self.totals.shape, member)
+        drawers = [
+            dataclasses.replace(sampling, samples=jnp.maximum(total, 0)).drawer(source.tabulated())
+            for source, sampling in zip(sources, self.samplings, strict=True)
+        ]
+        return key, (total > self.samplings[0].samples).astype(int), drawers
+
+    def trial(self, prepared: tuple[Array, Array, list[Drawer]], index: Array) -> object:
+        key, route, drawers = prepared
+        draw_key, learn_key = jax.random.split(jax.random.fold_in(key, index))
+        drawn = lax.switch(route, [drawer.__call__ for drawer in drawers], draw_key)
+        return (None, drawn) if self.fit is None else _from_own_fit(None, drawn, self.fit(learn_key, drawn))
 
 
-@kernel(6)
-def _pvalues(
-    key: Array,
-    fits: Law,
-    data: Histogram,
-    sources: tuple[Law, ...],
-    samplings: tuple[Sampling, ...],
-    refit: Callable[[Array, Histogram], Array],
-    draws: int,
-) -> tuple[Array, Array]:
+def _from_own_fit(_: None, drawn: Histogram, fit: Fit) -> tuple[Array, Array]:
+    """The distances, and whether there was a draw. A failed refit counts as far, which can only raise the p-value."""
+    return jnp.where(fit.status == Status.OK, _distances(fit.law, drawn), jnp.inf), drawn.total > 0
+
+
+@kernel(3)
+def _pvalues(fits: Law, data: Histogram, refits: tuple[Array, Array], draws: int) -> tuple[Array, Array]:
     """Each fit's distances from its data, and its p-value."""
 
-    def one(key: Array, law: Law, data: Histogram, sources: tuple[Law, ...]) -> tuple[Array, Array]:
-        drawers = [
-            dataclasses.replace(sampling, samples=jnp.maximum(data.total, 0)).drawer(source.tabulated())
-            for source, sampling in zip(sources, samplings, strict=True)
-        ]
-        route = (data.total > samplings[0].samples).astype(int)
-
-        def of_refit(index: Array) -> Array:
-            draw_key, learn_key = jax.random.split(jax.random.fold_in(key, index))
-            return refit(learn_key, lax.switch(route, [drawer.__call__ for drawer in drawers], draw_key))
-
+    def one(law: Law, data: Histogram, of_refits: Array, was_drawn: Array) -> tuple[Array, Array]:
         own = _distances(law, data)
-        rows = jnp.vstack([own, map_in_chunks(of_refit, draws)])
+        rows = jnp.vstack([own, of_refits])
         # Ranked together, so that the data and the draws are treated alike.
         tie = _TIE * jnp.finfo(rows.dtype).eps
-        closer = jax.vmap(lambda column: jnp.searchsorted(jnp.sort(column), column - tie))(rows.T).max(axis=0)
-        drawn = jnp.stack([drawer.samples for drawer in drawers])[route] > 0
-        return own, nan_unless(drawn & ~jnp.isnan(own).any(), jnp.mean(closer >= closer[0]))
+        closer = jax.vmap(lambda column: rank(jnp.sort(column), column - tie, inclusive=False))(rows.T).max(axis=0)
+        pvalue = share(as_float(jnp.sum(closer >= closer[0])), as_float(draws + 1))
+        return own, nan_unless(was_drawn.all() & ~jnp.isnan(own).any(), pvalue)
 
-    return map_batch_in_chunks(one, (keys_for(key, data), fits, data, sources), data.batch_shape, 1)
+    batch = data.batch_shape
+    return map_batch_in_chunks(one, (fits, data, *reshape_batch(refits, (0,), (*batch, draws))), batch)
 
 
 @kernel()

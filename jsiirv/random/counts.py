@@ -16,9 +16,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.sharding import AbstractMesh
 
-from jsiirv import _input, _precision
+from jsiirv import _devices, _input, _precision
 from jsiirv._xla.fusion import cpu_barrier, repeat_while
 from jsiirv._xla.running import running_total
 from jsiirv.numerics.floats import as_float
@@ -70,7 +69,7 @@ def _places(variance: int) -> int:
 
 @functools.cache
 def _tables(family: _Family, places: int) -> np.ndarray:
-    with _input.kept_concrete(), jax.sharding.use_abstract_mesh(AbstractMesh((), ())):
+    with _input.kept_concrete(), _devices.off_the_mesh():
         return np.concatenate([_tables_of_place(family, place) for place in range(places)])
 
 

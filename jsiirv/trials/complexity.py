@@ -14,9 +14,11 @@ from jsiirv import _input
 from jsiirv.distances import tv
 from jsiirv.laws.law import Law
 from jsiirv.learners.base import AnyLearner
-from jsiirv.trials.experiment import Metric, as_designs, as_single_target, require_host
-from jsiirv.trials.results import Trials
-from jsiirv.trials.workers import MOST_RESULTS, as_workers, progress_bar
+from jsiirv.simulation.collecting import MOST_RESULTS, progress_bar
+from jsiirv.simulation.workers import as_workers
+from jsiirv.trials.experiment import Setup, require_plain_call
+from jsiirv.trials.scoring import Measures, Metric
+from jsiirv.trials.targets import AnyTarget, as_targets
 
 # The most sample sizes that are tried. Each gets an equal share of the risk, 1 - confidence.
 _MOST_PROBES = 48
@@ -25,7 +27,7 @@ _FIRST_PROBE, _GROWTH = 256, 4
 _RARE_OUTCOMES = 400
 # Neighbouring probes are not split once they are this close.
 _RESOLUTION = 1.01
-# A probe runs its trials in about this many parts, so that it can stop early, but in none smaller than this.
+# On a CPU, a probe runs its trials in about this many parts, so that it can stop early, but none smaller than this.
 _PARTS, _LEAST_PART = 32, 128
 # Programs are compiled for this sample size and for the higher powers of 16. Each serves all the sizes below it.
 _LEAST_PROGRAM = 16**3
@@ -71,7 +73,7 @@ class SampleComplexity:
 
 def sample_complexity(
     key: Array,
-    target: Law,
+    target: AnyTarget,
     learner: AnyLearner,
     *,
     eps: float,
@@ -90,7 +92,7 @@ def sample_complexity(
 
     Args:
         key: a concrete random key.
-        target: one concrete law.
+        target: one concrete law, or a pure function `key -> law`, which gives each trial a fresh target.
         learner: an object from `js.learners`, or a pure function `(key, histogram) -> law or Fit`.
         eps: the largest error that counts as a success; positive.
         delta: the allowed probability of failure, strictly between 0 and 1.
@@ -99,7 +101,8 @@ def sample_complexity(
         metric: a function of the learnt law and the target that gives one number; by default `js.tv`.
         chunk: how many trials a device runs at once, which bounds the memory. By default it suits the device and the
             learner.
-        devices: those that share the trials, such as `jax.devices()`; by default JAX's default device.
+        devices: those that share the trials, such as `jax.devices()`; by default, where the key and the
+            target lie.
 
     Returns:
         A `SampleComplexity`: the estimate, its interval and the trials behind them.
@@ -116,7 +119,9 @@ def sample_complexity(
         >>> found.low < (1.645 * 0.5 / 0.02) ** 2 < found.high
         True
     """
-    key, target, workers = _input.as_key(key), as_single_target("target", target), as_workers(chunk, devices)
+    key, workers, measures = _input.as_key(key), as_workers(chunk, devices), Measures.of(metric)
+    if isinstance(target, Law) and target.batch_shape:
+        raise ValueError(f"target has batch shape {target.batch_shape}; give its members one by one")
     eps, delta = _input.as_fraction("eps", eps, below=math.inf), _input.as_fraction("delta", delta)
     risk, most_samples = 1 - _input.as_fraction("confidence", confidence), _input.as_size("most_samples", most_samples)
     most_trials = math.ceil(_RARE_OUTCOMES / min(delta, 1 - delta))
@@ -124,33 +129,40 @@ def sample_complexity(
         raise ValueError(
             f"delta is {delta}, which would take {most_trials:.2g} trials at each sample size; move it nearer 1/2"
         )
-    require_host(key, "sample_complexity runs on the host; call it outside jit, vmap and grad")
-    design_for = functools.cache(lambda most: as_designs(key, target, [learner], most, metric)[0])
+    require_plain_call("sample_complexity", key, target)
+
+    @functools.cache
+    def setup_for(most: int) -> Setup:
+        targets = as_targets("target", target, key, most, keeps_law=measures.need_law)
+        setup = Setup.of(key, target, targets, learner, measures)
+        require_plain_call("sample_complexity", setup.design)
+        return setup
 
     with progress_bar(None) as bar:
 
         def probe(number: int, samples: int) -> Probe:
-            design = design_for(min(max(16 ** math.ceil(math.log2(samples) / 4), _LEAST_PROGRAM), most_samples))
+            setup = setup_for(min(max(16 ** math.ceil(math.log2(samples) / 4), _LEAST_PROGRAM), most_samples))
             # Earlier draws chose this sample size, so the test is valid only on fresh ones.
-            experiment = design.experiment(jax.random.fold_in(key, number), samples=samples)
-            sized = workers.sized_for(experiment, max(_LEAST_PART, most_trials // _PARTS))
-            parts = sized.stream(experiment, 0, most_trials)
-            found = Probe(samples, *_sequential_test(parts, eps, 1 - delta, risk / _MOST_PROBES))
+            setup = setup.drawing(key=jax.random.fold_in(key, number), samples=samples)
+            parts = setup.run(most_trials, workers, max(_LEAST_PART, most_trials // _PARTS)).parts()
+            found = Probe(
+                samples, *_sequential_test((part.error for part in parts), eps, 1 - delta, risk / _MOST_PROBES)
+            )
             bar.update(found.trials)
             return found
 
         return search(probe, 1 - delta, most_samples)
 
 
-def _sequential_test(parts: Iterator[Trials], eps: float, rate: float, risk: float) -> tuple[int, int, bool | None]:
+def _sequential_test(parts: Iterator[np.ndarray], eps: float, rate: float, risk: float) -> tuple[int, int, bool | None]:
     """The trials used, their successes, and whether the success rate is above `rate`, or None if that is undecided.
 
     Each outcome is forecast from the earlier ones. The test stops when the forecasts' likelihood is 1 / `risk` times
     that of `rate`. By Ville's inequality it stops on the wrong side of `rate` with probability at most `risk`.
     """
     weight, trials, successes, log_ratio = 1 / min(rate, 1 - rate), 0, 0, 0.0
-    for part in parts:
-        won = np.asarray(part.errors) <= eps
+    for errors in parts:
+        won = errors <= eps
         so_far, number = successes + np.cumsum(won), trials + np.arange(len(won))
         forecast = (so_far - won + weight * rate) / (number + weight)
         logs = log_ratio + np.cumsum(np.log(np.where(won, forecast / rate, (1 - forecast) / (1 - rate))))

@@ -10,7 +10,7 @@ from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
 from jsiirv import _input, _precision
-from jsiirv._chunks import map_in_chunks
+from jsiirv._chunks import map_batch_in_chunks, map_in_chunks
 from jsiirv._programs import kernel
 from jsiirv._xla.dividing import is_zero
 from jsiirv._xla.indexing import rank
@@ -24,9 +24,12 @@ from jsiirv.numerics.floats import as_float
 from jsiirv.numerics.runs import count_runs
 from jsiirv.random.stream import uniform_below
 from jsiirv.sampling import SingleDraws
-from jsiirv.trials.experiment import Experiment, Metric, as_designs, trial
-from jsiirv.trials.run import run_trials
-from jsiirv.trials.workers import check_results
+from jsiirv.simulation.collecting import check_results
+from jsiirv.simulation.study import one_trial
+from jsiirv.simulation.workers import as_workers
+from jsiirv.trials.experiment import Design, Experiment, Setup
+from jsiirv.trials.scoring import Measures, Metric
+from jsiirv.trials.targets import AnyTarget, as_targets
 
 # Up to this many cells, each trial is repeated with one sample moved to every cell in turn.
 _MOST_MOVES = 32
@@ -51,7 +54,7 @@ class _Sensitivities(NamedTuple):
 
 def expected_error(
     key: Array,
-    target: Law,
+    target: AnyTarget,
     learner: AnyLearner,
     *,
     samples: int,
@@ -67,7 +70,8 @@ def expected_error(
 
     Args:
         key: a random key, used as in `run_trials`.
-        target: any law, with any batch shape.
+        target: any law, with any batch shape; or a pure function `key -> law`, which gives each trial a fresh target.
+            For each key, that law must change continuously with the parameters that the function reads.
         learner: an object from `js.learners`, or a pure function `(key, histogram) -> law or Fit`.
         samples: the concrete sample size of each trial.
         trials: how many to average; concrete, and at least 2.
@@ -92,21 +96,13 @@ def expected_error(
     """
     # Each trial's baseline comes from the others.
     trials = _input.as_size("trials", trials, least=2)
-    if not _input.is_traced(target):
-        return run_trials(
-            key, target, learner, samples=samples, trials=trials, metric=metric, paired=paired, chunk=chunk
-        ).errors.mean(-1)
-    key, unpaired = _input.as_key(key), int(not _input.as_flag("paired", paired))
-    (design,) = as_designs(key, target, [learner], samples, metric)
-    chunk, batch = None if chunk is None else _input.as_size("chunk", chunk), target.batch_shape
-    check_results(math.prod(batch) * trials)
-
-    def of_member(member: Array) -> Array:
-        experiment = design.experiment(key, member, stream=unpaired * member)
-        unscored = experiment if design.scored is None else design._replace(scored=None).experiment(key, member)
-        return _mean_error(experiment, unscored.target, trials, chunk)
-
-    return lax.map(of_member, jnp.arange(math.prod(batch))).reshape(batch) if batch else of_member(jnp.asarray(0))
+    key, workers, measures = _input.as_key(key), as_workers(chunk), Measures.of(metric)
+    targets = as_targets("target", target, key, samples, keeps_law=measures.need_law)
+    setup = Setup.of(key, target, targets, learner, measures).drawing(streams=(0, not _input.as_flag("paired", paired)))
+    if not _input.is_traced(targets):
+        return setup.results(trials, workers).errors.mean(-1)
+    check_results(setup.members * trials)
+    return _mean_errors(setup.design, trials, workers.chunk)
 
 
 @jax.custom_jvp
@@ -124,18 +120,26 @@ def _with_drift_jvp(primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> 
     return _with_drift(*primals), sum(moving[1:], moving[0]) * math.prod(1 + slope_only(guard) for guard in guards)
 
 
-@kernel(2, 3)
-def _mean_error(experiment: Experiment, source: Law, trials: int, chunk: int | None) -> Array:
+@kernel(1, 2)
+def _mean_errors(design: Design, trials: int, chunk: int | None) -> Array:
+    batch = design.targets.batch
+    members = jnp.arange(math.prod(batch), dtype=jnp.int32).reshape(batch)
+    return map_batch_in_chunks(
+        functools.partial(_mean_error, design, trials, chunk), (members,), batch, 1 if chunk else None
+    )
+
+
+def _mean_error(design: Design, trials: int, chunk: int | None, member: Array) -> Array:
     """The mean error, with a derivative that allows for the change in the draws, which is called the drift.
 
     With m samples, the drift in a cell's mass is m times the expected error when one sample is put in that cell. The
     score function estimates that from the counts alone. Really moving a sample costs a refit for each cell, but for a
     learner that responds smoothly it has about m times less variance, and it alone works at a mass of 0.
     """
-    errors = map_in_chunks(lambda index: trial(experiment, index).errors, trials, chunk)
-    sensitivities = functools.partial(_sensitivities, lax.stop_gradient(experiment), source)
-    found = map_in_chunks(sensitivities, trials, chunk)
-    fixed, samples = lax.stop_gradient(errors), as_float(experiment.draw.samples)
+    prepared = design.prepared(member)
+    errors = map_in_chunks(lambda index: one_trial(design, prepared, index).error, trials, chunk)
+    found = map_in_chunks(lambda index: _sensitivities(design.experiment(prepared, index)), trials, chunk)
+    fixed, samples = lax.stop_gradient(errors), as_float(design.targets.sampling.samples)
     # The baseline and the choice of estimator come from the other trials, so neither adds a bias.
     gaps = (fixed - fixed.mean()) * trials / (trials - 1)
     odd = jnp.arange(trials) % 2 == 1
@@ -145,25 +149,26 @@ def _mean_error(experiment: Experiment, source: Law, trials: int, chunk: int | N
     return _with_drift(errors.mean(), jnp.mean(drift + found.moved_to_empty))
 
 
-def _sensitivities(experiment: Experiment, source: Law, index: Array) -> _Sensitivities:
-    key, data = experiment.drawn(index)
-    points = None if isinstance(experiment.draw, SingleDraws) else points_of(source)
+def _sensitivities(experiment: Experiment) -> _Sensitivities:
+    source, experiment = experiment.target.bulk, lax.stop_gradient(experiment)
+    data = experiment.drawn()
+    points = None if isinstance(experiment.target.draw, SingleDraws) else points_of(source)
     masses = source.member_pmf(data.values) if points is None else points.masses
     held, zero = lax.stop_gradient(masses), jnp.zeros(())
     score = jnp.sum(as_float(data.counts) * masses / jnp.where(is_zero(held), 1, held))
-    sample_key, cell_key = jax.random.split(jax.random.fold_in(key, _OWN_STREAM))
+    sample_key, cell_key = jax.random.split(jax.random.fold_in(experiment.key, _OWN_STREAM))
     taken = _one_of(sample_key, data.counts)
     if points is None:
-        moved_to_empty = _move_to_any_empty_value(experiment, source, key, data, taken, cell_key)
+        moved_to_empty = _move_to_any_empty_value(experiment, source, data, taken, cell_key)
         return _Sensitivities(score, zero, moved_to_empty, zero + jnp.inf)
     all_tried, empty = len(held) <= _MOST_MOVES, as_float(jnp.sum(held == 0))
     cells = jnp.arange(len(held)) if all_tried else _one_of(cell_key, held == 0)[None]
 
     def error_after_move(cell: Array) -> Array:
-        return experiment.outcome(key, Histogram(data.values, data.counts.at[taken].add(-1).at[cell].add(1))).errors
+        return experiment.outcome(Histogram(data.values, data.counts.at[taken].add(-1).at[cell].add(1))).error
 
     errors = jax.vmap(error_after_move)(jnp.append(cells, taken))
-    effects = lax.stop_gradient(as_float(experiment.draw.samples) * (errors[:-1] - errors[-1]))
+    effects = lax.stop_gradient(as_float(experiment.target.draw.samples) * (errors[:-1] - errors[-1]))
     # A value of mass 0 may be one that the learner refuses, which must not spoil the other derivatives.
     effects = jnp.where(jnp.isfinite(effects) | (held[cells] > 0), effects, 0)
     terms = effects * masses[cells]
@@ -174,7 +179,7 @@ def _sensitivities(experiment: Experiment, source: Law, index: Array) -> _Sensit
 
 
 def _move_to_any_empty_value(
-    experiment: Experiment, source: Law, key: Array, data: Histogram, taken: Array, value_key: Array
+    experiment: Experiment, source: Law, data: Histogram, taken: Array, value_key: Array
 ) -> Array:
     """`moved_to_empty` for single draws, whose histogram has no cell for a value of mass 0. One is drawn at random."""
     proposal = lax.stop_gradient(source).member_opened()
@@ -183,8 +188,8 @@ def _move_to_any_empty_value(
     # Empty cells merge with the new value, which leaves room for it.
     values, counts = count_runs(jnp.append(jnp.where(counts > 0, data.values, value), value), jnp.append(counts, 1))
     both = jax.tree.map(lambda *pair: jnp.stack(pair), Histogram(values[:-1], counts[:-1]), data)
-    after, before = jax.vmap(lambda drawn: experiment.outcome(key, drawn).errors)(both)
-    weight = as_float(experiment.draw.samples) * (after - before) / proposal.member_pmf(value)[0]
+    after, before = jax.vmap(lambda drawn: experiment.outcome(drawn).error)(both)
+    weight = as_float(experiment.target.draw.samples) * (after - before) / proposal.member_pmf(value)[0]
     (mass,) = source.member_pmf(value)
     return lax.stop_gradient(jnp.where((mass == 0) & jnp.isfinite(weight), weight, 0)) * mass
 

@@ -1,135 +1,179 @@
-"""One trial: draw a histogram, learn a law and score it."""
+"""The study that the drivers run: in each trial, draw a histogram, learn a law and score it."""
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
 from jsiirv import _input
-from jsiirv._input import ArrayLike, nan_unless
+from jsiirv._input import Numbers
 from jsiirv._programs import kernel
-from jsiirv._staging import is_settled, staged
-from jsiirv._trees import map_leaves, pytree, reshape_batch
-from jsiirv.distances import hellinger, kl, kolmogorov, tv
+from jsiirv._trees import index_batch, pytree
 from jsiirv.histogram import Histogram
-from jsiirv.laws.law import Law, as_law
-from jsiirv.learners.base import AnyLearner, as_learner, fit_one, histogram_shapes
-from jsiirv.sampling import Drawer, Sampling, plan_sampling, trimmed
-from jsiirv.status import Status
-from jsiirv.trials.results import Trials
+from jsiirv.laws.law import Law
+from jsiirv.learners.base import AnyLearner, Fit, Fitter, as_learner, compiled_fit, fit_one, fitter, histogram_shapes
+from jsiirv.learners.on_host import OnHost, host_step, require_host
+from jsiirv.simulation.run import Run
+from jsiirv.simulation.study import HostStep
+from jsiirv.simulation.workers import Workers
+from jsiirv.trials.results import Trial, Trials
+from jsiirv.trials.scoring import Measures, Outcome, Scorer
+from jsiirv.trials.targets import AnyTarget, Ready, Targets
 
-Metric = Callable[[Law, Law], Array]
-# Fits and scores one trial, given the learner's key, the histogram and the target. It is a pytree, so that a jitted
-# function can take it as an argument.
-Outcome = Callable[[Array, Histogram, Law], Trials]
+# Trials fold their numbers into a key. This is larger than any of those, so the keys made from it are not theirs.
+_APART = 2**31 - 1
 
-# Trials fold their numbers into the key. This is larger than any of those, so the keys made from it are not theirs.
-_STREAMS = 2**31 - 1
+
+class Prepared(NamedTuple):
+    member: Array
+    key: Array
+    target: Ready | None
 
 
 @pytree
 class Experiment:
-    """Everything that the trials of one target share."""
+    """One trial, before anything is drawn."""
+
+    draw_key: Array
+    key: Array  # The learner's.
+    target: Ready
+    fit: Fitter
+    score: Scorer
+
+    def drawn(self) -> Histogram:
+        return self.target.draw(self.draw_key)
+
+    def outcome(self, data: Histogram, fit: Fit | None = None) -> Outcome:
+        fit = compiled_fit(self.fit, self.key, data) if fit is None else fit
+        return self.score(self.key, data, fit, self.target.bulk, self.target.law)
+
+
+@pytree
+class Design:
+    """A `Study` whose members are targets. Member m draws from stream number `streams[0] + m * streams[1]`.
+
+    Different streams are independent, and number 0 draws from `key` itself.
+    """
 
     key: Array
-    draw: Drawer
-    target: Law
-    scoring: Outcome
+    streams: Array
+    targets: Targets
+    fit: Any  # A `Fitter`, or None if the host fits the draws.
+    score: Any  # A `Scorer`, likewise.
 
-    def drawn(self, index: Array) -> tuple[Array, Histogram]:
-        """Trial number `index`'s key for the learner, and its histogram."""
-        draw_key, learn_key = jax.random.split(jax.random.fold_in(self.key, index))
-        return learn_key, self.draw(draw_key)
+    def prepared(self, member: Array) -> Prepared:
+        stream = self.streams[0] + member * self.streams[1]
+        key = jax.lax.select(stream == 0, self.key, jax.random.fold_in(jax.random.fold_in(self.key, _APART), stream))
+        return Prepared(member, key, self.targets.shared(member))
 
-    def outcome(self, key: Array, data: Histogram) -> Trials:
-        return self.scoring(key, data, self.target)
+    def experiment(self, prepared: Prepared, index: Array) -> Experiment:
+        key = jax.random.fold_in(prepared.key, index)
+        target = self.targets.of_trial(prepared.target, jax.random.fold_in(key, _APART))
+        draw_key, learn_key = jax.random.split(key)
+        return Experiment(draw_key, learn_key, target, self.fit, self.score)
 
-
-def _outcome(learner: AnyLearner, metric: Metric, key: Array, data: Histogram, target: Law) -> Trials:
-    fit = fit_one(learner, key, data)
-    error = jnp.asarray(_input.as_floats("the metric's result", metric(fit.law, target)))
-    if error.shape:
-        raise ValueError(f"metric must give one number for two laws, but gave shape {error.shape}")
-    status = jnp.where((fit.status == Status.OK) & jnp.isnan(error), Status.NOT_A_NUMBER, fit.status)
-    status = jnp.where(target.member_is_valid(), status, Status.BAD_TARGET).astype(jnp.int32)
-    return Trials(nan_unless(status == Status.OK, error), status)
-
-
-@kernel()
-def trial(experiment: Experiment, index: Array) -> Trials:
-    return experiment.outcome(*experiment.drawn(index))
+    def trial(self, prepared: Prepared, index: Array) -> Outcome | tuple[tuple[Array, Array], Histogram]:
+        experiment = self.experiment(prepared, index)
+        data = experiment.drawn()
+        return ((prepared.member, index), data) if self.fit is None else experiment.outcome(data)
 
 
-class Design(NamedTuple):
-    """Checked arguments, from which the experiment of any member of the target follows, at any smaller sample size."""
+class Setup(NamedTuple):
+    """One learner on one batch of targets: all that a driver needs to run its trials, and to replay any."""
 
-    source: Law  # The law that is drawn from: the target, trimmed to its bulk.
-    scored: Law | None  # The law that the metric is given, or None for the source.
-    sampling: Sampling
-    scoring: Outcome
+    design: Design
+    given: AnyTarget
+    learner: AnyLearner
+    measures: Measures
+    scorers: dict[int, Scorer]  # For fits from the host, by their number of values.
 
-    def experiment(
-        self, key: Array, member: Array | int = 0, samples: int | None = None, *, stream: Array | int = 0
-    ) -> Experiment:
-        """Experiments with different numbers `stream` draw independently. Number 0 draws from `key` itself."""
-        sampling = self.sampling
+    @staticmethod
+    def of(key: Array, given: AnyTarget, targets: Targets, learner: AnyLearner, measures: Measures) -> "Setup":
+        design = Design(key, np.array([0, 1], np.int32), targets, None, None)  # type: ignore[arg-type]
+        if isinstance(learner := as_learner(learner), OnHost):
+            require_host(jax.random.fold_in(key, 0), targets)
+            return Setup(design, given, learner, measures, {})
+        data = histogram_shapes(targets.sampling.cells)
+        fit = fitter(learner, key, targets.sampling.cells)
+
+        def shapes() -> tuple[object, ...]:
+            return key, data, compiled_fit.trace(fit, key, data).out_info, *targets.shapes()
+
+        score = measures.scorer(shapes, _input.is_traced(targets, fit))
+        return Setup(dataclasses.replace(design, fit=fit, score=score), given, learner, measures, {})
+
+    def drawing(
+        self, *, key: Array | None = None, streams: tuple[int, int] = (0, 1), samples: int | None = None
+    ) -> "Setup":
+        """With other random numbers, or a smaller sample size. Neither compiles anything."""
+        targets = self.design.targets
         if samples is not None:
-            sampling = dataclasses.replace(sampling, samples=jnp.full_like(sampling.samples, samples))
-        draw, target = _prepared(self.source, self.scored, sampling, member)
-        own_key = key if isinstance(stream, int) and not stream else _key_of(key, stream)
-        return Experiment(own_key, draw, target, self.scoring)
+            sampling = dataclasses.replace(targets.sampling, samples=_input.narrowed(np.array(samples)))
+            targets = dataclasses.replace(targets, sampling=sampling)
+        changes: dict[str, Any] = {"streams": np.array(streams, np.int32), "targets": targets}
+        return self._replace(
+            design=dataclasses.replace(self.design, key=self.design.key if key is None else key, **changes)
+        )
+
+    @property
+    def members(self) -> int:
+        return math.prod(self.design.targets.batch)
+
+    def host(self) -> HostStep | None:
+        if not isinstance(self.learner, OnHost):
+            return None
+        design = self.design
+        data = histogram_shapes(design.targets.sampling.cells)
+
+        def score_for(fit: Fit) -> Any:
+            width = jax.tree.leaves(fit)[0].shape[0]
+            if width not in self.scorers:
+                self.scorers[width] = self.measures.scorer(
+                    lambda: (design.key, data, fit, *design.targets.shapes()), False
+                )
+            return Partial(_scored, dataclasses.replace(design, score=self.scorers[width]))
+
+        return host_step(self.learner, score_for, (np.int32(0), np.int32(0)), data)
+
+    def run(self, trials: int, workers: Workers, step: int | None = None) -> Run:
+        return Run(self.design, self.members, trials, workers, self.host(), step)
+
+    def results(self, trials: int, workers: Workers) -> Trials:
+        outcomes, shape = self.run(trials, workers).results(), (*self.design.targets.batch, trials)
+        errors, status, recorded = jax.tree.map(lambda leaf: leaf.reshape(shape + leaf.shape[1:]), outcomes)
+        return Trials(errors, status, dict(recorded)).with_replay(self.replay)
+
+    def replay(self, member: Numbers, index: Array, error: Array) -> Trial:
+        key, data, fit, target = _replayed(self.design, member, index)
+        if isinstance(self.given, Law):
+            batch = self.given.batch_shape
+            target = (
+                index_batch(self.given, batch, _input.namespace(member).unravel_index(member, batch))
+                if batch
+                else self.given
+            )
+        return Trial(target, data, fit_one(self.learner, key, data) if fit is None else fit, key, error)
+
+
+def _scored(design: Design, place: tuple[Array, Array], data: Histogram, fit: Fit) -> Outcome:
+    return design.experiment(design.prepared(place[0]), place[1]).outcome(data, fit)
 
 
 @kernel()
-def _key_of(key: Array, stream: Array) -> Array:
-    return jax.lax.select(stream == 0, key, jax.random.fold_in(jax.random.fold_in(key, _STREAMS), stream))
+def _replayed(design: Design, member: Array, index: Array) -> tuple[Array, Histogram, Any, Any]:
+    """The learner's key, the data, the fit unless the host makes it, and the target if it is random."""
+    experiment = design.experiment(design.prepared(member), index)
+    data = experiment.drawn()
+    fit = None if design.fit is None else compiled_fit(design.fit, experiment.key, data)
+    return experiment.key, data, fit, None if design.targets.random is None else experiment.target.law
 
 
-@kernel()
-def _prepared(source: Law, scored: Law | None, sampling: Sampling, member: Array) -> tuple[Drawer, Law]:
-    batch = source.batch_shape
-    laws = reshape_batch((source, scored), batch, (math.prod(batch),))
-    # JAX refuses to index an empty axis, even in a loop of no steps. A sum over it gives a stand-in of the right shape.
-    source, scored = map_leaves(lambda leaf: leaf[member] if len(leaf) else leaf.sum(0, leaf.dtype), laws)
-    source = source.tabulated()
-    return sampling.drawer(source), source if scored is None else scored
-
-
-def as_designs(
-    key: Array, target: Law, learners: Iterable[AnyLearner], samples: ArrayLike, metric: Metric
-) -> list[Design]:
-    """A design for each learner. Users' functions are traced now, with the present values of their free variables."""
-    target, learners = as_law("target", target), [*map(as_learner, learners)]
-    if not callable(metric):
-        raise TypeError(f"metric must be a function of two laws, such as js.tv, not {metric!r}")
-    source = trimmed(target, samples)
-    # TV needs only the bulk, which is already at hand. Another metric may want the target as it was given.
-    shared = source, None if metric is tv else target, plan_sampling(source, samples)
-
-    def scoring(learner: AnyLearner) -> Outcome:
-        bound = Partial(_outcome, learner, Partial(metric))
-        if is_settled(learner) and any(metric is own for own in (tv, kolmogorov, hellinger, kl)):
-            return bound
-        member = jax.eval_shape(_prepared, *shared, 0)[1]
-        return staged(bound, key, histogram_shapes(shared[2].cells), member, differentiable=_input.is_traced(target))
-
-    return [Design(*shared, scoring(learner)) for learner in learners]
-
-
-def require_host(key: Array, message: str) -> None:
-    """Raise TypeError under a transformation. Under `jit`, work on even a concrete key gives a traced one."""
-    _input.require_concrete(jax.random.fold_in(key, 0), message, TypeError)
-
-
-def as_single_target(name: str, target: Law) -> Law:
-    """One concrete law without batch axes, as `sweep` and `sample_complexity` need."""
-    message = f"{name} is traced, but this runs on the host; call it outside jit, vmap and grad"
-    _input.require_concrete(as_law(name, target), message, TypeError)
-    if target.batch_shape:
-        raise ValueError(f"{name} has batch shape {target.batch_shape}; give its members one by one")
-    return target
+def require_plain_call(driver: str, *given: object) -> None:
+    if _input.is_staging(given):
+        raise TypeError(
+            f"{driver} runs on the host, and nothing in it may be traced; under jit, vmap or grad use js.run_trials"
+        )

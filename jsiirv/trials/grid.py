@@ -1,16 +1,26 @@
 """The results of a sweep."""
 
 import dataclasses
+import functools
 import itertools
+import math
 import os
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
+from jsiirv import _input
+from jsiirv.simulation import checkpoint
+from jsiirv.simulation.collecting import blank_results
 from jsiirv.status import Status
-from jsiirv.trials import checkpoint
-from jsiirv.trials.results import Trials
+from jsiirv.trials.estimate import mean_and_interval
+from jsiirv.trials.results import Trial, Trials
+
+# The columns that every sweep has.
+COLUMNS = ("target", "learner", "samples", "trial", "error", "status")
+_AXES = ("targets", "learners", "samples")
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -23,6 +33,7 @@ class Sweep:
         samples: the sample sizes.
         errors: a NumPy array, `[targets, learners, samples, trials]`. An error is NaN where the status is not `OK`.
         status: a NumPy array of the same shape, with codes of `js.Status`.
+        recorded: a dict of what `record` returned, as NumPy arrays `[targets, learners, samples, trials, ...]`.
 
     Example:
         >>> import jax, jsiirv as js
@@ -38,6 +49,7 @@ class Sweep:
     samples: tuple[int, ...]
     errors: np.ndarray
     status: np.ndarray
+    recorded: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> "Sweep":
@@ -63,27 +75,25 @@ class Sweep:
             ...     print(js.Sweep.load(path).errors.shape)
             (1, 1, 2, 100)
         """
-        settings, errors, status = checkpoint.read(path)
-        result = Sweep.blank(settings, errors.dtype)
-        result.errors.flat[: len(errors)], result.status.flat[: len(errors)] = errors, status
-        return result
-
-    @staticmethod
-    def blank(settings: dict[str, Any], dtype: np.dtype[Any]) -> "Sweep":
-        targets, learners, samples = (tuple(settings[axis]) for axis in checkpoint.AXES)
-        errors = np.full(checkpoint.shape_of(settings), np.nan, dtype)
-        return Sweep(targets, learners, samples, errors, np.full(errors.shape, Status.NOT_RUN, np.int32))
+        settings, stored = checkpoint.read(path, "sweep")
+        total, done = settings["trials"] * math.prod(len(settings[axis]) for axis in _AXES), len(stored[0])
+        if done > total:
+            raise ValueError(f"{path} is damaged: it has more results than its settings call for")
+        arrays = blank_results(total, [np.empty(rows.shape[1:], rows.dtype) for rows in stored])
+        arrays[1][:] = Status.NOT_RUN
+        for array, rows in zip(arrays, stored, strict=True):
+            array[:done] = rows
+        return as_grid(settings, arrays)
 
     def __getitem__(self, cell: tuple[object, object, int]) -> Trials:
         """The trials of one target and one learner, by their labels, at one sample size."""
         if not isinstance(cell, tuple) or len(cell) != 3:
             raise TypeError("index a sweep as result[target, learner, samples]")
-        place = []
-        for wanted, axis in zip((str(cell[0]), str(cell[1]), cell[2]), self._axes(), strict=True):
-            if wanted not in axis:
-                raise KeyError(f"{wanted!r} is not one of {axis}")
-            place.append(axis.index(wanted))
-        return Trials(jnp.asarray(self.errors[*place]), jnp.asarray(self.status[*place]))
+        place = tuple(map(_place, (str(cell[0]), str(cell[1]), cell[2]), self._axes()))
+        recorded = {name: jnp.asarray(array[place]) for name, array in self.recorded.items()}
+        trials = Trials(jnp.asarray(self.errors[place]), jnp.asarray(self.status[place]), recorded)
+        replay = getattr(self, "_replay", None)
+        return trials if replay is None else trials.with_replay(functools.partial(replay, *place))
 
     def _axes(self) -> tuple[tuple[Any, ...], ...]:
         return self.targets, self.learners, self.samples
@@ -138,6 +148,85 @@ class Sweep:
             records.append(record)
         return records
 
+    def columns(self) -> dict[str, np.ndarray]:
+        """Every trial as a row of a table, in the form that `pandas.DataFrame` and `polars.DataFrame` take.
+
+        Returns:
+            A dict of NumPy vectors: `target`, `learner`, `samples`, `trial`, `error`, `status`, and then what was
+            recorded. A recorded array gives a column for each entry, such as `"name[0]"`.
+
+        Example:
+            >>> import jax, jsiirv as js
+            >>> key, targets = jax.random.key(0), {"coin": js.table([0.5, 0.5])}
+            >>> learners = {"histogram": js.learners.Empirical()}
+            >>> table = js.sweep(key, targets, learners, samples=[1, 10_000], trials=2).columns()
+            >>> table["samples"].tolist(), table["trial"].tolist(), table["error"].round(1).tolist()
+            ([1, 1, 10000, 10000], [0, 1, 0, 1], [0.5, 0.5, 0.0, 0.0])
+        """
+        labels = np.array(self.targets, object), np.array(self.learners, object)
+        axes = np.meshgrid(*labels, np.array(self.samples), np.arange(self.errors.shape[-1]), indexing="ij")
+        return {
+            **dict(zip(COLUMNS, (array.flatten() for array in (*axes, self.errors, self.status)), strict=True)),
+            **{name: array.flatten() for name, array in self._measures().items()},
+        }
+
+    def _measures(self) -> dict[str, np.ndarray]:
+        """Each recorded number, under its column's name."""
+        return {
+            _input.place_of(name, index): array[..., *index]
+            for name, array in self.recorded.items()
+            for index in np.ndindex(array.shape[self.errors.ndim :])
+        }
+
+    def compare(
+        self, a: object, b: object, *, measure: str = "error", confidence: float = 0.95
+    ) -> list[dict[str, Any]]:
+        """How much larger learner `a`'s error is than learner `b`'s, trial by trial on the same draws.
+
+        Pairing removes the noise that the two share, so the standard error is often far below that of either mean.
+
+        Args:
+            a: the label of one learner.
+            b: that of another.
+            measure: "error", or the name of a recorded column to compare instead.
+            confidence: that of the intervals, strictly between 0 and 1; by default 0.95.
+
+        Returns:
+            A dict for each target and sample size, with the keys `target`, `samples`, `trials`, `failed`, `difference`
+            (the mean of a less b), `standard_error`, `low` and `high`. Trials in which either learner `failed` are left
+            out. The last four are None if fewer than two remain.
+
+        Raises:
+            KeyError: if a label or the measure is unknown.
+            ValueError: if `confidence` is out of range.
+
+        Example:
+            >>> import jax, jsiirv as js
+            >>> key, coin = jax.random.key(0), js.table([0.5, 0.5])
+            >>> learners = {"histogram": js.learners.Empirical(), "oracle": lambda key, data: coin}
+            >>> (row,) = js.sweep(key, {"coin": coin}, learners, samples=[1], trials=100).compare("histogram", "oracle")
+            >>> row["difference"], row["standard_error"]
+            (0.5, 0.0)
+        """
+        pair, tail = (
+            [_place(str(label), self.learners) for label in (a, b)],
+            (1 - _input.as_fraction("confidence", confidence)) / 2,
+        )
+        measures = {"error": self.errors} | self._measures()
+        _place(measure, tuple(measures))
+        rows = []
+        for (row, target), (column, samples) in itertools.product(enumerate(self.targets), enumerate(self.samples)):
+            good = (self.status[row, pair, column] == Status.OK).all(axis=0)
+            first, second = measures[measure][row, pair, column][:, good].astype(float)
+            # Two infinite errors have no difference, and give NaN.
+            with np.errstate(invalid="ignore"):
+                found = [*map(float, mean_and_interval(first - second, tail))] if len(first) > 1 else [None] * 4
+            counts = {"target": target, "samples": samples, "trials": len(good), "failed": len(good) - len(first)}
+            rows.append(
+                counts | {"difference": found[0], "standard_error": found[3], "low": found[1], "high": found[2]}
+            )
+        return rows
+
     def __repr__(self) -> str:
         records = self.records()
         rows = [list(records[0]), *([_shown(value) for value in record.values()] for record in records)]
@@ -149,6 +238,39 @@ class Sweep:
             )
             for row in rows
         )
+
+
+def as_grid(settings: dict[str, Any], arrays: list[np.ndarray], replay: Callable[..., Trial] | None = None) -> Sweep:
+    """From the errors, the statuses and what was recorded, each with a row for each trial in the order of running.
+
+    The members of a batched target run together, so there the learner and the sample size change more slowly than they.
+    `replay` gets the places of a target, a learner and a sample size, and then the arguments of a `Trials`' replay.
+    """
+    targets, learners, samples = (tuple(settings[axis]) for axis in _AXES)
+    members, cells = settings.get("members", [1] * len(targets)), (len(learners), len(samples))
+
+    def arranged(array: np.ndarray) -> np.ndarray:
+        own = (settings["trials"], *array.shape[1:])
+        if set(members) == {1}:
+            return array.reshape(len(targets), *cells, *own)
+        batches = np.split(array, np.cumsum(members)[:-1] * math.prod(cells) * settings["trials"])
+        return np.concatenate(
+            [np.moveaxis(rows.reshape(*cells, count, *own), 2, 0) for rows, count in zip(batches, members, strict=True)]
+        )
+
+    errors, status, *recorded = map(arranged, arrays)
+    grid = Sweep(
+        targets, learners, samples, errors, status, dict(zip(settings.get("recorded", []), recorded, strict=True))
+    )
+    # It is no field, so that a sweep is stored and copied as its arrays alone.
+    object.__setattr__(grid, "_replay", replay)
+    return grid
+
+
+def _place(wanted: object, labels: tuple[Any, ...]) -> int:
+    if wanted not in labels:
+        raise KeyError(f"{wanted!r} is not one of {labels}")
+    return labels.index(wanted)
 
 
 def _shown(value: str | float | None) -> str:

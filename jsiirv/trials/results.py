@@ -1,7 +1,9 @@
-"""The outcome of a run of trials, and its success rate."""
+"""The outcome of a run of trials, and one trial in full."""
 
+import dataclasses
 import functools
-import math
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,41 +14,42 @@ from jsiirv import _input
 from jsiirv._input import ArrayLike, nan_unless
 from jsiirv._programs import kernel
 from jsiirv._trees import pytree
-from jsiirv._xla.dividing import share
-from jsiirv.numerics.floats import as_float
-from jsiirv.numerics.log_masses import binomial_log_mass
-from jsiirv.numerics.search import bisect
+from jsiirv.histogram import Histogram
+from jsiirv.laws.law import Law
+from jsiirv.learners.base import Fit
 from jsiirv.status import Status
-
-# The search for a rate stays within this logit of 0, where the rate is still a normal float32.
-_LARGEST_LOGIT = 80.0
+from jsiirv.trials.estimate import Estimate, estimate
 
 
 @pytree
-class Estimate:
-    """An estimate with a confidence interval, as `Trials.success_rate` gives.
+class Trial:
+    """All of one trial, as `record` is given it and as `Trials.replay` returns it.
 
     Attributes:
-        estimate: the estimate, `[...]`.
-        low: the lower end of the interval, `[...]`.
-        high: the upper end, `[...]`.
+        target: the law that it drew from.
+        data: the `Histogram` that was drawn.
+        fit: the learner's `Fit`.
+        key: the key that the learner was given, which is independent of the target and the data. For other random
+            numbers, fold something into it.
+        error: the metric's value, or NaN if the trial failed.
 
     Example:
         >>> import jax, jsiirv as js
-        >>> result = js.Trials(errors=jax.numpy.array([0.1, 0.2, 0.3, 0.4]), status=jax.numpy.zeros(4, int))
-        >>> rate = result.success_rate(0.25)
-        >>> print(f"{rate.low:.2f} < {rate.estimate:.2f} < {rate.high:.2f}")
-        0.07 < 0.50 < 0.93
+        >>> key, coin, learner = jax.random.key(0), js.table([0.5, 0.5]), js.learners.Empirical()
+        >>> trial = js.run_trials(key, coin, learner, samples=100, trials=10).replay(3)
+        >>> print(trial.data.total, jax.numpy.isclose(js.tv(trial.fit.law, trial.target), trial.error))
+        100 True
     """
 
-    estimate: Array
-    low: Array
-    high: Array
+    target: Law
+    data: Histogram
+    fit: Fit
+    key: Array
+    error: Array
 
     def __repr__(self) -> str:
-        if not _input.can_show(self, self.estimate.shape):
-            return f"Estimate(estimate={self.estimate}, low={self.low}, high={self.high})"
-        return f"Estimate({self.estimate:.6g}, from {self.low:.6g} to {self.high:.6g})"
+        error = f", error {self.error:.4g}" if _input.can_show(self, self.error.shape) else ""
+        return f"Trial({self.target!r}, {self.data!r}, {self.fit!r}{error})"
 
 
 @pytree
@@ -56,6 +59,7 @@ class Trials:
     Attributes:
         errors: `[..., trials]`, after the target's batch axes. An error is NaN where the status is not `OK`.
         status: codes of `js.Status`, `[..., trials]`.
+        recorded: a dict of what `record` returned, with arrays `[..., trials, ...]`.
 
     Example:
         >>> import jax, jsiirv as js
@@ -67,6 +71,52 @@ class Trials:
 
     errors: Array
     status: Array
+    recorded: dict[str, Array] = dataclasses.field(default_factory=dict)
+
+    def with_replay(self, replay: Callable[[Array, Array, Array], Trial]) -> "Trials":
+        # `replay` gets a member's number, a trial's, and its error. It is no field, so that a result stays a pytree of
+        # its arrays alone, and two results have one structure.
+        object.__setattr__(self, "_replay", replay)
+        return self
+
+    def replay(self, i: ArrayLike | tuple[ArrayLike, ...]) -> Trial:
+        """Trial `i` again, with the same target, data and fit. It costs one trial, and a compilation the first time.
+
+        Args:
+            i: the trial's number. For a batch of targets, an index into `errors`: a tuple, or one flat number such as
+                `errors.argmax()` gives. It may be traced.
+
+        Returns:
+            A `Trial`.
+
+        Raises:
+            IndexError: if a concrete `i` is out of range.
+            ValueError: if the result was stored, copied, or passed into or out of `jit`, which keep only its arrays.
+
+        Example:
+            >>> import jax, jsiirv as js
+            >>> key, coin, learner = jax.random.key(0), js.table([0.5, 0.5]), js.learners.Empirical()
+            >>> result = js.run_trials(key, coin, learner, samples=2, trials=100)
+            >>> print(result.replay(result.errors.argmax()).data.counts.max())
+            2
+        """
+        if (replay := getattr(self, "_replay", None)) is None:
+            raise ValueError(
+                "this result holds only its arrays, since it was stored or has passed through a JAX transformation; "
+                "call replay inside the jitted function, or on what run_trials or sweep returns for the same key"
+            )
+        shape = self.errors.shape
+        places = [_input.as_integers("i", place)[0] for place in (i if isinstance(i, tuple) else (i,))]
+        sizes = shape if isinstance(i, tuple) else (self.errors.size,)
+        if len(places) != len(sizes) or any(place.ndim for place in places):
+            raise IndexError(f"i must pick one trial out of {shape}; give one integer, or one for each axis")
+        flat: Any = 0
+        for place, size in zip(places, sizes, strict=True):
+            if not _input.is_traced(place) and not -size <= place < size:
+                raise IndexError(f"i is {i!r}, but the trials have shape {shape}")
+            flat = flat * size + place % size
+        member, index = (part.astype(np.int32) for part in divmod(flat, np.int32(shape[-1])))
+        return replay(member, index, self.errors.reshape(-1)[flat])  # type: ignore[no-any-return]
 
     def success_rate(self, eps: ArrayLike, *, confidence: float = 0.95) -> Estimate:
         """The share of trials with an error of at most `eps`, and its exact (Clopper-Pearson) interval.
@@ -92,7 +142,9 @@ class Trials:
         bound = _input.as_floats("eps", eps)
         _input.check(bound == bound, "eps", bound, "it must be a number")
         _input.broadcast_batches(eps=bound.shape, trials=self.errors.shape[:-1])
-        return _success_rate(self, _input.narrowed(bound), (1 - _input.as_fraction("confidence", confidence)) / 2)
+        won, is_known = _successes(self.errors, self.status, _input.narrowed(bound))
+        rate = estimate(won, confidence)
+        return jax.tree.map(functools.partial(nan_unless, is_known), rate) if _input.is_traced(bound) else rate
 
     def __repr__(self) -> str:
         if not _input.can_show(self, self.errors.shape[:-1]):
@@ -103,27 +155,5 @@ class Trials:
 
 
 @kernel()
-def _success_rate(result: Trials, eps: Array, tail: float) -> Estimate:
-    trials = result.errors.shape[-1]
-    successes = jnp.sum((result.status == Status.OK) & (result.errors <= eps[..., None]), axis=-1)
-    lower_logit = jnp.vectorize(functools.partial(_lower_logit, trials, tail))
-    low, high = jax.nn.sigmoid(lower_logit(successes)), jax.nn.sigmoid(-lower_logit(trials - successes))
-    return Estimate(*nan_unless(~jnp.isnan(eps), jnp.stack([share(as_float(successes), as_float(trials)), low, high])))
-
-
-def _lower_logit(trials: int, tail: float, successes: Array) -> Array:
-    """The logit of the rate at which this many successes or more have probability `tail`.
-
-    The binomial tail is summed, because JAX's incomplete beta function loses its digits at many trials.
-    """
-    # The rate is below the observed one, so terms over ten standard deviations past `successes` are negligible.
-    count = successes + jnp.arange(min(trials + 1, 5 * math.isqrt(trials) + 40))
-
-    def is_too_high(logit: Array) -> Array:
-        rates = trials * jax.nn.sigmoid(logit), trials * jax.nn.sigmoid(-logit)
-        excess = jnp.where(logit < 0, count - rates[0], rates[1] - (trials - count))
-        return jnp.exp(binomial_log_mass(count, jnp.asarray(trials), rates, excess)).sum() > tail
-
-    observed = jnp.log(as_float(successes)) - jnp.log(as_float(trials - successes))
-    low, high = jnp.asarray(-_LARGEST_LOGIT, observed.dtype), jnp.clip(observed, -_LARGEST_LOGIT, _LARGEST_LOGIT)
-    return jnp.where(successes == 0, -jnp.inf, bisect(is_too_high, low, high)[0])
+def _successes(errors: Array, status: Array, eps: Array) -> tuple[Array, Array]:
+    return (status == Status.OK) & (errors <= eps[..., None]), ~jnp.isnan(eps)

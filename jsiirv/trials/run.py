@@ -1,22 +1,19 @@
 """Many independent trials of one learner."""
 
-import math
 from collections.abc import Sequence
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from jsiirv import _input, _precision
-from jsiirv._trees import map_leaves
+from jsiirv import _input
 from jsiirv.distances import tv
-from jsiirv.laws.law import Law, as_law
 from jsiirv.learners.base import AnyLearner
 from jsiirv.numerics.derivatives import refusing_derivatives
-from jsiirv.trials.experiment import Metric, as_designs
+from jsiirv.simulation.workers import as_workers
+from jsiirv.trials.experiment import Setup
 from jsiirv.trials.results import Trials
-from jsiirv.trials.workers import as_workers, check_results, progress_bar
+from jsiirv.trials.scoring import Measures, Metric, Record
+from jsiirv.trials.targets import AnyTarget, as_targets
 
 _MOVES_THE_DRAWS = (
     "the target's parameters also move the draws, which a derivative of run_trials would miss; differentiate "
@@ -26,12 +23,13 @@ _MOVES_THE_DRAWS = (
 
 def run_trials(
     key: Array,
-    target: Law,
+    target: AnyTarget,
     learner: AnyLearner,
     *,
     samples: int,
     trials: int,
     metric: Metric = tv,
+    record: Record | None = None,
     paired: bool = False,
     chunk: int | None = None,
     devices: Sequence[jax.Device] | None = None,
@@ -43,17 +41,21 @@ def run_trials(
 
     Args:
         key: trial i draws from this key folded with i, whatever `trials`, `chunk` and `devices` are.
-        target: any law. Its batch axes lead the results; its members draw independently.
+        target: any law. Its batch axes lead the results; its members draw independently. Or a pure function
+            `key -> law`, which gives each trial a fresh target.
         learner: an object from `js.learners`, or a pure function `(key, histogram) -> law or Fit`. The histogram's
-            empty cells reveal the target's range, so a fair learner ignores them.
+            cells may skip values or be empty; `histogram.dense` gives one for each value.
         samples: the concrete sample size of each trial. A trial costs time in the target's width, not in this.
         trials: how many to run; concrete.
         metric: a function of the learnt law and the target that gives one number; by default `js.tv`.
+        record: a pure function from a `Trial` to a dict of arrays, which come back in `.recorded`. It costs no further
+            fit. A value of None is left out.
         paired: whether the members of a batched target share their random numbers; by default not. Sharing sharpens a
             comparison of like members, but their errors are then not independent.
         chunk: how many trials a device runs at once, which bounds the memory. By default it suits the device and the
             learner.
-        devices: those that share the trials, such as `jax.devices()`; by default JAX's default device.
+        devices: those that share the trials, such as `jax.devices()`; by default, where the key and the
+            target lie.
 
     Returns:
         `Trials` whose arrays have shape `[*target.batch_shape, trials]`. A trial that fails raises nothing: it has a
@@ -71,29 +73,9 @@ def run_trials(
         1.0
     """
     key, trials, workers = _input.as_key(key), _input.as_size("trials", trials), as_workers(chunk, devices)
-    target, unpaired = as_law("target", target), int(not _input.as_flag("paired", paired))
-    if _input.is_traced(target):
-        target = map_leaves(
-            lambda leaf: refusing_derivatives(_MOVES_THE_DRAWS, leaf) if _input.is_traced(leaf) else leaf, target
-        )
-    (design,) = as_designs(key, target, [learner], samples, metric)
-    members, shape = math.prod(target.batch_shape), (*target.batch_shape, trials)
-    check_results(members * trials)
-    first = design.experiment(key)
-    workers = workers.sized_for(first, trials)
-    if _input.is_traced(first):
-
-        def of_member(member: Array) -> Trials:
-            return workers.staged(design.experiment(key, member, stream=unpaired * member), trials)
-
-        result = jax.lax.map(of_member, jnp.arange(members))
-        return jax.tree.map(lambda leaf: leaf.reshape(shape), result)
-    errors, status, done = np.empty(members * trials, _precision.float_type()), np.empty(members * trials, np.int32), 0
-    with progress_bar(members * trials) as bar:
-        for member in range(members):
-            experiment = design.experiment(key, member, stream=unpaired * member) if member else first
-            for part in workers.stream(experiment, 0, trials):
-                span = slice(done, done := done + len(part.errors))
-                errors[span], status[span] = part.errors, part.status
-                bar.update(len(part.errors))
-    return Trials(jnp.asarray(errors.reshape(shape)), jnp.asarray(status.reshape(shape)))
+    measures, unpaired = Measures.of(metric, record), int(not _input.as_flag("paired", paired))
+    targets = jax.tree.map(
+        lambda leaf: refusing_derivatives(_MOVES_THE_DRAWS, leaf) if _input.is_traced(leaf) else leaf,
+        as_targets("target", target, key, samples, keeps_law=measures.need_law),
+    )
+    return Setup.of(key, target, targets, learner, measures).drawing(streams=(0, unpaired)).results(trials, workers)

@@ -2,6 +2,7 @@
 
 import abc
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -9,6 +10,7 @@ from jax import Array
 from jsiirv import _input, _precision
 from jsiirv._trees import Shape
 from jsiirv._words import counted
+from jsiirv._xla.indexing import lookup
 from jsiirv.laws.contract import Tails
 from jsiirv.laws.families.piecewise import Cut, Piecewise
 from jsiirv.laws.forms import PointMasses
@@ -22,6 +24,7 @@ class Cells(Piecewise):
     """Each piece has all its mass on its first value."""
 
     probs: Array
+    scaled: Scaled | None  # The masses again, if some are too small for `probs`.
 
     @abc.abstractmethod
     def cell_values(self) -> Array: ...
@@ -36,12 +39,22 @@ class Cells(Piecewise):
 
     def cell_masses(self) -> Scaled:
         """Every cell's mass, even where `probs` has underflowed."""
-        return Scaled.plain(self.probs)
+        return Scaled.plain(self.probs) if self.scaled is None else self.scaled
+
+    def _mass_of(self, cell: Array, depth: Depth) -> Scaled:
+        """0 for a cell that is out of range."""
+        if depth and self.scaled is not None:
+            return Scaled(lookup(self.scaled.mantissa, cell), lookup(self.scaled.scale, cell))
+        return Scaled.plain(lookup(self.probs, cell))
 
     def cell_sums(self, depth: Depth) -> tuple[Scaled, Scaled]:
         """The mass below, and from, each boundary between cells."""
-        below, above = self._sums()
-        return Scaled.plain(below), Scaled.plain(above)
+        if not depth or self.scaled is None:
+            below, above = self._sums()
+            return Scaled.plain(below), Scaled.plain(above)
+        sides = jax.vmap(Scaled.running_total)(Scaled.stack([self.scaled, self.scaled.take(slice(None, None, -1))]))
+        sums = jax.tree.map(lambda leaf: jnp.pad(leaf, ((0, 0), (1, 0))), sides)
+        return sums.take(0), sums.take((1, slice(None, None, -1)))
 
     def _edges(self) -> Array:
         return jnp.append(self.cell_values(), self.cell_values()[-1] + 1)
@@ -57,7 +70,7 @@ class Cells(Piecewise):
         return Cut(mass * (past > 0), mass * (past == 0), mass * past, 0 * mass)
 
     def member_form(self) -> PointMasses:
-        return PointMasses(self.cell_values(), self.probs)
+        return PointMasses(self.cell_values(), self.probs, self.scaled)
 
     def member_tails(self, depth: Depth) -> Tails:
         below, above = self.cell_sums(depth)
@@ -92,3 +105,11 @@ class Cells(Piecewise):
             return "NaN"
         low, high = np.asarray(self.cell_values())[possible[[0, -1]]]
         return f"{counted(len(possible), 'value')} from {low} to {high}"
+
+
+def held_masses(masses: _input.Numbers, batch: Shape) -> tuple[Array, Scaled | None]:
+    """The `probs` and `scaled` for these checked masses, of which none is lost to narrowing."""
+    shape, scaled = batch + masses.shape[-1:], None
+    if _input.underflows(masses):
+        scaled = Scaled(*(_input.on_device(part, shape) for part in _input.split_masses(masses)))
+    return _input.on_device(masses, shape), scaled

@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Mapping
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -13,9 +12,8 @@ from jsiirv._chunks import map_broadcast
 from jsiirv._input import ArrayLike, nan_unless
 from jsiirv._programs import kernel
 from jsiirv._trees import Shape, pytree
-from jsiirv._xla.indexing import lookup
 from jsiirv.laws.batched import bulk_width
-from jsiirv.laws.families.cells import Cells
+from jsiirv.laws.families.cells import Cells, held_masses
 from jsiirv.laws.forms import Consecutive
 from jsiirv.laws.law import Law
 from jsiirv.numerics.floats import difference, filled
@@ -39,7 +37,7 @@ class Table(Cells):
 
     probs: Array
     offset: Array
-    scaled: Scaled | None = None  # The masses again, if some are too small for `probs`.
+    scaled: Scaled | None = None
 
     def cell_values(self) -> Array:
         return self.offset + jnp.arange(self.probs.shape[-1])
@@ -51,21 +49,8 @@ class Table(Cells):
     def _cells_up_to(self, x: Array) -> Array:
         return jnp.minimum(self._cell(x) + 1, self.probs.shape[-1])
 
-    def cell_masses(self) -> Scaled:
-        return super().cell_masses() if self.scaled is None else self.scaled
-
     def member_mass(self, x: Array, depth: Depth) -> Scaled:
-        cell = self._cell(x)
-        if depth and self.scaled is not None:
-            return Scaled(lookup(self.scaled.mantissa, cell), lookup(self.scaled.scale, cell))
-        return Scaled.plain(lookup(self.probs, cell))
-
-    def cell_sums(self, depth: Depth) -> tuple[Scaled, Scaled]:
-        if not depth or self.scaled is None:
-            return super().cell_sums(depth)
-        sides = jax.vmap(Scaled.running_total)(Scaled.stack([self.scaled, self.scaled.take(slice(None, None, -1))]))
-        sums = jax.tree.map(lambda leaf: jnp.pad(leaf, ((0, 0), (1, 0))), sides)
-        return sums.take(0), sums.take((1, slice(None, None, -1)))
+        return self._mass_of(self._cell(x), depth)
 
     def member_form(self) -> Consecutive:
         return Consecutive(self.cell_values(), self.probs, self.scaled)
@@ -122,11 +107,8 @@ def table(probs: ArrayLike, offset: ArrayLike = 0) -> Table:
 
 def indexed(masses: _input.Numbers, batch: Shape) -> Table:
     """The law on 0, 1, ... with these checked masses, of which none is lost to narrowing."""
-    shape = batch + masses.shape[-1:]
-    scaled = None
-    if _input.underflows(masses):
-        scaled = Scaled(*(_input.on_device(part, shape) for part in _input.split_masses(masses)))
-    return Table(_input.on_device(masses, shape), _input.on_device(np.zeros(batch, int)), scaled)
+    probs, scaled = held_masses(masses, batch)
+    return Table(probs, _input.on_device(np.zeros(batch, int)), scaled)
 
 
 def table_size(law: Law, size: int | None) -> int:
