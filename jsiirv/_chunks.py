@@ -14,6 +14,7 @@ from jax.sharding import PartitionSpec
 
 from jsiirv import _devices
 from jsiirv._jaxprs import steps_of
+from jsiirv._sharding import free_axes
 from jsiirv._trees import Shape, for_leaves, map_batch, map_leaves, reshape_batch
 
 T = TypeVar("T")
@@ -66,7 +67,7 @@ def map_in_chunks(function: Callable[[Array], T], count: int, chunk: int | None 
 def _dividing_axes(arrays: object, batch: Shape) -> dict[str, int]:
     """The axes of the arrays' mesh among which the batch's first axis can be shared evenly, with their sizes."""
     mesh, axes = _devices.mesh_of(jax.tree.leaves(arrays)), dict[str, int]()
-    for name in mesh.auto_axes:
+    for name in free_axes(mesh):
         if mesh.shape[name] > 1 and batch[0] and batch[0] % (mesh.shape[name] * math.prod(axes.values())) == 0:
             axes[name] = mesh.shape[name]
     return axes

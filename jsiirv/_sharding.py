@@ -5,6 +5,7 @@ loop and every reshape would have to agree with them. So they are taken off on t
 its results.
 """
 
+import abc
 import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -14,13 +15,39 @@ from jax import Array, lax
 from jax.core import ShapedArray
 from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
-from jax.sharding import AxisType, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
 
 from jsiirv import _devices
 from jsiirv._xla.primitives import define_identity
 
 T = TypeVar("T")
 Axes = frozenset[Any]
+
+# Whether the kernel that is being traced may give each device its own part of the work.
+_MAY_DIVIDE = jax.make_user_context(True)
+
+
+class TracedOutside(abc.ABC):
+    """A pytree that holds a program which was traced outside the kernels, where arrays have their full types."""
+
+    @abc.abstractmethod
+    def operand_types(self) -> list[ShapedArray]: ...
+
+
+def reads_mesh(tree: object) -> bool:
+    """Whether it holds a program that reads an array on a mesh. That cannot run on one device's part of the mesh."""
+    nodes = jax.tree.leaves(tree, lambda node: isinstance(node, TracedOutside))
+    return any(_spread_mesh(node.operand_types()) for node in nodes if isinstance(node, TracedOutside))
+
+
+def _spread_mesh(types: list[ShapedArray]) -> AbstractMesh | None:
+    meshes = (own.sharding.mesh for own in types)
+    return next((mesh for mesh in meshes if mesh.auto_axes or mesh.explicit_axes), None)  # type: ignore[return-value]
+
+
+def free_axes(mesh: AbstractMesh) -> tuple[str, ...]:
+    """Those along which the kernel that is being traced may divide its work."""
+    return mesh.auto_axes if _MAY_DIVIDE.value else ()
 
 
 def varying_axes(*trees: object) -> Axes:
@@ -29,7 +56,9 @@ def varying_axes(*trees: object) -> Axes:
 
 
 def _with_axes(operand: ShapedArray, axes: Axes) -> ShapedArray:
-    return operand.update(manual_axis_type=operand.manual_axis_type.update(varying=axes))
+    # A constant's type names no mesh, which one that varies must do.
+    there = operand.sharding.update(mesh=jax.sharding.get_abstract_mesh())
+    return operand.update(sharding=there, manual_axis_type=operand.manual_axis_type.update(varying=axes))
 
 
 _retype_p = define_identity(
@@ -47,6 +76,9 @@ def retyped(arrays: T, axes: Axes) -> T:
 def as_on_one_device(function: Callable[..., T], arguments: list[Any]) -> T:
     """`function(*arguments)`, for traced arguments that may lie on any mesh."""
     mesh = _devices.mesh_of(jax.tree.leaves(arguments))
+    if not mesh.empty and _MAY_DIVIDE.value and reads_mesh(arguments):
+        with _MAY_DIVIDE(False):
+            return as_on_one_device(function, arguments)
     if mesh.explicit_axes:
         function = functools.partial(_on_automatic_axes, function)
     if not mesh.manual_axes or not (axes := varying_axes(arguments)):
@@ -75,7 +107,13 @@ def _on_automatic_axes(function: Callable[..., T], *arguments: object) -> T:
 
 
 def evaluated(program: ClosedJaxpr, operands: list[Array]) -> list[Array]:
-    """Run a program, inside a kernel, that was traced outside and so may have operands that differ between devices."""
+    """Run a program, inside a kernel, that was traced outside and so needs its operands' types back."""
+    if (mesh := _spread_mesh(program.in_avals)) and mesh.explicit_axes and mesh != jax.sharding.get_abstract_mesh():
+        with jax.sharding.use_abstract_mesh(mesh):
+            results = evaluated(
+                program, jax.sharding.reshard(operands, [own.sharding.spec for own in program.in_avals])
+            )
+        return jax.sharding.reshard(results, PartitionSpec())
     axes = [operand.manual_axis_type.varying for operand in program.in_avals]
     if any(axes):
         operands = [

@@ -20,7 +20,7 @@ from jax import Array
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Var
 
 from jsiirv import _devices, _input
-from jsiirv._sharding import evaluated
+from jsiirv._sharding import TracedOutside, evaluated
 from jsiirv._trees import is_own, is_shared, pytree, static
 
 # A step with a custom derivative holds its rule in a function that is new in every trace.
@@ -93,7 +93,7 @@ class _Program:
 
 
 @pytree
-class Staged:
+class Staged(TracedOutside):
     """A function of arguments of fixed shapes, whose leaves are the numbers in it."""
 
     arrays: tuple[Array, ...]
@@ -106,6 +106,9 @@ class Staged:
         given = [leaf for leaf in jax.tree.leaves(arguments, is_shared) if not is_shared(leaf)]
         results = evaluated(self.program.jaxpr, [*self.arrays, *scalars, *given])
         return jax.tree.unflatten(self.program.results, results)
+
+    def operand_types(self) -> list[Any]:
+        return self.program.jaxpr.in_avals
 
     def shapes(self) -> Any:
         """Of its results."""

@@ -158,15 +158,17 @@ def index_batch(tree: T, shape: Shape, index: Any) -> T:
     xp = _input.namespace(index)
     members = xp.arange(math.prod(shape)).reshape(shape)[index]
     with _input.kept_concrete(tree, index):
-        return _members(tree, shape, members)
+        return picked(tree, shape, members)
 
 
 @functools.partial(jax.jit, static_argnums=1)
-def _members(tree: T, shape: Shape, members: jax.Array) -> T:
-    def picked(tree: T, members: jax.Array) -> T:
+def picked(tree: T, shape: Shape, members: jax.Array) -> T:
+    """The members with these numbers in the flattened batch."""
+
+    def gathered(tree: T, members: jax.Array) -> T:
         return map_leaves(lambda leaf: leaf[members], reshape_batch(tree, shape, (math.prod(shape),)))
 
-    return as_on_one_device(picked, [tree, members])
+    return as_on_one_device(gathered, [tree, members])
 
 
 def map_batch(function: Callable[..., T], *arguments: tuple[Any, Shape]) -> T:

@@ -1,5 +1,6 @@
 """Every test runs in float32 and in float64."""
 
+import gc
 import os
 
 import jax
@@ -9,10 +10,14 @@ import pytest
 # The last option picks a code generator that is three times as quick, in the versions of jax that still have it.
 os.environ.setdefault(
     "XLA_FLAGS",
-    "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1 "
+    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes --xla_cpu_parallel_codegen_split_count=1 "
     "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters",
 )
 os.environ["MPLBACKEND"] = "Agg"
+# Each process would otherwise claim three quarters of a GPU's memory at its start.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# Tracing makes millions of objects that stay alive, and Python would search them for garbage again and again.
+gc.set_threshold(100_000, 20, 20)
 
 
 @pytest.fixture(autouse=True, params=["float32", "float64"])

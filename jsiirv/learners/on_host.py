@@ -69,7 +69,7 @@ class OnHost(Learner):
         with progress_bar(members) as bar:
             fits = self._fits(reshape_batch(jax.device_get(data), batch, (members,)), set(), bar.update)
         with _input.kept_concrete():
-            return jax.device_put(reshape_batch(fits, (members,), batch), _devices.home_of(data))  # type: ignore[no-any-return]
+            return jax.device_put(reshape_batch(fits, (members,), batch), _devices.home_of(data))
 
     def _fits(self, data: Histogram, logged: set[type], tick: Callable[[], object] = lambda: None) -> Fit:
         """To a vector of histograms, with NumPy arrays throughout."""
@@ -121,7 +121,7 @@ def host_step(learner: OnHost, score_for: Callable[[Fit], Score], context: objec
     logged = set[type]()
 
     def one_of(fits: Fit) -> Fit:
-        return shapes_of(jax.tree.map(lambda leaf: leaf[0], fits))  # type: ignore[no-any-return]
+        return shapes_of(jax.tree.map(lambda leaf: leaf[0], fits))
 
     blank = one_of(_stacked([None], np.zeros(1, np.int32)))
     scores = {_LEAST_VALUES: score_for(blank)}

@@ -83,13 +83,14 @@ def draw(key: Array, law: Multinomial) -> Array:
 
     def poisson_round(before: _Round) -> _Round:
         wanted = as_float(before.missing * (before.missing > few))
-        # Without the barrier, XLA could compute a rate twice, and round it differently for its whole part and its
-        # fraction.
-        rates = lax.optimization_barrier((wanted - _MARGIN * jnp.sqrt(wanted)) * law.probs)
-        whole = jnp.floor(rates)
 
         def attempt(state: _Round) -> _Round:
-            number = state.attempt + ~state.is_kept
+            # Without the barrier, XLA could compute a rate twice, and round it differently for its whole part and its
+            # fraction. It would also lift the work on the rates out of the loop, and store every step of it.
+            rates, number = lax.optimization_barrier(
+                ((wanted - _MARGIN * jnp.sqrt(wanted)) * law.probs, state.attempt + ~state.is_kept)
+            )
+            whole = jnp.floor(rates)
             more = poisson(stream.at(number), whole.astype(kind), rates - whole, (cells,), law.route.most)
             # Unsigned, because an overshoot may pass the largest integer.
             total = more.astype(_precision.word_type()).sum()

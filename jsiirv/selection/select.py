@@ -1,5 +1,8 @@
 """Picking one of several candidate laws."""
 
+from jsiirv import _devices
+from jsiirv._trees import picked
+
 from collections.abc import Callable, Sequence
 
 import jax
@@ -99,11 +102,12 @@ def _choose(chooser: Callable[[ScheffeScores], tuple[Array, Array]], scores: Sch
     return nan_unless(status == Status.OK, index), status
 
 
+@_devices.in_own_settings
 def chosen_law(groups: Groups, index: Array) -> Law:
     """Candidate `index`, or NaN where that is negative."""
 
     def members(group: Law, wanted: Array) -> Law:
-        return map_leaves(lambda leaf: jnp.asarray(leaf)[jnp.clip(wanted, 0, len(leaf) - 1)], group)
+        return picked(group, group.batch_shape, jnp.clip(wanted, 0, group.batch_shape[0] - 1))
 
     if len(groups) == 1:
         return poisoned_law(members(groups[0], index), index >= 0)

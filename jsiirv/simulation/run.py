@@ -16,6 +16,7 @@ from jax.extend.core import Jaxpr
 
 from jsiirv import _devices, _input, _precision
 from jsiirv._chunks import chunk_for
+from jsiirv._sharding import reads_mesh
 from jsiirv._trees import for_kernel
 from jsiirv._xla.thread_pool import waits_in_pool
 from jsiirv.simulation.checkpoint import Checkpoint
@@ -53,6 +54,7 @@ class Run:
         step: int | None = None,
     ) -> None:
         self.members, self.trials, self.host = members, trials, host
+        workers = Workers(workers.chunk) if workers.devices and reads_mesh(study) else workers
         self.is_traced, self.home = _input.is_staging(study), _devices.home_of(study)
         self.is_cpu = (
             workers.devices[0].platform == "cpu" if workers.devices else _devices.on_cpu(jax.tree.leaves(study))

@@ -96,4 +96,4 @@ def simulate(
         jax.random.wrap_key_data(leaf, dtype=own.dtype) if _is_key(own) else leaf
         for leaf, own in zip(run.results(store), shapes, strict=True)
     ]
-    return jax.tree.unflatten(structure, leaves)  # type: ignore[no-any-return]
+    return jax.tree.unflatten(structure, leaves)

@@ -116,7 +116,7 @@ class Trials:
                 raise IndexError(f"i is {i!r}, but the trials have shape {shape}")
             flat = flat * size + place % size
         member, index = (part.astype(np.int32) for part in divmod(flat, np.int32(shape[-1])))
-        return replay(member, index, self.errors.reshape(-1)[flat])  # type: ignore[no-any-return]
+        return replay(member, index, self.errors.reshape(-1)[flat])
 
     def success_rate(self, eps: ArrayLike, *, confidence: float = 0.95) -> Estimate:
         """The share of trials with an error of at most `eps`, and its exact (Clopper-Pearson) interval.

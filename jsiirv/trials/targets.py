@@ -5,8 +5,9 @@ from collections.abc import Callable
 import jax
 from jax import Array
 
+from jsiirv import _devices
 from jsiirv._input import ArrayLike
-from jsiirv._staging import Staged, staged
+from jsiirv._staging import Staged, shapes_of, staged
 from jsiirv._trees import Shape, member_of, pytree, static
 from jsiirv.laws.law import Law, as_law
 from jsiirv.sampling import Drawer, Sampling, plan_sampling, trimmed
@@ -46,7 +47,8 @@ class Targets:
     def shapes(self) -> tuple[Law, Law | None]:
         """Those of one trial's bulk and law. A sum keeps its concrete layout, so that it has all its methods."""
         laws = self.fixed if self.random is None else self.random.shapes()
-        return jax.eval_shape(lambda laws: _with_table(*member_of(laws, self.batch, 0)), laws)  # type: ignore[no-any-return]
+        with _devices.off_the_mesh():
+            return jax.eval_shape(lambda laws: _with_table(*member_of(laws, self.batch, 0)), shapes_of(laws))
 
 
 def _with_table(bulk: Law, law: Law | None) -> tuple[Law, Law | None]:
