@@ -42,7 +42,7 @@ class Launch(NamedTuple):
 
 class Census(NamedTuple):
     """An open loop has no known length, so each pass waits for the host. It counts as one pass, and a branch as its
-    cheapest side."""
+    dearest side."""
 
     launches: list[Launch]
     open_loops: int
@@ -83,8 +83,8 @@ def census(text):
     bodies = computations(text)
 
     def called(field, instruction):
-        names = re.findall(r"%([\w.-]+)", re.search(field + r"=(\{.*?\}|\S+)", instruction.rest)[1])
-        return min(map(of_body, names), key=lambda part: len(part.launches))
+        listed = " ".join(re.findall(field + r"=(\{.*?\}|\S+)", instruction.rest))
+        return max(map(of_body, re.findall(r"%([\w.-]+)", listed)), key=lambda part: len(part.launches))
 
     def of_instruction(step, sizes):
         if step.operation == "while" and (passes := re.search(r'known_trip_count":\{"n":"(\d+)"', step.rest)):
@@ -92,7 +92,7 @@ def census(text):
         if step.operation == "while":
             return [called("body", step), called("condition", step), Census([], 1)]
         if step.operation in ("conditional", "call"):
-            return [called("to_apply" if step.operation == "call" else "branch_computations", step)]
+            return [called("to_apply" if step.operation == "call" else "_computations?", step)]
         operands = re.findall(r"%([\w.-]+)", step.rest.split(")")[0])
         return [Census([Launch(step, sum(sizes.get(name, 0) for name in [step.name, *operands]))], 0)]
 

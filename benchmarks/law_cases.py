@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 import peers
 from case import RNG, Case, close, same_mean
-from fast_poibin import PoiBin
 from scipy import signal, special, stats
 from scipy.stats import sampling
 
@@ -20,7 +19,7 @@ X = np.arange(10_001)
 def on_a_sum(ours, peer, check=close):
     """From the probabilities of 10,000 terms."""
     p = RNG.random(10_000)
-    return Case(lambda: ours(js.poisson_binomial(p)), lambda: peer(PoiBin(p)), "fast-poibin", check)
+    return Case(lambda: ours(js.poisson_binomial(p)), lambda: peer(peers.poibin(p)), "fast-poibin", check)
 
 
 def batch_of_tails(wrap):
@@ -28,7 +27,7 @@ def batch_of_tails(wrap):
     ours = wrap(lambda p, x: js.poisson_binomial(p).cdf(x))
     return Case(
         partial(ours, p, x),
-        lambda: [PoiBin(row).cdf[at] for row, at in zip(p, x, strict=True)],
+        lambda: [peers.poibin(row).cdf[at] for row, at in zip(p, x, strict=True)],
         "fast-poibin in a loop",
         close,
     )
@@ -110,7 +109,7 @@ def latent_factor(method):
     p, weights = special.expit(np.linspace(-2, 2, 64)[:, None] + RNG.normal(size=1000)), np.full(64, 1 / 64)
 
     def peer():
-        joint = weights * np.array([PoiBin(row).pmf[500] for row in p])
+        joint = weights * np.array([peers.poibin(row).pmf[500] for row in p])
         return joint.sum() if method == "pmf" else joint / joint.sum()
 
     return Case(

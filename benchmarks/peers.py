@@ -1,6 +1,7 @@
 """The best ways that we know to do each job without jsiirv."""
 
 import functools
+import importlib
 import timeit
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,11 +11,18 @@ import numpy as np
 from jax import lax
 from scipy import fft
 
-THREADS = 2
+from jsiirv._devices import cores
+
+THREADS = cores()
 TRIALS_PER_CHUNK = 256
 TERMS_PER_BLOCK = 8192
 # Minus the log of what a table may leave out, which is under 1e-16.
 NEGLIGIBLE = 37
+
+
+def poibin(p):
+    """fast-poibin is imported late, so that the other cases run on a machine without it."""
+    return importlib.import_module("fast_poibin").PoiBin(p)
 
 
 def fft_tree(probs):
@@ -156,7 +164,7 @@ def in_threads(function, parts):
 
 
 def halved(function, x):
-    """An elementwise function, on both cores."""
+    """An elementwise function, on every core."""
     return in_threads(function, np.array_split(x, THREADS))
 
 

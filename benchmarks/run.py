@@ -12,11 +12,12 @@ import sys
 import jax
 import law_cases
 import learning_cases
+import study_cases
 import table_cases
 import trial_cases
 from case import best_times, milliseconds, peak_megabytes, seconds
 
-CASES = table_cases.CASES | law_cases.CASES | learning_cases.CASES | trial_cases.CASES
+CASES = table_cases.CASES | law_cases.CASES | learning_cases.CASES | trial_cases.CASES | study_cases.CASES
 
 
 def measure(name):
@@ -43,11 +44,16 @@ def main():
     # This process starts no back end, which on a GPU would take the memory that the cases need.
     print("| Work | Peer | Peer, ms | jsiirv, ms | Ratio | First call, s | Peak memory, MB |")
     print("|---" * 7 + "|")
-    device = "no case matched"
+    device, failures = "no case matched", 0
     for name in CASES:
         if all(word in name for word in options.words):
             command = [sys.executable, __file__, "--one", name, *(["--float32"] if options.float32 else [])]
-            row = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+            child = subprocess.run(command, stdout=subprocess.PIPE)
+            if child.returncode:
+                print(f"| {name} | failed, as shown above |" + " |" * 5, flush=True)
+                failures += 1
+                continue
+            row = json.loads(child.stdout)
             device, times = row["device"], f"{milliseconds(row['peer'])} | {milliseconds(row['ours'])}"
             ratio = f"{row['peer'] / row['ours']:.3g}x"
             print(
@@ -55,6 +61,7 @@ def main():
                 flush=True,
             )
     print(f"\njax {jax.__version__}, {'float32' if options.float32 else 'float64'}, {device}")
+    sys.exit(failures > 0)
 
 
 if __name__ == "__main__":

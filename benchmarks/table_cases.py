@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 import peers
 from case import RNG, Case, promised
-from fast_poibin import PoiBin
 
 import jsiirv as js
 
@@ -24,7 +23,7 @@ def same_tables(ours, theirs):
 def bernoulli_table(terms, wrap=lambda call: call):
     p = RNG.random(terms)
     ours = wrap(lambda p: js.poisson_binomial(p).table())
-    return Case(partial(ours, p), lambda: PoiBin(p).pmf, "fast-poibin, whole support", same_tables)
+    return Case(partial(ours, p), lambda: peers.poibin(p).pmf, "fast-poibin, whole support", same_tables)
 
 
 def bernoulli_bulk(terms):
@@ -41,7 +40,10 @@ def bernoulli_batch(sums, terms, wrap=lambda call: call):
     p = RNG.random((sums, terms))
     ours = wrap(lambda p: js.poisson_binomial(p).table())
     return Case(
-        partial(ours, p), lambda: [PoiBin(row).pmf for row in p], "fast-poibin in a loop, whole support", same_tables
+        partial(ours, p),
+        lambda: [peers.poibin(row).pmf for row in p],
+        "fast-poibin in a loop, whole support",
+        same_tables,
     )
 
 

@@ -14,7 +14,7 @@ from jsiirv import learners
 from jsiirv.learners.birge import bucket_ends
 from jsiirv.trials import complexity
 
-PEER = "NumPy, 2 threads"
+PEER = f"NumPy, {peers.THREADS} threads"
 
 
 def same_mean_error(tolerance):

@@ -42,7 +42,7 @@ from jsiirv.trials.estimate import Estimate
 from jsiirv.trials.grid import Sweep
 from jsiirv.trials.results import Trial, Trials
 
-VERSION = 2
+VERSION = 3
 
 # By name: NumPy arrays, plain Python data, and other objects, which pickle by their own kinds.
 Parts = dict[str, Any]
@@ -201,7 +201,8 @@ def load(version: int, kind: str, precision: str | None, parts: Parts) -> object
     Raises:
         ValueError: if the version or the kind is unknown, or the precision is not the one that is set.
     """
-    if version != VERSION:
+    # Version 2 only lacked some parts, for which the constructors have defaults.
+    if version > VERSION:
         raise ValueError(f"this pickle has format version {version}, but this release reads {VERSION}; upgrade jsiirv")
     if kind not in KINDS:
         raise ValueError(f"this pickle holds a {kind!r}, which this release does not know; upgrade jsiirv")
@@ -220,7 +221,7 @@ def _precision_of(thing: object) -> str | None:
     """That of its own arrays, whatever is set by now. None if JAX sees no array in it: then it opens in both."""
     types = [leaf.dtype for leaf in jax.tree.leaves(thing) if isinstance(leaf, jax.Array | np.ndarray)]
     # Floats come first, since a status or an index has 32 bits in both precisions.
-    telling = [dtype for dtype in types if dtype.kind == "f"] or types
+    telling = [dtype for dtype in types if jax.dtypes.issubdtype(dtype, np.floating)] or types
     if not telling:
         return None
     return "float64" if any(dtype.itemsize == 8 for dtype in telling) else "float32"

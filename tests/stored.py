@@ -1,6 +1,6 @@
 """An object of every stored kind, made from the numbers written here, and what it means for two to be the same.
 
-`python tests/stored.py 2` writes them to tests/pickles as version 2. With the first release on the path, `1` writes
+`python tests/stored.py 3` writes them to tests/pickles as version 3. With the first release on the path, `1` writes
 the kinds that it had. A file, once written, is never written again, so add examples here but change none.
 """
 
@@ -112,14 +112,30 @@ def new_in_version_2(found):
     }
 
 
+def new_in_version_3(found):
+    recorded, grid = {"z": jnp.array([[1, 2], [3, 4]]), "a": jnp.array([True, False])}, found["sweep"]
+    return {
+        "tiny atoms": js.atoms([7, -3], [1e-310, 1]),
+        "estimate with its error": js.Estimate(*jnp.array([0.5, 0.25, 0.75, 0.125])),
+        "recorded trials": dataclasses.replace(found["trials"], recorded=recorded),
+        "recorded sweep": dataclasses.replace(grid, recorded={"kl": grid.errors * 2}),
+        "trial": js.Trial(found["table"], found["histogram"], found["fit"], jax.random.key(7), jnp.array(0.25)),
+        "OnHost": js.learners.OnHost(np.broadcast_arrays),
+    }
+
+
 def examples(version):
     found = laws()
     found |= results(found["sum"]) | settings()
-    return found | new_in_version_2(found) if version >= 2 else found
+    for newer in (new_in_version_2, new_in_version_3)[: version - 1]:
+        found |= newer(found)
+    return found
 
 
 def assert_same(found, expected, where):
     """The same classes all the way down, and arrays of the same types and entries."""
+    if isinstance(expected, jax.Array) and jnp.issubdtype(expected.dtype, jax.dtypes.prng_key):
+        found, expected = map(jax.random.key_data, (found, expected))
     if isinstance(expected, jax.Array | np.ndarray | np.generic):
         np.testing.assert_array_equal(np.asarray(found), np.asarray(expected), where, strict=True)
         return
@@ -127,6 +143,8 @@ def assert_same(found, expected, where):
     if dataclasses.is_dataclass(expected):
         for field in dataclasses.fields(expected):
             assert_same(getattr(found, field.name), getattr(expected, field.name), f"{where}.{field.name}")
+    elif isinstance(expected, dict):
+        assert_same(tuple(found.items()), tuple(expected.items()), where)
     elif isinstance(expected, tuple):
         for index, parts in enumerate(zip(found, expected, strict=True)):
             assert_same(*parts, f"{where}[{index}]")

@@ -42,11 +42,27 @@ def test_bag_counts():
     assert number_after("hidden labels", printed) > number_after("With the true weights", printed) - 0.01
 
 
-def test_own_estimator():
-    printed = output_of("own_estimator.py")
-    ours, theirs = (number_after(rf"Figure 1 +{name} +10,000 +500 +0", printed) for name in ("Auto", "normal fit"))
-    assert ours < 0.01
-    assert theirs == 0.167
+def test_study(tmp_path):
+    printed = output_of("study.py", tmp_path / "study.png")
+    rows = re.findall(r"(Auto|histogram|kernel|normal fit) +(\S+) \(\S+\) +\S+ \S+ +(\S+) \((\S+)\)", printed)
+    assert len(rows) == 12
+    largest = {name: tuple(map(float, numbers)) for name, *numbers in rows[-4:]}
+    assert largest["Auto"][0] < largest["histogram"][0] < largest["normal fit"][0]
+    # The histogram's mean is the sample mean, which has no bias.
+    assert abs(largest["histogram"][1]) < 4 * largest["histogram"][2]
+    assert (tmp_path / "study.png").stat().st_size > 10_000
+
+
+def test_inference():
+    printed = output_of("inference.py")
+    assert 0.03 < number_after("two-sample test has size", printed) < 0.07
+    assert 0.7 < number_after("has power", printed) < 0.9
+    assert number_after("coverage", printed) >= 0.95
+    assert 0.02 < number_after("fit has size", printed) < 0.08
+    assert number_after("runs from", printed) <= number_after("truly", printed) <= number_after(r"from \d+ to", printed)
+    # Four standard errors.
+    assert number_after("histogram:", printed) == approx(0.833, abs=0.015)
+    assert number_after("Grenander:", printed) == approx(0.242, abs=0.01)
 
 
 def test_hardest_sum():

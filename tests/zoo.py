@@ -10,7 +10,6 @@ from oracles import bernoulli_rows, convolved, masses_at
 from scipy import stats
 
 import jsiirv as js
-from jsiirv.laws.families.atoms import Atoms
 from jsiirv.laws.families.curve import Curve
 
 GRID = np.arange(-80, 121)
@@ -97,7 +96,7 @@ CASES = {
         lambda t: on_grid(-2, [0, t / 2, 0, t / 2, 1 - t, 0]),
     ),
     "atoms": Case(
-        lambda t: Atoms(jnp.array([-9, 0, 4, 50, 50]), js.table([t, 0, 0.5 - t / 2, 0.5 - t / 2, 0]).probs),
+        lambda t: js.atoms([50, 4, 0, -9, 50], [(1 - t) / 2, 1 - t, 0, 2 * t, (1 - t) / 2]),
         lambda t: t * (GRID == -9) + (0.5 - t / 2) * np.isin(GRID, [4, 50]),
     ),
     "flat": Case(build_flat, flat_masses),

@@ -15,8 +15,9 @@ from jsiirv import _input, _precision
 from jsiirv._chunks import map_batch_in_chunks
 from jsiirv._input import ArrayLike, nan_unless
 from jsiirv._programs import kernel
-from jsiirv._trees import map_batch, member_of, pytree, reshape_batch
+from jsiirv._trees import is_own, map_batch, member_of, pytree, reshape_batch
 from jsiirv._xla.dividing import share
+from jsiirv._xla.fusion import any_member
 from jsiirv._xla.indexing import rank
 from jsiirv.distances import kolmogorov, tv
 from jsiirv.histogram import Histogram, as_histogram
@@ -118,7 +119,8 @@ def check_fit(
     law = fit.law
     if isinstance(learner, Learner) and learner.fits_a_shape:
         law = _flat_laws(law, histogram.total, learner.domain())
-    routes = _routes(law, _most_samples(data, histogram), _ROOM * (histogram.counts.shape[-1] + _SPARE_CELLS))
+    room = _ROOM * (histogram.counts.shape[-1] + _SPARE_CELLS)
+    routes = _routes(_tabled_if_bounded(law, learner, room), _most_samples(data, histogram), room)
     sources, samplings = zip(*routes, strict=True)
     study, host = _Refits(draw_key, histogram.total, sources, samplings), None
     if isinstance(learner, OnHost):
@@ -137,6 +139,14 @@ def _most_samples(given: ArrayLike | Histogram, data: Histogram) -> int | None:
         return _input.as_numbers("data", given).shape[-1]
     with _input.kept_concrete(data):
         return None if _input.is_traced(data) else int(np.max(jax.device_get(data.total), initial=1))
+
+
+def _tabled_if_bounded(law: Law, learner: AnyLearner, room: int) -> Law:
+    """A traced fit does not reveal its width either. But a built-in learner's lies within the learner's domain."""
+    low, high = learner.domain() if isinstance(learner, Learner) and is_own(learner) else (None, None)
+    if low is None or high is None or high - low >= room or not _input.is_traced(law) or count_points(law) is not None:
+        return law
+    return law.table(high - low + 1)
 
 
 class _Route(NamedTuple):
@@ -194,13 +204,24 @@ class _Refits:
             dataclasses.replace(sampling, samples=jnp.maximum(total, 0)).drawer(source.tabulated())
             for source, sampling in zip(sources, self.samplings, strict=True)
         ]
-        return key, (total > self.samplings[0].samples).astype(int), drawers
+        return key, total > self.samplings[0].samples, drawers
 
     def trial(self, prepared: tuple[Array, Array, list[Drawer]], index: Array) -> object:
-        key, route, drawers = prepared
+        key, is_large, drawers = prepared
         draw_key, learn_key = jax.random.split(jax.random.fold_in(key, index))
-        drawn = lax.switch(route, [drawer.__call__ for drawer in drawers], draw_key)
+        drawn = drawers[0](draw_key) if len(drawers) == 1 else _by_either(is_large, drawers, draw_key)
         return (None, drawn) if self.fit is None else _from_own_fit(None, drawn, self.fit(learn_key, drawn))
+
+
+def _by_either(is_second: Array, drawers: list[Drawer], key: Array) -> Histogram:
+    """Under `vmap`, `lax.cond` would draw both ways. This takes a way only if some member needs it."""
+
+    def if_needed(is_needed: Array, drawer: Drawer) -> Histogram:
+        blank = jnp.zeros(drawer.cells, _precision.int_type())
+        return lax.cond(any_member(is_needed), drawer.__call__, lambda _: Histogram(blank, blank), key)
+
+    second, first = if_needed(is_second, drawers[1]), if_needed(~is_second, drawers[0])
+    return jax.tree.map(functools.partial(jnp.where, is_second), second, first)
 
 
 def _from_own_fit(_: None, drawn: Histogram, fit: Fit) -> tuple[Array, Array]:

@@ -5,8 +5,7 @@ below the number of samples still missing, keep them unless they overshoot (a ru
 alone), repeat on the remainder, which is far smaller, and draw the final few singly.
 """
 
-import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -27,15 +26,15 @@ _MARGIN = 4
 # In a chunk, the largest remainder is about this many standard deviations.
 _LARGEST_REMAINDER = _MARGIN + 3
 # For each cell, the first round and a later one cost about as much as this many single draws.
-_FIRST_COST, _LATER_COST = 3, 5
+_FIRST_COST, _LATER_COST = 2, 5
 # And any round costs this many more, however few the cells.
-_FIXED_COST = 64
+_FIXED_COST = 16
 
 
 class Route(NamedTuple):
     """How a draw is made. It is fixed at compile time."""
 
-    rounds: int  # Poisson rounds to keep.
+    rounds: int  # The most Poisson rounds.
     singles: int  # Single draws made at once.
     most: int  # A bound on the samples.
 
@@ -57,16 +56,20 @@ class Multinomial:
     route: Route = static()
 
 
+def _after_round(left: Any, cells: int, cost: int) -> tuple[Any, Any]:
+    """The most samples that a round leaves of so many, and whether it saves more single draws than it costs."""
+    after = _LARGEST_REMAINDER * left**0.5
+    return after, left - after > cost * cells + _FIXED_COST
+
+
 def route(cells: int, samples: int | None) -> Route:
     """The cheapest route for up to `samples`, or for any number if that is None."""
     most = samples or _precision.largest_count()
-    rounds, left = 0, most
-    while True:
-        after = _LARGEST_REMAINDER * math.isqrt(left)
-        if left - after <= (_LATER_COST if rounds else _FIRST_COST) * cells + _FIXED_COST:
-            break
-        rounds, left = rounds + 1, after
-    return Route(rounds, bucket(left // 4 if rounds else left, coarse_below=64), next_power_of_two(most + 1) - 1)
+    rounds, left = 0, float(most)
+    while (found := _after_round(left, cells, _LATER_COST if rounds else _FIRST_COST))[1]:
+        rounds, left = rounds + 1, found[0]
+    singles = bucket(int(left) // 4 if rounds else most, coarse_below=64)
+    return Route(rounds, singles, next_power_of_two(most + 1) - 1)
 
 
 def prepare(probs: Array, samples: Array, route: Route) -> Multinomial:
@@ -78,11 +81,10 @@ def prepare(probs: Array, samples: Array, route: Route) -> Multinomial:
 def draw(key: Array, law: Multinomial) -> Array:
     """Counts that add to `law.samples`."""
     stream, cells, kind = Stream.of(key), len(law.probs), law.samples.dtype
-    # A route also serves smaller samples than it was made for, and may have more rounds than they need.
-    few = 2 * _MARGIN**2 + cells
 
-    def poisson_round(before: _Round) -> _Round:
-        wanted = as_float(before.missing * (before.missing > few))
+    def poisson_round(before: _Round, pays: Array) -> _Round:
+        # With fewer samples than this, the margin would leave next to none to draw.
+        wanted = as_float(before.missing * (pays & (before.missing > 2 * _MARGIN**2)))
 
         def attempt(state: _Round) -> _Round:
             # Without the barrier, XLA could compute a rate twice, and round it differently for its whole part and its
@@ -105,15 +107,16 @@ def draw(key: Array, law: Multinomial) -> Array:
         drawn = alias.draw_cells(stream.at(0), law.cell_tables, number)
         return tally_onto(counts, drawn, (number > 0).astype(kind)), missing - len(number)
 
+    # A route also serves smaller samples than it was made for, and those skip the rounds that would not pay.
+    def later_round(_: Array, given: tuple[_Round, Array]) -> tuple[_Round, Array]:
+        left, pays = _after_round(given[1], cells, _LATER_COST)
+        return lax.cond(any_member(pays), poisson_round, lambda same, _: same, given[0], pays), left
+
     state = _Round(jnp.int32(0), jnp.asarray(False), jnp.zeros(cells, kind), law.samples)
+    left, pays = _after_round(as_float(law.samples), cells, _FIRST_COST)
     if law.route.rounds > 0:
         # Every trial has the same rates at first, so that `vmap` shares the work on them.
-        state = poisson_round(state)
+        state = poisson_round(state, pays)
     if law.route.rounds > 1:
-        state = lax.fori_loop(
-            1,
-            law.route.rounds,
-            lambda _, state: lax.cond(any_member(state.missing > few), poisson_round, lambda same: same, state),
-            state,
-        )
+        state = lax.fori_loop(1, law.route.rounds, later_round, (state, left))[0]
     return repeat_while(lambda state: state[1] > 0, single_draws, (state.counts, state.missing))[0]

@@ -1,8 +1,5 @@
 """Picking one of several candidate laws."""
 
-from jsiirv import _devices
-from jsiirv._trees import picked
-
 from collections.abc import Callable, Sequence
 
 import jax
@@ -11,11 +8,11 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from jsiirv import _input
+from jsiirv import _devices, _input
 from jsiirv._input import ArrayLike, nan_unless
 from jsiirv._programs import kernel
 from jsiirv._staging import is_settled, staged
-from jsiirv._trees import map_batch, map_leaves, pytree
+from jsiirv._trees import map_batch, map_leaves, picked, pytree
 from jsiirv.histogram import Histogram
 from jsiirv.laws.combinators.mixture import Mixture
 from jsiirv.laws.families.table import Table
