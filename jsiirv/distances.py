@@ -26,7 +26,7 @@ from jsiirv.laws.comparing import (
     sum_over_pair,
 )
 from jsiirv.laws.contract import points_of
-from jsiirv.laws.forms import Consecutive, Form, refine
+from jsiirv.laws.forms import Consecutive, Form, PointMasses, refine
 from jsiirv.laws.law import Law, as_law
 from jsiirv.numerics.derivatives import slope_only
 from jsiirv.numerics.floats import at_most
@@ -90,6 +90,8 @@ def _largest_gap(a: Law, b: Law) -> Array:
         if len(first.values) <= len(second.values):
             return _kolmogorov_of_tables(first, second, b)
         return _kolmogorov_of_tables(second, first, a)
+    if points := fewest_points(first, second):
+        return _kolmogorov_of_points(points, b if points is first else a)
     fixed = lax.stop_gradient((a, b))
     places, searched = _places_of_extremes(first, second), jnp.asarray(True)
     if places is None:
@@ -98,6 +100,16 @@ def _largest_gap(a: Law, b: Law) -> Array:
         best, searched = argmax_over(functools.partial(gap, *fixed), jnp.minimum(low, high + 1) - 1, high)
         places = best[None]
     return nan_unless(searched, at_most(1, gap(a, b, places[jnp.argmax(gap(*fixed, places))][None])[0]))
+
+
+def _kolmogorov_of_points(points: PointMasses, other: Law) -> Array:
+    """One distribution function is constant between the points, so the gap is widest at one of them or just below."""
+    values, masses, _ = points
+    up_to, theirs = running_total(masses), other.member_tails(Depth.FLOAT)(values)[0].value()
+    # Just below a repeated value, the first copy speaks for all.
+    below = jnp.where(repeats(values), 0, _half_gap(up_to - masses, theirs - other.member_pmf(values)))
+    gaps = 2 * jnp.concatenate([below, _half_gap(up_to, theirs)])
+    return at_most(1, gaps[jnp.argmax(gaps)])
 
 
 def _kolmogorov_of_tables(short: Consecutive, long: Consecutive, other: Law) -> Array:
@@ -114,8 +126,6 @@ def _kolmogorov_of_tables(short: Consecutive, long: Consecutive, other: Law) -> 
 
 def _places_of_extremes(first: Form | None, second: Form | None) -> Array | None:
     """A static number of integers, at one of which the two distribution functions differ most."""
-    if points := fewest_points(first, second):
-        return jnp.concatenate([points.values - 1, points.values])
     steps = flat_pair(first, second)
     if steps is None:
         return None

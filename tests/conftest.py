@@ -3,6 +3,7 @@
 import gc
 import os
 
+import imitation
 import jax
 import pytest
 
@@ -18,6 +19,17 @@ os.environ["MPLBACKEND"] = "Agg"
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 # Tracing makes millions of objects that stay alive, and Python would search them for garbage again and again.
 gc.set_threshold(100_000, 20, 20)
+# For test_devices.py. Every other test runs on the default device alone.
+jax.config.update("jax_num_cpu_devices", 4)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--as-gpu", action="store_true", help="make the CPU take a GPU's routes, and imitate its faults")
+
+
+def pytest_configure(config):
+    if config.getoption("--as-gpu"):
+        imitation.imitate_gpu()
 
 
 @pytest.fixture(autouse=True, params=["float32", "float64"])

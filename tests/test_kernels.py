@@ -1,5 +1,7 @@
 """Small kernels with batching or derivative rules of their own, against NumPy."""
 
+import functools
+import itertools
 import math
 
 import jax
@@ -7,13 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from oracles import pick
-from scipy import optimize
+from scipy import optimize, special
 
-from jsiirv._chunks import sum_in_blocks
-from jsiirv._xla.indexing import occurrences, occurrences_by_sorting, rank, tally
-from jsiirv._xla.running import running_max, running_total
+from jsiirv import _devices, _precision
+from jsiirv._chunks import fold, sum_in_blocks
+from jsiirv._xla.fourier import irfft, rfft
+from jsiirv._xla.indexing import add_up_by_sorting, occurrences, occurrences_by_sorting, rank, tally
+from jsiirv._xla.running import running_max, running_total, total_in_blocks
 from jsiirv._xla.sliding import convolve
+from jsiirv._xla.solving import solve_definite
 from jsiirv.learners import pooling
+from jsiirv.learners.smoothing import paths
 
 RNG = np.random.default_rng(0)
 
@@ -81,3 +87,63 @@ def test_both_ways_to_number_the_occurrences_of_each_cell(function):
     earlier, totals = jax.jit(function, static_argnums=1)(cell, 7)
     np.testing.assert_array_equal(earlier, np.tril(cell[:, None] == cell, -1).sum(axis=1))
     np.testing.assert_array_equal(totals, np.bincount(cell, minlength=7))
+
+
+@pytest.mark.parametrize("size", [1, 96, 97, 5000])
+@pytest.mark.parametrize("reverse", [False, True])
+def test_an_accelerators_running_total(size, reverse):
+    rows, order = RNG.random((2, size)), slice(None, None, -1 if reverse else 1)
+    found = jax.jit(functools.partial(total_in_blocks, reverse=reverse))(rows)
+    np.testing.assert_allclose(found, rows[:, order].cumsum(axis=1)[:, order], rtol=pick(1e-6, 1e-14))
+
+
+@pytest.mark.only("float32")
+def test_an_accelerators_search_at_sizes_on_both_sides_of_each_number_of_rounds():
+    rows = [np.sort(RNG.integers(0, 300, size)) for size in (9, 23, 24, 25, 575, 576, 577, 14_000)]
+    x = np.arange(-1, 302)
+    with _devices.own_settings(False):
+        found = jax.jit(lambda rows: [rank(row, x, inclusive=True) for row in rows])(rows)
+    np.testing.assert_array_equal(found, [np.searchsorted(row, x, "right") for row in rows])
+
+
+def test_an_accelerators_totals_of_floats():
+    cell, weights = RNG.integers(0, 7, 100) * 2, RNG.random(100)
+    found = jax.jit(add_up_by_sorting, static_argnums=(2, 3))(cell, weights, 15, np.bincount(cell).max().item())
+    np.testing.assert_allclose(found, np.bincount(cell, weights, 15), rtol=pick(1e-6, 1e-14))
+
+
+@pytest.mark.parametrize("logs", [False, True])
+def test_an_accelerator_folds_its_terms_in_blocks(logs, monkeypatch):
+    monkeypatch.setattr(_precision, "ACCELERATOR_CELLS", 12)
+    terms, start = jnp.asarray(RNG.random((10, 3))), jnp.ones(3)
+    with _devices.own_settings(False):
+        found = fold(lambda number: terms[number], 10, start, logs=logs)
+    expected = (special.logsumexp if logs else np.sum)(np.vstack([start, terms]), axis=0)
+    np.testing.assert_allclose(found, expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize("chances", [paths.knot_by_knot, paths.by_halves])
+def test_both_ways_to_weigh_paths_agree_with_listing_them(chances):
+    scores, expected = np.where(np.tri(9), paths.RULED_OUT, 3 * RNG.normal(size=(9, 9))), np.zeros((9, 9))
+    for visited in itertools.product([False, True], repeat=7):
+        knots = np.flatnonzero([True, *visited, True])
+        expected[knots[:-1], knots[1:]] += np.exp(scores[knots[:-1], knots[1:]].sum())
+    np.testing.assert_allclose(jax.jit(chances)(scores), expected / expected[0].sum(), rtol=pick(1e-4, 1e-12))
+
+
+def test_transforms_and_their_gradients_are_numpys():
+    def results(forward, backward):
+        def loss(row):
+            return jnp.sum(backward(forward(row, 12) ** 2 * np.exp(1j * np.arange(7))) ** 2 * jnp.arange(12))
+
+        return jax.jit(jax.vmap(jax.value_and_grad(loss), 1))(rows)
+
+    rows = RNG.random((5, 3))
+    for ours, theirs in zip(results(rfft, irfft), results(jnp.fft.rfft, jnp.fft.irfft), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=pick(1e-5, 1e-13))
+
+
+def test_a_definite_system_is_solved_without_lapack():
+    root, right = RNG.normal(size=(16, 20)), RNG.normal(size=(16, 2))
+    found = jax.jit(solve_definite)(root @ root.T, right)
+    np.testing.assert_allclose(found, np.linalg.solve(root @ root.T, right), atol=pick(1e-4, 1e-12))

@@ -16,7 +16,7 @@ from oracles import KEY
 from zoo import CASES
 
 import jsiirv as js
-from jsiirv import _precision
+from jsiirv import _devices
 
 ROOT = Path(__file__).parent.parent
 LAYERS = [
@@ -115,9 +115,10 @@ def every_kernel(t):
     return [*results, js.check_fit(KEY, learners.UnimodalBuckets(0.5, -9, 99), data, draws=9)]
 
 
-def test_every_kernel_lowers_for_cuda_with_no_callback_and_no_rounded_product(monkeypatch):
-    monkeypatch.setattr(_precision, "working_cells", lambda: _precision.ACCELERATOR_CELLS)
-    text = jax.export.export(jax.jit(lambda t: jax.tree.leaves(every_kernel(t))), platforms=["cuda"])(0.3).mlir_module()
+def test_every_kernel_lowers_for_cuda_with_no_callback_and_no_rounded_product():
+    with _devices.own_settings(False):
+        program = jax.export.export(jax.jit(lambda t: jax.tree.leaves(every_kernel(t))), platforms=["cuda"])(0.3)
+    text = program.mlir_module()
     assert "stablehlo.fft" in text
     assert not re.findall(r"custom_call @\w*callback", text)
     products = re.findall(r"stablehlo\.(?:dot_general|dot|convolution)\b.*", text)

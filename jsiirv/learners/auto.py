@@ -7,11 +7,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jsiirv import _input
 from jsiirv._chunks import sum_in_blocks
 from jsiirv._xla.dividing import normalised
+from jsiirv._xla.fusion import repeat_while
 from jsiirv.histogram import Histogram
 from jsiirv.laws.combinators.mixture import Mixture
 from jsiirv.laws.families.atoms import Atoms
@@ -169,7 +170,8 @@ def _without_spikes(data: Histogram, longest: int) -> tuple[_Smooth, Array]:
 
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(lambda: _best_curve(data, longest)))
     start = _Refit(jnp.int32(0), jnp.asarray(True), blank, data.counts)
-    last = lax.while_loop(lambda state: state.found_spikes & (state.passes < _MOST_PASSES), refit, start)
+    # Where no spike was found, another pass gives the same fit.
+    last = repeat_while(lambda state: state.found_spikes & (state.passes < _MOST_PASSES), refit, start)
     return last.smooth, last.counts
 
 

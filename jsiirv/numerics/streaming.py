@@ -11,14 +11,15 @@ from jsiirv._input import nan_unless
 from jsiirv.numerics.dynamic_sum import dynamic_sum
 from jsiirv.numerics.floats import as_float, difference
 
-# The points of one pass. An accelerator waits for the host between passes, and is not kept busy by fewer.
-_CHUNK, _CHUNK_ON_ACCELERATOR = 2**12, 2**20
+# The points of one pass on a CPU. An accelerator waits for the host between passes, so there a pass takes its share of
+# the working memory, for a summand that holds this many arrays at once.
+_CHUNK, _ARRAYS_AT_ONCE = 2**12, 32
 # A longer range is refused, since a pass over it would take too long.
 MOST_POINTS = 2**29
 
 
 def _chunk() -> int:
-    return _CHUNK if _devices.on_cpu() else _CHUNK_ON_ACCELERATOR
+    return _CHUNK if _devices.on_cpu() else _devices.working_cells() // _ARRAYS_AT_ONCE
 
 
 def extent(low: Array, high: Array) -> tuple[Array, Array]:
