@@ -99,23 +99,16 @@ PROGRAMS = {
 
 
 def unordered_sums(text):
-    """The instructions that add floats by atomic operations, or by a scan whose order may vary."""
+    """The instructions that add floats by atomic operations, or by the scan of CUDA's library, whose order may vary."""
     bodies = h100.computations(text)
 
-    def adds(step):
-        return any(inner.operation == "add" for inner in bodies[re.search(r"to_apply=%([\w.-]+)", step.rest)[1]])
+    def is_unordered(step):
+        if step.operation == "scatter" and "unique_indices=true" not in step.rest:
+            return any(inner.operation == "add" for inner in bodies[re.search(r"to_apply=%([\w.-]+)", step.rest)[1]])
+        return bool(re.search(r'custom_call_target="[^"]*scan', step.rest, re.IGNORECASE))
 
-    return [
-        step.name
-        for step in (step for body in bodies.values() for step in body)
-        if re.match(r"\(?[fc]\d", step.shape)
-        if (step.operation == "scatter" and "unique_indices=true" not in step.rest and adds(step))
-        or (
-            step.operation == "custom-call"
-            and "cub" in step.rest.split("metadata")[0].lower()
-            and "scan" in step.rest.split("metadata")[0].lower()
-        )
-    ]
+    steps = (step for body in bodies.values() for step in body if re.match(r"\(?[fc]\d", step.shape))
+    return [step.name for step in steps if is_unordered(step)]
 
 
 def main(words):

@@ -4,8 +4,9 @@ The ratio is the built-in's time over ours. A workaround can go when its ratios 
 on the oldest jax that is supported. Each is timed alone here, and inside a larger program XLA may fuse it differently,
 so confirm a removal with run.py.
 
-Three things in jsiirv/_xla have no row. `aligned_zeros` is NumPy alone. `lookup` is only a short name for JAX's own
-indexing. `thread_pool` prevents a deadlock, and its docstring says how to tell when it can go.
+Some things in jsiirv/_xla have no row. `aligned_zeros` is NumPy alone. `lookup` is only a short name for JAX's own
+indexing. `thread_pool` and `solving` prevent a deadlock, and the first says how to tell when they can go. `dividing`,
+`fourier` and `add_up` are for a GPU's arithmetic. `fusion` acts only inside a larger program.
 """
 
 import argparse
