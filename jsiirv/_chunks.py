@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 from jax.extend.core import Jaxpr
 from jax.sharding import PartitionSpec
+from jax.tree_util import Partial
 
 from jsiirv import _devices
 from jsiirv._jaxprs import steps_of
@@ -104,7 +105,11 @@ def map_batch_in_chunks(
     if not batch:
         return function(*arguments)
     if _dividing_axes(arguments, batch):
-        return among_devices(lambda own: map_batch_in_chunks(function, own[0], own[1], chunk), (arguments, batch))
+        # `shard_map` gives the right types only to the arrays that it is passed, so a function's own go as arguments.
+        whole = Partial(function) if jax.tree_util.all_leaves([function]) else function
+        return among_devices(
+            lambda shared, own: map_batch_in_chunks(shared[0], own[0], own[1], chunk), (whole, ()), (arguments, batch)
+        )
     members = math.prod(batch)
     flat = reshape_batch(arguments, batch, (members,))
     if members == 0:

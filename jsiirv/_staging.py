@@ -7,6 +7,7 @@ have the same steps share a compiled program.
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import itertools
 import weakref
@@ -138,8 +139,9 @@ def staged(function: Callable[..., object], *arguments: object, differentiable: 
     """What `function` computes now, for arguments shaped like these. Say if a derivative may pass through them."""
     # It will be run on one device's part of the work, so it is traced as for one device.
     with contextlib.nullcontext() if jax.sharding.get_abstract_mesh().manual_axes else _devices.off_the_mesh():
-        # The lambda is new, so JAX has no earlier trace of it.
-        traced, results = jax.make_jaxpr(lambda *given: function(*given), return_shape=True)(*shapes_of(arguments))
+        # The lambda is new, so JAX has no earlier trace of it. It takes the function's name for JAX's errors.
+        fresh = functools.wraps(function, updated=())(lambda *given: function(*given))
+        traced, results = jax.make_jaxpr(fresh, return_shape=True)(*shapes_of(arguments))
     jaxpr, scalars = traced.jaxpr, dict[str, dict[Var, object]]()
 
     def lifted(atom: Var | Literal) -> Var | Literal:

@@ -28,7 +28,6 @@ from jsiirv.laws.comparing import (
 from jsiirv.laws.contract import points_of
 from jsiirv.laws.forms import Consecutive, Form, PointMasses, refine
 from jsiirv.laws.law import Law, as_law
-from jsiirv.numerics.derivatives import slope_only
 from jsiirv.numerics.floats import at_most
 from jsiirv.numerics.scaled import Depth, Scaled
 from jsiirv.numerics.streaming import argmax_over, sum_over
@@ -78,7 +77,18 @@ def _kolmogorov(a: Law, b: Law) -> Array:
     low, high = lax.stop_gradient(a).member_ends()
     beyond = [law.member_tails(Depth.FLOAT)(jnp.stack([low - 1, high])) for law in (a, b)]
     escaped = sum(below.value()[0] + above.value()[1] for below, above in beyond)
-    return jnp.where(found == 0, slope_only(escaped), found)
+    return _rising_from_zero(found, escaped)
+
+
+@jax.custom_jvp
+def _rising_from_zero(gap: Array, growth: Array) -> Array:
+    """`gap`, which where it is 0 has the derivative of `growth`. If none is taken, the compiler drops that."""
+    return gap
+
+
+@_rising_from_zero.defjvp
+def _rising_from_zero_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    return _rising_from_zero(*primals), lax.select(primals[0] == 0, tangents[1], tangents[0])
 
 
 def _largest_gap(a: Law, b: Law) -> Array:

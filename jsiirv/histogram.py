@@ -196,8 +196,7 @@ def _histogram(name: str, samples: object, counts: ArrayLike | None) -> Histogra
         good = good & whole & _check_total(weights)[..., None]
     if _input.is_off_host(values, weights):
         data, distinct = _count_on_device(values, weights, jnp.all(good, axis=-1))
-        cells = None if _input.is_traced(distinct) else int(jax.device_get(distinct))
-        return Histogram(data.values[..., :cells], data.counts[..., :cells])
+        return data if _input.is_traced(distinct) else _first_cells(data, int(jax.device_get(distinct)))
     return _count_on_host(np.asarray(values), None if weights is None else np.asarray(weights))
 
 
@@ -216,6 +215,11 @@ def _count_on_device(values: Array, weights: Array | None, good: Array) -> tuple
     batch = values.shape[:-1]
     distinct, counts = map_batch_in_chunks(count_runs, (values, weights), batch)
     return Histogram(distinct, nan_unless(good[..., None], counts)), 1 + jnp.argmax(distinct, axis=-1).max(initial=0)
+
+
+@kernel(1)
+def _first_cells(data: Histogram, cells: int) -> Histogram:
+    return Histogram(data.values[..., :cells], data.counts[..., :cells])
 
 
 def _count_on_host(values: np.ndarray, weights: np.ndarray | None) -> Histogram:

@@ -328,6 +328,7 @@ def differences(result: Sweep, a: object, b: object, ax: Axes | None = None, *, 
         cells = sorted([row[column] for column in columns] for row in rows if row["target"] == target)
         samples, mean, low, high, failed = np.array(cells, float).T
         name = target + f" ({int(failed.sum()):,} failed)" * bool(failed.any())
+        name += "".join(f" (no finite mean at {size:,.0f})" for size in samples[~np.isfinite(mean)])
         (line,) = ax.plot(samples, mean, "o-", markersize=4, label=name, gid="labelled")
         ax.errorbar(samples, mean, [mean - low, high - mean], fmt="none", color=line.get_color(), capsize=3)
     ax.set(xscale="log", xlabel="samples")

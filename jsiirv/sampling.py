@@ -8,6 +8,7 @@ import math
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.tree_util import Partial
 
 from jsiirv import _input, _precision
 from jsiirv._chunks import map_batch_in_chunks, map_in_chunks
@@ -182,9 +183,9 @@ def draw_histogram(key: Array, law: Law, samples: ArrayLike, shape: int | Shape 
 def _draw(key: Array, law: Law, sampling: Sampling, shape: Shape) -> Histogram:
     batch = law.batch_shape
 
-    def of_member(member: Law, key: Array) -> Histogram:
+    def of_member(sampling: Sampling, member: Law, key: Array) -> Histogram:
         draw = sampling.drawer(member)
         return map_in_chunks(lambda index: draw(jax.random.fold_in(key, index)), math.prod(shape))
 
-    drawn = map_batch_in_chunks(of_member, (law.tabulated(), jax.random.split(key, batch)), batch)
+    drawn = map_batch_in_chunks(Partial(of_member, sampling), (law.tabulated(), jax.random.split(key, batch)), batch)
     return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, -2, 0).reshape(*shape, *batch, sampling.cells), drawn)

@@ -48,6 +48,6 @@ def imitate_gpu():
     lower_on_cpu(fourier._transform_p, fourier.rows_apart)
     lower_on_cpu(running._total_p, _devices.in_own_settings(running.total_in_blocks))
     jax.lax.platform_dependent = lambda *operands, default, **_: default(*operands)
-    _devices.on_cpu = lambda *_: False
+    _devices.on_cpu = _devices.is_on_cpu = lambda *_: False
     # A real accelerator's blocks would take a CPU too long.
     _precision.ACCELERATOR_CELLS = 2**19

@@ -129,6 +129,25 @@ def test_arrays_on_devices_are_checked_there(monkeypatch):
         js.table(sharded(p))
 
 
+def test_a_bad_array_on_a_device_is_refused_beside_a_traced_one():
+    masses = jax.device_put(np.float32([0.5, 0.7, -0.2]), jax.devices("cpu")[2])
+    with pytest.raises(ValueError, match=r"probs\[2\]"):
+        jax.jit(lambda offset: js.table(masses, offset))(0)
+    assert jax.jit(lambda offset: js.table(masses[:2] / 1.2, offset).cdf(0))(1) == 0
+
+
+def test_arrays_on_explicit_axes_combine_with_others():
+    coins = np.column_stack([1 - CHANCES, CHANCES])
+    with jax.set_mesh(mesh_of(AxisType.Explicit)):
+        law, coin = js.table(sharded(coins, AxisType.Explicit)), js.table([0.5, 0.5])
+        tosses = sharded((np.arange(10) < 10 * CHANCES[:, None]).astype(int), AxisType.Explicit)
+        np.testing.assert_allclose((law + coin).mean(), CHANCES + 0.5, rtol=1e-6)
+        np.testing.assert_allclose(js.mixture([0.5, 0.5], [law, coin]).mean(), CHANCES / 2 + 0.25, rtol=1e-6)
+        assert js.select(js.table([[0.9, 0.1], [0.1, 0.9]]), tosses).index.tolist()[::7] == [0, 1]
+        assert js.learn(tosses, lambda key, data: js.atoms([0, 1], data.dense(0, 2) + 1)).law.batch_shape == (8,)
+        assert js.histogram(sharded(np.arange(32) % 3, AxisType.Explicit)).counts.tolist() == [11, 11, 10]
+
+
 def test_a_law_of_arrays_on_a_device_is_concrete_under_jit():
     mean = jax.device_put(5.0, jax.devices("cpu")[1])
     assert jax.jit(lambda: js.discretized_normal(mean, 1).table().mean())() == 5

@@ -103,3 +103,11 @@ def test_kl_sees_masses_below_a_tables_noise():
     assert js.kl(js.poisson_binomial([0.5] * 200), js.table((np.arange(201) != 1) / 200)) == np.inf
     rare, rarer = js.poisson_binomial([1e-9], counts=[10_000]), js.poisson_binomial([1e-12], counts=[10_000])
     assert js.kl(rare, rarer) == approx(1e-5 * (np.log(1000) - 0.999), rel=pick(1e-2, 1e-6))
+
+
+@pytest.mark.only("float32")
+def test_the_gradient_of_a_batch_of_kolmogorov_distances():
+    def total(chances):
+        return js.kolmogorov(js.table(jnp.stack([1 - chances, chances], axis=-1)), js.table([0.5, 0.5])).sum()
+
+    assert jax.grad(total)(jnp.array([0.25, 0.75])).tolist() == [-1, 1]

@@ -120,6 +120,10 @@ def test_the_estimate_of_booleans_is_exact_and_a_nan_stays_in_its_row():
     assert [found.low, found.high] == approx(list(stats.binomtest(3, 20).proportion_ci()), rel=1e-5)
     assert found.standard_error == approx((0.15 * 0.85 / 20) ** 0.5)
     np.testing.assert_array_equal(js.estimate([[1, 3], [1, np.nan]]).estimate, [2, np.nan])
+    assert js.estimate([[1, 10], [3, 30]], axis=0).estimate.tolist() == [2, 20]
+    assert np.isnan(js.estimate(jax.jit(js.table)(jnp.array([[2.0], [1.0]])).ppf(0.5)).estimate)
+    large = js.estimate(10**9 + np.arange(4))
+    assert float(large.low) < 10**9 + 1.5 < float(large.high)
     with pytest.raises(ValueError, match="at least 2"):
         js.estimate([1.0])
 
@@ -233,6 +237,7 @@ def test_a_whole_study_its_table_its_comparisons_and_its_checkpoint(tmp_path, mo
 
     table = pd.DataFrame(grid.columns())
     np.testing.assert_array_equal(table["stride"], np.where(table["learner"] == "own", 2, np.nan))
+    assert (table["counts[0]"].isna() == (table["status"] != 0)).all()
     for target, learner in (("a[1]", "host"), ("b", "add one")):
         (row,) = table.query("target == @target and learner == @learner and samples == 5 and trial == 4").to_dict(
             "records"
@@ -258,7 +263,7 @@ def test_a_whole_study_its_table_its_comparisons_and_its_checkpoint(tmp_path, mo
         study(checkpoint=tmp_path / "run", chunk=4)
     partial = js.Sweep.load(tmp_path / "run")
     ran = partial.status != js.Status.NOT_RUN
-    assert ran.sum() == 12
+    assert ran.sum() == sum(record["trials"] - record["failed"] for record in partial.records(0.1)) == 12
     np.testing.assert_array_equal(partial.recorded["counts"][ran], grid.recorded["counts"][ran])
     for whole in (study(checkpoint=tmp_path / "run"), js.Sweep.load(tmp_path / "run")):
         pd.testing.assert_frame_equal(pd.DataFrame(whole.columns()), table, atol=1e-6)
@@ -307,6 +312,21 @@ def test_an_estimator_on_the_host_serves_every_driver():
     assert ours == theirs
     tiny = js.learners.OnHost(lambda values, counts: (np.arange(300), stats.norm.pdf(np.arange(300), 0, 10)))
     assert js.learn([0], tiny).law.logpmf(299) - js.learn([0], tiny).law.logpmf(0) == approx(-(29.9**2) / 2)
+
+
+@single
+def test_a_change_on_the_host_is_seen_by_a_checkpoint_and_by_a_replay(tmp_path, caplog):
+    def run():
+        learners = {"l": js.learners.OnHost(lambda values, counts: (values, counts + extra * (counts.sum() < 10)))}
+        return js.sweep(KEY, {"t": js.table(PROBS)}, learners, samples=[5, 40], trials=6, checkpoint=tmp_path / "run")
+
+    extra = 0
+    before, extra = run()["t", "l", 5], 100
+    with pytest.raises(ValueError, match="learner l changed"):
+        run()
+    trial = before.replay(0)
+    assert trial.error == approx(js.tv(trial.fit.law, trial.target)) != before.errors[0]
+    assert "has changed" in caplog.text
 
 
 @single

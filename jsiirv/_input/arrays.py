@@ -13,7 +13,7 @@ import numpy.typing as npt
 
 from jsiirv import _precision
 from jsiirv._input.checks import MISSING, check, check_entries, check_range, place_of
-from jsiirv._input.tracing import Numbers, is_off_host, is_traced, namespace, require_concrete
+from jsiirv._input.tracing import Numbers, checker, is_off_host, is_traced, namespace, require_concrete
 
 # What users may give: a number, a list, or a NumPy, pandas or JAX array.
 ArrayLike = jax.Array | npt.ArrayLike
@@ -89,12 +89,14 @@ def _from_objects(name: str, array: np.ndarray) -> np.ndarray:
     return floats
 
 
+@checker
 def as_floats(name: str, given: object) -> Numbers:
     """`given` as floats: float64 on the host, and elsewhere in the caller's precision."""
     array = as_numbers(name, given)
     return array.astype(_precision.float_type()) if is_off_host(array) else np.asarray(array, np.float64)
 
 
+@checker
 def as_integers(name: str, given: object, *, counting: bool = False) -> tuple[Numbers, Numbers]:
     """Whole numbers that the integer type holds, and the mask of those that are. Counts are not negative."""
     array = as_numbers(name, given)

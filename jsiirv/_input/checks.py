@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jsiirv import _precision
-from jsiirv._input.tracing import Numbers, anywhere, is_off_host, is_traced
+from jsiirv._input.tracing import Numbers, anywhere, checker, is_off_host, is_traced, kept_concrete
 
 MISSING = (
     "nothing may be missing: fill the gaps of a pivot with probability 0 or logit -inf, and drop a missing sample, "
@@ -29,7 +29,9 @@ def check(good: Numbers, name: str, shown: Numbers, rule: str, *, verb: str = "i
     if is_traced(good):
         return good
     good = good if isinstance(good, jax.Array) else np.asarray(good)
-    if anywhere(~good):
+    with kept_concrete():
+        has_fault = anywhere(~good)
+    if has_fault:
         good, shown = jax.device_get((good, shown))
         index = np.unravel_index(good.argmin(), good.shape)
         entry = np.broadcast_to(shown, good.shape)[index]
@@ -37,6 +39,7 @@ def check(good: Numbers, name: str, shown: Numbers, rule: str, *, verb: str = "i
     return good
 
 
+@checker
 def check_range(name: str, array: Numbers, low: float, high: float, rule: str, *, gaps: bool = False) -> Numbers:
     """`check` that entries lie in low..high, ends included. An array on the host that is in range costs no mask."""
     if not is_off_host(array) and (array.size == 0 or (array.min() >= low and array.max() <= high)):

@@ -12,7 +12,16 @@ from jsiirv import _precision
 from jsiirv._input.arrays import as_floats, as_numbers
 from jsiirv._input.checks import check, check_axes, check_range
 from jsiirv._input.labels import check_columns, check_order
-from jsiirv._input.tracing import Numbers, anywhere, is_off_host, is_traced, namespace, nan_unless
+from jsiirv._input.tracing import (
+    Numbers,
+    anywhere,
+    checker,
+    is_off_host,
+    is_traced,
+    kept_concrete,
+    namespace,
+    nan_unless,
+)
 from jsiirv._xla.dividing import share
 
 # How far from 1 a row of probabilities may add up.
@@ -32,6 +41,7 @@ def row_tolerance(*rows: Numbers) -> float:
     return max([ROW_TOLERANCE, *(4 * float(jnp.finfo(kind).eps) for kind in halves)])
 
 
+@checker
 def as_distributions(name: str, given: object, tolerance: float = 0.0) -> Numbers:
     """Rows of probabilities along the last axis, divided by their sums; a bad traced row is NaN."""
     check_columns(name, given)
@@ -48,7 +58,7 @@ def as_distributions(name: str, given: object, tolerance: float = 0.0) -> Number
     )
     # The margin admits a row that is off by exactly the tolerance, whichever way it was rounded.
     adds_up = check(abs(total - 1) <= tolerance * 1.001, name, total, rule, verb="adds to")
-    if is_traced(array):
+    if is_traced(total):
         total = nan_unless(adds_up & good.all(axis=-1), total)
     return share(array, total[..., None]) if is_off_host(array) else array / total[..., None]
 
@@ -79,7 +89,8 @@ def underflows(masses: Numbers) -> bool:
     tiny = float(np.finfo(_precision.float_type()).tiny) * 1e6
     if is_traced(masses) or not masses.size:
         return False
-    return anywhere(masses.min() < tiny) and anywhere((masses > 0) & (masses < tiny))
+    with kept_concrete():
+        return anywhere(masses.min() < tiny) and anywhere((masses > 0) & (masses < tiny))
 
 
 def split_logs(logs: Numbers) -> tuple[Numbers, Numbers]:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 from collections.abc import Callable, Mapping
 from types import ModuleType
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -44,6 +44,17 @@ def is_off_host(*trees: object) -> bool:
 def kept_concrete(*trees: object) -> contextlib.AbstractContextManager[None]:
     """A context in which work on `trees`, if they are concrete, gives concrete results even under `jit`."""
     return contextlib.nullcontext() if is_traced(*trees) else jax.core.eval_context()
+
+
+def checker(function: Callable[Concatenate[str, Any, P], T]) -> Callable[Concatenate[str, Any, P], T]:
+    """For a function that checks one named argument. A concrete array on a device stays concrete, even under `jit`."""
+
+    @functools.wraps(function)
+    def call(name: str, given: Any, /, *others: P.args, **options: P.kwargs) -> T:
+        with kept_concrete(given) if isinstance(given, jax.Array) else contextlib.nullcontext():
+            return function(name, given, *others, **options)
+
+    return call
 
 
 def builder(function: Callable[P, T]) -> Callable[P, T]:

@@ -111,6 +111,12 @@ def fit_one(learner: AnyLearner, key: Array, data: Histogram) -> Fit:
             "the learner needs its data as plain numbers, but JAX is tracing it; write it with jax.numpy, or give "
             "js.learners.OnHost(function), where function(values, counts) returns values and masses"
         ) from error
+    except (TypeError, IndexError, AttributeError) as error:
+        if not isinstance(learner, Learner):
+            error.add_note(
+                "A learner gets a key and a histogram. For one of values and counts, use js.learners.OnHost."
+            )
+        raise
     fit = result if isinstance(result, Fit) else Fit(result, jnp.asarray(Status.OK))
     if not isinstance(fit.law, Law):
         raise TypeError(f"learner returned a {type(fit.law).__name__}; return a law, such as js.table(...)")

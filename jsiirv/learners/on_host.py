@@ -41,7 +41,8 @@ class OnHost(Learner):
 
     Args:
         function: `function(values, counts)` gets the distinct values that occurred, in order, and their counts, as
-            NumPy integers. It returns values and their masses, as `js.atoms` takes them.
+            NumPy integers. It returns values and their masses, as `js.atoms` takes them. To be replayed or resumed, it
+            must give the same result for the same data, so seed any generator inside it.
 
     Raises:
         TypeError: if `function` cannot be called.
@@ -124,20 +125,23 @@ def host_step(learner: OnHost, score_for: Callable[[Fit], Score], context: objec
         return shapes_of(jax.tree.map(lambda leaf: leaf[0], fits))
 
     blank = one_of(_stacked([None], np.zeros(1, np.int32)))
-    scores = {_LEAST_VALUES: score_for(blank)}
+    shapes = jax.eval_shape(lambda score, *given: score(*given), score_for(blank), context, data, blank)
+
+    def wanted(rows: np.ndarray, own: jax.ShapeDtypeStruct) -> np.ndarray:
+        if rows.shape[1:] != own.shape:
+            raise ValueError(
+                "what is recorded has the shape of a fit's own arrays, and fits from the host differ in size; record "
+                "trial.fit.law.pmf(x) at values of your choice"
+            )
+        return rows
 
     def finish(part: tuple[object, Histogram]) -> object:
-        fits = learner._fits(part[1], logged)
-        count, width = jax.tree.leaves(fits.law)[0].shape
-        if width not in scores:
-            scores[width] = score_for(one_of(fits))
+        fits, count = learner._fits(part[1], logged), len(part[1].counts)
         rows = np.minimum(np.arange(next_power_of_two(count)), count - 1)
-        results = _on_each(scores[width], *jax.tree.map(lambda leaf: leaf[rows], (*part, fits)))
-        return jax.tree.map(lambda leaf: leaf[:count], jax.device_get(results))
+        results = _on_each(score_for(one_of(fits)), *jax.tree.map(lambda leaf: leaf[rows], (*part, fits)))
+        return jax.tree.map(lambda leaf, own: wanted(leaf[:count], own), jax.device_get(results), shapes)
 
-    return HostStep(
-        finish, jax.eval_shape(lambda score, *given: score(*given), scores[_LEAST_VALUES], context, data, blank)
-    )
+    return HostStep(finish, shapes)
 
 
 @kernel()

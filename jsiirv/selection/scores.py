@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 
 from jsiirv._chunks import map_batch_in_chunks, map_in_chunks
 from jsiirv._input import ArrayLike, nan_unless
@@ -186,4 +187,4 @@ def checked_scores(groups: Groups, data: ArrayLike | Histogram) -> ScheffeScores
 @kernel()
 def _batched_scores(groups: Groups, data: Histogram) -> ScheffeScores:
     tabulated = tuple(group.tabulated() for group in groups)
-    return map_batch_in_chunks(lambda one: score(tabulated, one), (data,), data.batch_shape)
+    return map_batch_in_chunks(Partial(score, tabulated), (data,), data.batch_shape)

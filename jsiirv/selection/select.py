@@ -89,7 +89,8 @@ def select(candidates: Law | Sequence[Law], data: ArrayLike | Histogram, rule: R
         chooser if is_settled(rule) else staged(chooser, jax.tree.map(lambda _: square, scores)), scores
     )
     if not index.shape and not _input.is_traced(index) and status == Status.OK:
-        return Selection(index, candidates[int(index)], scores, status)
+        winner, home = candidates[int(index)], _devices.home_of(index)
+        return Selection(index, winner if home is None else jax.device_put(winner, home), scores, status)
     return Selection(index, chosen_law(groups, index), scores, status)
 
 

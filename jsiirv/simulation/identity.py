@@ -10,6 +10,7 @@ from jax import Array
 from jax.extend.core import Literal
 
 from jsiirv import _devices, _precision
+from jsiirv._jaxprs import steps_of
 from jsiirv._staging import digest, shapes_of
 from jsiirv._trees import for_kernel
 from jsiirv._version import __version__
@@ -42,14 +43,19 @@ def program_digest(function: Callable[..., object], *arguments: object) -> str |
         # JAX keeps its traces for as long as their function lives, so a new function lets them go with this call.
         traced = jax.jit(lambda *given: function(*given)).trace(*shapes)
         text = traced.lower().as_text()
-    if "callback" in text:
-        return None
+        if any("callback" in step.primitive.name for step in steps_of(traced.jaxpr.jaxpr)):
+            return None
     return digest(text, *jax.tree.leaves(for_kernel(arguments)), *_constants(traced.jaxpr))
 
 
-def study_digest(study: Study, host: HostStep | None = None) -> str:
-    found = None if host else program_digest(lambda own: own.trial(own.prepared(jnp.int32(0)), jnp.int32(0)), study)
-    return found or digest(*jax.tree.leaves(next(Run(study, 1, _PROBES, Workers(_PROBES), host).parts())))
+def study_digest(study: Study) -> str | None:
+    return program_digest(lambda own: own.trial(own.prepared(jnp.int32(0)), jnp.int32(0)), study)
+
+
+def results_digest(study: Study, members: int, host: HostStep | None = None) -> str:
+    """Of the first few trials, and at least one of each member."""
+    parts = Run(study, members, max(_PROBES // max(members, 1), 1), Workers(_PROBES), host).parts()
+    return digest(*jax.tree.leaves(list(parts)))
 
 
 def surroundings(key: Array, is_cpu: bool) -> dict[str, object]:

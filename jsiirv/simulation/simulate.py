@@ -11,7 +11,7 @@ from jsiirv import _input
 from jsiirv._staging import Staged, staged
 from jsiirv._trees import pytree
 from jsiirv.simulation.checkpoint import Checkpoint
-from jsiirv.simulation.identity import study_digest, surroundings
+from jsiirv.simulation.identity import results_digest, study_digest, surroundings
 from jsiirv.simulation.run import Run
 from jsiirv.simulation.workers import as_workers
 
@@ -89,7 +89,8 @@ def simulate(
         if run.is_traced:
             raise TypeError("a checkpoint is written by the host; call simulate outside jit, vmap and grad")
         names = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(study.function.shapes())]
-        settings = {"trials": trials} | surroundings(key, run.is_cpu) | {"the function": study_digest(study)}
+        settings = {"trials": trials} | surroundings(key, run.is_cpu)
+        settings |= {"the function": study_digest(study) or results_digest(study, 1)}
         files = [f"result-{number}" for number in range(len(names))]
         store = Checkpoint(checkpoint, "simulation", settings | {"results": names}, files)
     leaves = [

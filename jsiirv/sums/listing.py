@@ -8,6 +8,7 @@ import numpy as np
 
 from jsiirv import _input, _precision
 from jsiirv._input import Numbers
+from jsiirv._programs import kernel
 from jsiirv._trees import Shape
 from jsiirv.laws import queries
 from jsiirv.laws.batched import concrete_ends
@@ -75,6 +76,11 @@ def _log_total(logs: list[Numbers | None]) -> np.ndarray | None:
 
 
 def _joined(arrays: list[Numbers], batch: Shape, k: int) -> Numbers:
+    # A kernel joins arrays that are sharded in different ways.
+    return (kernel(1, 2)(_padded_and_joined) if _input.is_off_host(*arrays) else _padded_and_joined)(arrays, batch, k)
+
+
+def _padded_and_joined(arrays: list[Numbers], batch: Shape, k: int) -> Numbers:
     xp = _input.namespace(*arrays)
     padding = [[(0, 0)] * (array.ndim - 1) + [(0, k - array.shape[-1])] for array in arrays]
     padded = [xp.pad(xp.asarray(array), pad) for array, pad in zip(arrays, padding, strict=True)]

@@ -2,13 +2,14 @@
 
 import functools
 import math
+from collections.abc import Mapping
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jsiirv import _input
+from jsiirv import _input, _precision
 from jsiirv._input import ArrayLike, Numbers
 from jsiirv._programs import kernel
 from jsiirv._trees import pytree
@@ -69,15 +70,17 @@ def _lower_logit(trials: int, tail: float, successes: Array) -> Array:
 
 
 @_input.builder
-def estimate(values: ArrayLike, confidence: float = 0.95) -> Estimate:
+def estimate(values: ArrayLike, confidence: float = 0.95, *, axis: int = -1) -> Estimate:
     """The mean of independent trials along the last axis, with its Monte Carlo error and a confidence interval.
 
     For booleans the interval is exact (Clopper-Pearson). For other numbers it is Student's, from the standard error,
-    and is approximate unless they are normal. A NaN, as from a failed trial, makes its own mean NaN.
+    and is approximate unless they are normal. A NaN or the least integer, as from a failed trial, makes its
+    mean NaN.
 
     Args:
         values: `[..., trials]`, which may be traced.
         confidence: that of the interval, a concrete number strictly between 0 and 1; by default 0.95.
+        axis: that of the trials; by default the last. Give 0 for the arrays that `simulate` returns.
 
     Returns:
         An `Estimate` whose arrays have shape `[...]`.
@@ -91,17 +94,22 @@ def estimate(values: ArrayLike, confidence: float = 0.95) -> Estimate:
         >>> print(f"{found.estimate:.2f} +- {found.standard_error:.2f}, from {found.low:.2f} to {found.high:.2f}")
         3.00 +- 1.08, from -0.44 to 6.44
     """
-    if hasattr(values, "columns"):
-        raise TypeError(
-            "values is a data frame, whose trials are likely its rows; give one column, or values.to_numpy().T"
-        )
+    if hasattr(values, "columns") or isinstance(values, Mapping):
+        raise TypeError("values is a data frame or a dict; give one of its columns or entries at a time")
     array, tail = _input.as_numbers("values", values), (1 - _input.as_fraction("confidence", confidence)) / 2
     _input.check_axes("values", array, 1, "[..., trials]")
+    array = _input.namespace(array).moveaxis(array, axis, -1)
     if (trials := array.shape[-1]) < (least := 1 if array.dtype == bool else 2):
-        raise ValueError(f"values has shape {array.shape}, but needs at least {least} trials along its last axis")
+        raise ValueError(f"values has {trials} along its axis of trials, but needs at least {least}")
     if array.dtype == bool:
         return _of_successes(_input.narrowed(array.sum(axis=-1)), tail, trials)
-    return Estimate(*map(_input.on_device, mean_and_interval(_input.as_floats("values", array), tail)))
+    xp, floats = _input.namespace(array), _input.as_floats("values", array)
+    if array.dtype == _precision.int_type():
+        floats = xp.where(array == _precision.bad_integer(), np.nan, floats)
+    mean, low, high, error = mean_and_interval(floats, tail)
+    # The ends are moved out by a rounding, so that the float type cannot shrink a narrow interval to nothing.
+    rounding = xp.where(error > 0, _precision.epsilon() * abs(mean), 0)
+    return Estimate(*map(_input.on_device, (mean, low - rounding, high + rounding, error)))
 
 
 def mean_and_interval(values: Numbers, tail: float) -> tuple[Numbers, Numbers, Numbers, Numbers]:

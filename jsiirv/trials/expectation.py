@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
+from jax.tree_util import Partial
 
 from jsiirv import _input, _precision
 from jsiirv._chunks import map_batch_in_chunks, map_in_chunks
@@ -125,11 +126,11 @@ def _mean_errors(design: Design, trials: int, chunk: int | None) -> Array:
     batch = design.targets.batch
     members = jnp.arange(math.prod(batch), dtype=jnp.int32).reshape(batch)
     return map_batch_in_chunks(
-        functools.partial(_mean_error, design, trials, chunk), (members,), batch, 1 if chunk else None
+        Partial(functools.partial(_mean_error, trials, chunk), design), (members,), batch, 1 if chunk else None
     )
 
 
-def _mean_error(design: Design, trials: int, chunk: int | None, member: Array) -> Array:
+def _mean_error(trials: int, chunk: int | None, design: Design, member: Array) -> Array:
     """The mean error, with a derivative that allows for the change in the draws, which is called the drift.
 
     With m samples, the drift in a cell's mass is m times the expected error when one sample is put in that cell. The

@@ -1,6 +1,7 @@
 """The study that the drivers run: in each trial, draw a histogram, learn a law and score it."""
 
 import dataclasses
+import logging
 import math
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from jsiirv import _input
+from jsiirv import _input, _precision
 from jsiirv._input import Numbers
 from jsiirv._programs import kernel
 from jsiirv._trees import index_batch, pytree
@@ -26,6 +27,8 @@ from jsiirv.trials.targets import AnyTarget, Ready, Targets
 
 # Trials fold their numbers into a key. This is larger than any of those, so the keys made from it are not theirs.
 _APART = 2**31 - 1
+# Errors that differ by less than this share are taken to differ by rounding.
+_SAME_ERROR = 1e-3
 
 
 class Prepared(NamedTuple):
@@ -156,7 +159,15 @@ class Setup(NamedTuple):
                 if batch
                 else self.given
             )
-        return Trial(target, data, fit_one(self.learner, key, data) if fit is None else fit, key, error)
+        if fit is None:
+            fit, first_error = fit_one(self.learner, key, data), error
+            error = self.measures.error(fit, target)
+            if not np.isclose(error, first_error, rtol=_SAME_ERROR, atol=_precision.table_error(), equal_nan=True):
+                message = (
+                    "This trial's error was %g, and is now %g: the function on the host is random, or has changed."
+                )
+                logging.getLogger("jsiirv").warning(message, first_error, error)
+        return Trial(target, data, fit, key, error)
 
 
 def _scored(design: Design, place: tuple[Array, Array], data: Histogram, fit: Fit) -> Outcome:

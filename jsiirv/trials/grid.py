@@ -103,7 +103,7 @@ class Sweep:
 
         `mean` and `standard_error` are of the trials that did not fail, and None if there are too few. In the `median`
         and the 90th percentile, `p90`, a failure counts as infinite. With `eps`, there is also the `success_rate` and
-        its 95% interval.
+        its 95% interval. Trials that a checkpoint has not reached are left out.
 
         Args:
             eps: the largest error that counts as a success. By default no success rate is given.
@@ -124,28 +124,11 @@ class Sweep:
             >>> [(record["samples"], record["success_rate"]) for record in result.records(eps=0.1)]
             [(1, 0.0), (10000, 1.0)]
         """
-        records, trials = [], self.errors.shape[-1]
-        cells = zip(self.errors.reshape(-1, trials), self.status.reshape(-1, trials) == Status.OK, strict=True)
-        for cell, (errors, good) in zip(itertools.product(*self._axes()), cells, strict=True):
-            kept = errors[good].astype(float)
-            has_spread = len(kept) > 1 and np.isfinite(kept).all()
-            median, p90 = np.quantile(np.where(good, errors, np.inf), [0.5, 0.9], method="inverted_cdf").tolist()
-            record = dict(zip(("target", "learner", "samples"), cell, strict=True)) | {
-                "trials": trials,
-                "failed": trials - len(kept),
-                "mean": float(kept.mean()) if len(kept) else None,
-                "standard_error": float(kept.std(ddof=1) / len(kept) ** 0.5) if has_spread else None,
-                "median": median,
-                "p90": p90,
-            }
-            if eps is not None:
-                rate = self[cell].success_rate(eps)  # type: ignore[index]
-                record |= {
-                    "success_rate": float(rate.estimate),
-                    "success_low": float(rate.low),
-                    "success_high": float(rate.high),
-                }
-            records.append(record)
+        records = []
+        for place, cell in zip(np.ndindex(self.errors.shape[:-1]), itertools.product(*self._axes()), strict=True):
+            has_run = self.status[place] != Status.NOT_RUN
+            summary = _summary(self.errors[place][has_run], self.status[place][has_run], eps)
+            records.append(dict(zip(COLUMNS, cell, strict=False)) | summary)
         return records
 
     def columns(self) -> dict[str, np.ndarray]:
@@ -153,7 +136,8 @@ class Sweep:
 
         Returns:
             A dict of NumPy vectors: `target`, `learner`, `samples`, `trial`, `error`, `status`, and then what was
-            recorded. A recorded array gives a column for each entry, such as `"name[0]"`.
+            recorded. A recorded array gives a column for each entry, such as `"name[0]"`. If any trial's status is not
+            `OK`, recorded integers and booleans become floats, which are NaN for those trials.
 
         Example:
             >>> import jax, jsiirv as js
@@ -163,11 +147,17 @@ class Sweep:
             >>> table["samples"].tolist(), table["trial"].tolist(), table["error"].round(1).tolist()
             ([1, 1, 10000, 10000], [0, 1, 0, 1], [0.5, 0.5, 0.0, 0.0])
         """
+        good = self.status == Status.OK
+
+        def marked(array: np.ndarray) -> np.ndarray:
+            # A float that comes of a failed fit is NaN already, but a count or a flag would pass for a result.
+            return array if good.all() or array.dtype.kind not in "biu" else np.where(good, array, np.nan)
+
         labels = np.array(self.targets, object), np.array(self.learners, object)
         axes = np.meshgrid(*labels, np.array(self.samples), np.arange(self.errors.shape[-1]), indexing="ij")
         return {
             **dict(zip(COLUMNS, (array.flatten() for array in (*axes, self.errors, self.status)), strict=True)),
-            **{name: array.flatten() for name, array in self._measures().items()},
+            **{name: marked(array).flatten() for name, array in self._measures().items()},
         }
 
     def _measures(self) -> dict[str, np.ndarray]:
@@ -208,23 +198,24 @@ class Sweep:
             >>> row["difference"], row["standard_error"]
             (0.5, 0.0)
         """
-        pair, tail = (
-            [_place(str(label), self.learners) for label in (a, b)],
+        pair = [_place(str(label), self.learners) for label in (a, b)]
+        tail, measures = (
             (1 - _input.as_fraction("confidence", confidence)) / 2,
+            {"error": self.errors} | self._measures(),
         )
-        measures = {"error": self.errors} | self._measures()
         _place(measure, tuple(measures))
         rows = []
         for (row, target), (column, samples) in itertools.product(enumerate(self.targets), enumerate(self.samples)):
-            good = (self.status[row, pair, column] == Status.OK).all(axis=0)
+            status = self.status[row, pair, column]
+            trials, good = int((status != Status.NOT_RUN).all(axis=0).sum()), (status == Status.OK).all(axis=0)
             first, second = measures[measure][row, pair, column][:, good].astype(float)
             # Two infinite errors have no difference, and give NaN.
             with np.errstate(invalid="ignore"):
-                found = [*map(float, mean_and_interval(first - second, tail))] if len(first) > 1 else [None] * 4
-            counts = {"target": target, "samples": samples, "trials": len(good), "failed": len(good) - len(first)}
-            rows.append(
-                counts | {"difference": found[0], "standard_error": found[3], "low": found[1], "high": found[2]}
-            )
+                mean, low, high, error = (
+                    map(float, mean_and_interval(first - second, tail)) if len(first) > 1 else [None] * 4
+                )
+            counts = {"target": target, "samples": samples, "trials": trials, "failed": trials - len(first)}
+            rows.append(counts | {"difference": mean, "standard_error": error, "low": low, "high": high})
         return rows
 
     def __repr__(self) -> str:
@@ -238,6 +229,26 @@ class Sweep:
             )
             for row in rows
         )
+
+
+def _summary(errors: np.ndarray, status: np.ndarray, eps: float | None) -> dict[str, Any]:
+    good = status == Status.OK
+    kept, ranked = errors[good].astype(float), np.where(good, errors, np.inf)
+    median, p90 = np.quantile(ranked, [0.5, 0.9], method="inverted_cdf").tolist() if len(errors) else (None, None)
+    has_spread = len(kept) > 1 and np.isfinite(kept).all()
+    summary = {
+        "trials": len(errors),
+        "failed": len(errors) - len(kept),
+        "mean": float(kept.mean()) if len(kept) else None,
+        "standard_error": float(kept.std(ddof=1) / len(kept) ** 0.5) if has_spread else None,
+        "median": median,
+        "p90": p90,
+    }
+    if eps is None:
+        return summary
+    rate = Trials(jnp.asarray(errors), jnp.asarray(status)).success_rate(eps) if len(errors) else None
+    ends = [None] * 3 if rate is None else [float(rate.estimate), float(rate.low), float(rate.high)]
+    return summary | dict(zip(("success_rate", "success_low", "success_high"), ends, strict=True))
 
 
 def as_grid(settings: dict[str, Any], arrays: list[np.ndarray], replay: Callable[..., Trial] | None = None) -> Sweep:

@@ -15,6 +15,7 @@ from jsiirv.distances import hellinger, kl, kolmogorov, tv
 from jsiirv.histogram import Histogram
 from jsiirv.laws.law import Law
 from jsiirv.learners.base import Fit
+from jsiirv.numerics.floats import as_float
 from jsiirv.status import Status
 from jsiirv.trials.results import Trial
 
@@ -48,6 +49,9 @@ class Measures(NamedTuple):
     def need_law(self) -> bool:
         """Total variation needs only the target's bulk, which is at hand. All else gets the law as it was given."""
         return self.metric is not tv or self.record is not None
+
+    def error(self, fit: Fit, target: Law) -> Array:
+        return nan_unless(fit.status == Status.OK, as_float(self.metric(fit.law, target)))
 
     def scorer(self, shapes: Callable[[], tuple[object, ...]], differentiable: bool) -> Scorer:
         """Users' functions are traced now, for arguments of these shapes, with the present values of what they read."""

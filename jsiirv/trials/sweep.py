@@ -1,5 +1,6 @@
 """Trials over a grid of targets, learners and sample sizes."""
 
+import collections
 import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,7 +18,7 @@ from jsiirv.laws.law import Law
 from jsiirv.learners.base import AnyLearner
 from jsiirv.simulation.checkpoint import Checkpoint
 from jsiirv.simulation.collecting import blank_results, check_results, fill
-from jsiirv.simulation.identity import program_digest, study_digest, surroundings
+from jsiirv.simulation.identity import program_digest, results_digest, study_digest, surroundings
 from jsiirv.simulation.workers import as_workers
 from jsiirv.trials.experiment import Setup, require_plain_call
 from jsiirv.trials.grid import COLUMNS, Sweep, as_grid
@@ -113,7 +114,9 @@ def sweep(
     settings |= {"recorded": list(recorded)}
     store = None
     if checkpoint is not None:
-        identity = {"paired": paired} | surroundings(key, runs[0].is_cpu) | _digests(list(given), list(methods), setups)
+        identity = (
+            {"paired": paired} | surroundings(key, runs[0].is_cpu) | _digests(list(given), list(methods), sizes, setups)
+        )
         files = ["errors", "status", *(f"recorded-{number}" for number in range(len(recorded)))]
         store = Checkpoint(checkpoint, "sweep", settings | identity, files)
 
@@ -148,17 +151,20 @@ def _recorded_shapes(outcomes: list[Outcome]) -> dict[str, np.ndarray]:
     found = {}
     for name in dict.fromkeys(name for outcome in outcomes for name in outcome.recorded):
         given = [outcome.recorded[name] for outcome in outcomes if name in outcome.recorded]
-        if name in COLUMNS:
-            raise ValueError(f"record returned the name {name!r}, which a sweep uses itself; rename it")
         if len(shapes := {own.shape for own in given}) > 1:
             raise ValueError(f"record gives {name!r} the shapes {sorted(shapes)} in different cells; give it one shape")
         # What some cells lack is NaN there, so it takes floats, and wide ones, which round no 32-bit integer.
         kind = np.result_type(*(own.dtype for own in given), *([np.float64] if len(given) < len(outcomes) else []))
         found[name] = np.empty(shapes.pop(), kind)
+    columns = [_input.place_of(name, index) for name, own in found.items() for index in np.ndindex(own.shape)]
+    if clashes := [name for name, uses in collections.Counter([*COLUMNS, *columns]).items() if uses > 1]:
+        raise ValueError(
+            f"record returned {clashes[0]!r}, which is the name of another of the sweep's columns; rename it"
+        )
     return found
 
 
-def _digests(targets: list[str], learners: list[str], setups: list[list[Setup]]) -> dict[str, object]:
+def _digests(targets: list[str], learners: list[str], sizes: list[int], setups: list[list[Setup]]) -> dict[str, object]:
     """Its keys are the words with which a checkpoint names a difference."""
 
     def of_target(setup: Setup) -> str | None:
@@ -166,8 +172,13 @@ def _digests(targets: list[str], learners: list[str], setups: list[list[Setup]])
             return digest(repr(setup.given), *jax.tree.leaves(for_kernel(setup.given)))
         return program_digest(lambda function, key: function(key), setup.design.targets.random, setup.design.key)
 
+    def of_setup(setup: Setup) -> str:
+        cells = (setup.drawing(samples=size) for size in sizes)
+        known = None if setup.design.fit is None else study_digest(setup.design)
+        return known or digest(*(results_digest(cell.design, cell.members, cell.host()) for cell in cells))
+
     def of_learner(column: Sequence[Setup]) -> str:
-        return digest(*(study_digest(setup.design, setup.host()) for setup in column))
+        return digest(*map(of_setup, column))
 
     return {
         "the target": {label: of_target(row[0]) for label, row in zip(targets, setups, strict=True)},

@@ -13,6 +13,7 @@ from jax import Array
 from jsiirv import _input, _precision
 from jsiirv._chunks import block_for, map_broadcast, map_in_blocks
 from jsiirv._input import ArrayLike, nan_unless
+from jsiirv._programs import kernel
 from jsiirv._trees import Shape, broadcast_batch, map_batch, map_leaves, pytree
 from jsiirv._words import counted
 from jsiirv._xla.dividing import is_zero, share
@@ -214,7 +215,12 @@ def stacked(laws: Sequence[Law], batch: Shape) -> tuple[Law, ...]:
 
     with _input.kept_concrete(laws):
         alike = (group for _, group in itertools.groupby(laws, kind))
-        return tuple(map_leaves(lambda *leaves: jnp.stack(leaves, axis=len(batch)), *group) for group in alike)
+        return tuple(map_leaves(lambda *leaves: _stack(leaves, len(batch)), *group) for group in alike)
+
+
+@kernel(1)
+def _stack(arrays: tuple[Array, ...], axis: int) -> Array:
+    return jnp.stack(arrays, axis)
 
 
 @_input.builder
