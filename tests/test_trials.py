@@ -108,7 +108,7 @@ def test_an_empty_batch_of_targets():
 
 @pytest.mark.only("float32")
 def test_programs_that_wait_inside_the_thread_pool_run_one_at_a_time():
-    for function, waits in ((jnp.linalg.inv, True), (jnp.linalg.eigh, True), (jnp.sort, False)):
+    for function, waits in ((jnp.fft.rfft, True), (jnp.linalg.inv, True), (jnp.linalg.eigh, True), (jnp.sort, False)):
         assert waits_in_pool(jax.make_jaxpr(jax.jit(function))(jnp.eye(4)).jaxpr) == waits
 
 

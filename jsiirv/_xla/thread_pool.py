@@ -11,10 +11,10 @@ from jax.extend.core import Jaxpr, Primitive
 
 from jsiirv._jaxprs import steps_of
 
-_WAITING = {value.name for value in vars(jax.lax.linalg).values() if isinstance(value, Primitive)} | {"ffi_call"}
+_WAITING = {value.name for value in vars(jax.lax.linalg).values() if isinstance(value, Primitive)} | {"fft", "ffi_call"}
 
 
 @functools.lru_cache(maxsize=32)
 def waits_in_pool(program: Jaxpr) -> bool:
-    """On a CPU, LAPACK waits for XLA's thread pool from inside it, so several such programs at once can deadlock."""
+    """On a CPU, LAPACK and JAX's own transforms may wait for XLA's thread pool from inside it, and so deadlock."""
     return any(step.primitive.name in _WAITING or "callback" in step.primitive.name for step in steps_of(program))
