@@ -64,6 +64,6 @@ if __name__ == "__main__":
     print("The bound has coverage {}\nThe test of fit has size {}".format(*coverage_of_bound()))
     truth = js.table(jnp.arange(200, 0, -1) / 20_100)
     low, high = bootstrap_of_quantile(js.histogram(truth.sample(KEY, 2000)))
-    print(f"The 90th percentile is truly {truth.ppf(0.9)}; the interval runs from {low} to {high}")
+    print(f"The 90th percentile is truly {truth.ppf(0.9)}; the interval runs from {low:.0f} to {high:.0f}")
     for name, found in squared_errors_on_a_die().items():
         print(f"Samples times squared error, {name}: {found}")

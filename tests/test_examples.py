@@ -14,9 +14,10 @@ ROOT = Path(__file__).parent.parent
 pytestmark = pytest.mark.only("float32")
 
 
-def output_of(name, *arguments):
-    """With the optimiser on, since the examples do real work."""
-    flags = os.environ["XLA_FLAGS"].replace("--xla_backend_optimization_level=0", "")
+def output_of(name, *arguments, optimised=True):
+    """The optimiser is on, unless an example spends more time on compiling than on its work."""
+    flags = os.environ["XLA_FLAGS"]
+    flags = flags.replace("--xla_backend_optimization_level=0", "") if optimised else flags
     environment = os.environ | {"XLA_FLAGS": flags, "PYTHONPATH": str(ROOT)}
     return subprocess.check_output([sys.executable, ROOT / "examples" / name, *arguments], env=environment, text=True)
 
@@ -43,7 +44,7 @@ def test_bag_counts():
 
 
 def test_study(tmp_path):
-    printed = output_of("study.py", tmp_path / "study.png")
+    printed = output_of("study.py", tmp_path / "study.png", optimised=False)
     rows = re.findall(r"(Auto|histogram|kernel|normal fit) +(\S+) \(\S+\) +\S+ \S+ +(\S+) \((\S+)\)", printed)
     assert len(rows) == 12
     largest = {name: tuple(map(float, numbers)) for name, *numbers in rows[-4:]}

@@ -51,6 +51,10 @@ class Sweep:
     status: np.ndarray
     recorded: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A pickle of version 1 sets the fields directly, and has no `recorded`.
+        vars(self).update({"recorded": {}} | state)
+
     @staticmethod
     def load(path: str | os.PathLike[str]) -> "Sweep":
         """What a checkpoint holds, whichever versions wrote it. Trials that it lacks have the status `NOT_RUN`.
