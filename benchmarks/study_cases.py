@@ -68,8 +68,8 @@ def coverage_of_bound():
 
 def five_measures():
     """The study of examples/study.py, less the estimator that runs on the host, which both sides would share."""
-    target = js.poisson_binomial([0.05, 0.05], weights=[1, 3], counts=[270, 30]).table(80)
-    probs, sizes, x = np.asarray(target.probs, float), [100, 1000, 10_000], np.arange(80)
+    target = js.poisson_binomial([0.05, 0.05], weights=[1, 3], counts=[270, 30]).table()
+    probs, sizes, x = np.asarray(target.pmf(np.arange(80)), float), [100, 1000, 10_000], np.arange(80)
     probs = probs / probs.sum()
 
     def normal_fit(key, data):

@@ -15,7 +15,7 @@ from jsiirv._sizes import bucket, next_power_of_two
 from jsiirv._trees import pytree, static
 from jsiirv._xla.dividing import normalised
 from jsiirv._xla.fusion import any_member, repeat_while
-from jsiirv._xla.indexing import tally_onto
+from jsiirv._xla.indexing import tally, tally_onto
 from jsiirv.numerics.floats import as_float
 from jsiirv.random import alias
 from jsiirv.random.counts import poisson
@@ -26,7 +26,7 @@ _MARGIN = 4
 # In a chunk, the largest remainder is about this many standard deviations.
 _LARGEST_REMAINDER = _MARGIN + 3
 # For each cell, the first round and a later one cost about as much as this many single draws.
-_FIRST_COST, _LATER_COST = 2, 5
+_FIRST_COST, _LATER_COST = 3, 5
 # And any round costs this many more, however few the cells.
 _FIXED_COST = 16
 
@@ -82,16 +82,16 @@ def draw(key: Array, law: Multinomial) -> Array:
     """Counts that add to `law.samples`."""
     stream, cells, kind = Stream.of(key), len(law.probs), law.samples.dtype
 
-    def poisson_round(before: _Round, pays: Array) -> _Round:
+    def poisson_round(before: _Round, pays: Array, is_shared: bool = False) -> _Round:
         # With fewer samples than this, the margin would leave next to none to draw.
         wanted = as_float(before.missing * (pays & (before.missing > 2 * _MARGIN**2)))
 
         def attempt(state: _Round) -> _Round:
-            # Without the barrier, XLA could compute a rate twice, and round it differently for its whole part and its
-            # fraction. It would also lift the work on the rates out of the loop, and store every step of it.
-            rates, number = lax.optimization_barrier(
-                ((wanted - _MARGIN * jnp.sqrt(wanted)) * law.probs, state.attempt + ~state.is_kept)
-            )
+            rates, number = (wanted - _MARGIN * jnp.sqrt(wanted)) * law.probs, state.attempt + ~state.is_kept
+            # Without a barrier, XLA could compute a rate twice, and round it differently for its whole part and its
+            # fraction. XLA also lifts the work on the rates out of the loop, and stores every step of it. That pays
+            # only if all trials share them, so other rates are tied to the attempt's number.
+            rates = lax.optimization_barrier((rates,) if is_shared else (rates, number))[0]
             whole = jnp.floor(rates)
             more = poisson(stream.at(number), whole.astype(kind), rates - whole, (cells,), law.route.most)
             # Unsigned, because an overshoot may pass the largest integer.
@@ -105,7 +105,10 @@ def draw(key: Array, law: Multinomial) -> Array:
         counts, missing = state
         number = missing - jnp.arange(law.route.singles)
         drawn = alias.draw_cells(stream.at(0), law.cell_tables, number)
-        return tally_onto(counts, drawn, (number > 0).astype(kind)), missing - len(number)
+        ones = (number > 0).astype(jnp.int32)
+        # Adding in place saves a pass over the counts, but scattering 64-bit ones would cost more than that.
+        counts = tally_onto(counts, drawn, ones) if kind == ones.dtype else counts + tally(drawn, ones, cells)
+        return counts, missing - len(number)
 
     # A route also serves smaller samples than it was made for, and those skip the rounds that would not pay.
     def later_round(_: Array, given: tuple[_Round, Array]) -> tuple[_Round, Array]:
@@ -116,7 +119,7 @@ def draw(key: Array, law: Multinomial) -> Array:
     left, pays = _after_round(as_float(law.samples), cells, _FIRST_COST)
     if law.route.rounds > 0:
         # Every trial has the same rates at first, so that `vmap` shares the work on them.
-        state = poisson_round(state, pays)
+        state = poisson_round(state, pays, is_shared=True)
     if law.route.rounds > 1:
         state = lax.fori_loop(1, law.route.rounds, later_round, (state, left))[0]
     return repeat_while(lambda state: state[1] > 0, single_draws, (state.counts, state.missing))[0]

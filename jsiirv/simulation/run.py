@@ -113,23 +113,24 @@ class Run:
         start, block = done // self.trials, self.block
         for member in range(start, self.members, block.members):
             prepared = self.first if (member, block.members) == (0, 1) else self._prepared(np.int32(member))
+            prepared = for_kernel(prepared)
             resumed = done % self.trials if (member, block.members) == (start, 1) else 0
             yield from ((prepared, member, first) for first in range(resumed, self.trials, block.trials))
 
     def _fetched(self, done: int) -> Iterator[Any]:
-        is_double, program = not _precision.is_single(), None
+        is_double, study, program = not _precision.is_single(), for_kernel(self.study), None
 
         def run(program: jax.stages.Compiled, prepared: Any, member: int, first: int) -> Any:
             with jax.enable_x64(is_double):
-                results = program(*for_kernel((self.study, prepared)), np.int32(first))
+                results = program(study, prepared, np.int32(first))
                 results = multihost_utils.process_allgather(results, tiled=True) if self.spans_hosts else results
 
-            def wanted(leaf: np.ndarray) -> np.ndarray:
-                grid = leaf[: self.members - member, : self.trials - first]
+            def wanted(leaf: Array) -> np.ndarray:
+                grid = np.asarray(leaf)[: self.members - member, : self.trials - first]
                 rows = grid.reshape(len(grid) * grid.shape[1], *leaf.shape[2:])
                 return rows[max(done - member * self.trials - first, 0) :]
 
-            return jax.tree.map(wanted, jax.device_get(results))
+            return jax.tree.map(wanted, results)
 
         threads, pending = self._threads(), collections.deque[Future[Any]]()
         with ThreadPoolExecutor(threads) as pool:
