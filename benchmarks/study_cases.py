@@ -1,4 +1,4 @@
-"""Whole simulation studies, beside the same study in vectorised NumPy. Two are the examples' own functions."""
+"""Whole simulation studies, beside the same study in vectorised NumPy. Three are the examples' own functions."""
 
 import runpy
 from functools import partial
@@ -64,6 +64,20 @@ def coverage_of_bound():
             same_rate(rate, outcomes)
 
     return Case(INFERENCE["coverage_of_bound"], partial(peers.in_threads, chunk, range(100)), PEER, check)
+
+
+def bootstrap_of_quantile():
+    counts = RNG.multinomial(2000, np.arange(200, 0, -1) / 20_100)
+
+    def chunk(seed):
+        fits = numpy_learners.monotone(None, np.random.default_rng(seed).multinomial(2000, counts / 2000, 250))
+        return np.sum(fits.cumsum(axis=1) < 0.9, axis=1)
+
+    def peer():
+        return np.quantile(peers.in_threads(chunk, range(40)), [0.025, 0.975])
+
+    ours = partial(INFERENCE["bootstrap_of_quantile"], js.histogram(np.arange(200), counts), 10_000)
+    return Case(ours, peer, PEER, partial(np.testing.assert_allclose, atol=1))
 
 
 def five_measures():
@@ -136,6 +150,7 @@ CASES = {
     "Study: three learners, five measures, three sizes": five_measures,
     "Study: power of a two-sample test": two_sample_test,
     "Study: coverage and size of `check_fit`": coverage_of_bound,
+    "Study: bootstrap of a fitted quantile": bootstrap_of_quantile,
     "Study: 500 targets, 100 trials each": partial(many_targets, lambda call: call),
     "Study: 500 targets, 100 trials each, `jit`": partial(many_targets, jax.jit),
     "Study: a random target in each trial": random_targets,
