@@ -19,6 +19,7 @@ from jsiirv.laws.law import Law
 from jsiirv.learners.base import Fit
 from jsiirv.learners.check import FitCheck, check_fit
 from jsiirv.learners.learn import learn
+from jsiirv.operators import maximum, minimum
 from jsiirv.sampling import draw_histogram
 from jsiirv.selection import rules
 from jsiirv.selection.scores import ScheffeScores, scheffe_scores
@@ -74,6 +75,8 @@ __all__ = [
     "lattice",
     "learn",
     "learners",
+    "maximum",
+    "minimum",
     "mixture",
     "poisson_binomial",
     "rules",

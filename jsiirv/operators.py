@@ -10,17 +10,22 @@ from jax import Array
 
 from jsiirv import _input, _precision
 from jsiirv._chunks import map_broadcast
-from jsiirv._input import ArrayLike, nan_unless
+from jsiirv._input import ArrayLike, Numbers, nan_unless
 from jsiirv._programs import kernel
 from jsiirv._trees import Shape, broadcast_batch
 from jsiirv.laws import queries
 from jsiirv.laws.batched import ends_of
 from jsiirv.laws.combinators.affine import Affine
+from jsiirv.laws.combinators.clipped import Clipped
+from jsiirv.laws.combinators.mapped import mapped
+from jsiirv.laws.combinators.maximum import Maximum
 from jsiirv.laws.combinators.mixture import Mixture
 from jsiirv.laws.combinators.pair import Pair
+from jsiirv.laws.combinators.quotient import Quotient
+from jsiirv.laws.families.atoms import Atoms
 from jsiirv.laws.families.table import Table, table, tabulate
 from jsiirv.laws.law import Law
-from jsiirv.laws.ranges import within_range
+from jsiirv.laws.ranges import poisoned_law, within_range
 from jsiirv.numerics.scaled import Depth
 from jsiirv.sums.building import assembled
 from jsiirv.sums.given import GivenSum, given_sum
@@ -28,7 +33,23 @@ from jsiirv.sums.law import Sum
 from jsiirv.sums.left_out import leave_one_out
 from jsiirv.sums.listing import listed_sum
 
-__all__ = ["GivenSum", "Table", "add", "given_sum", "leave_one_out", "modulo", "scale", "shift", "tabulate"]
+__all__ = [
+    "Atoms",
+    "GivenSum",
+    "Table",
+    "add",
+    "clip",
+    "divide",
+    "given_sum",
+    "leave_one_out",
+    "mapped",
+    "maximum",
+    "minimum",
+    "modulo",
+    "scale",
+    "shift",
+    "tabulate",
+]
 
 
 @_input.builder
@@ -102,6 +123,126 @@ def _paired(a: Law, b: Law, batch: Shape, listed: Law | None = None, log_cut: Ar
     for end in ends_of(b, queries.reach):
         a = within_range(a, 1, end)
     return Pair(a, b, listed, log_cut)
+
+
+@_input.builder
+def clip(law: Law, low: ArrayLike | None, high: ArrayLike | None) -> Law:
+    if low is None and high is None:
+        return law
+    (least, low_is_good), (most, high_is_good) = _end("low", low, -1), _end("high", high, 1)
+    batch = _input.broadcast_batches(**{"the law": law.batch_shape, "low": least.shape, "high": most.shape})
+    good = _input.check(least <= most, "low", least, "it must not be above high") & low_is_good & high_is_good
+    law = broadcast_batch(law, law.batch_shape, batch)
+    if _input.is_traced(good):
+        law = poisoned_law(law, jnp.broadcast_to(good, batch))
+    return _clipped(law, least, most)
+
+
+def _end(name: str, given: ArrayLike | None, side: int) -> tuple[Numbers, Numbers]:
+    """The lower (`side` -1) or upper (1) end of a clip, and where it is good. None and infinity both mean no end."""
+    if isinstance(given, Law):
+        raise TypeError(f"{name} must be an integer, not a law; for two laws use js.maximum or js.minimum")
+    array = _input.as_numbers(name, side * np.inf if given is None else given)
+    with _input.kept_concrete(array):
+        xp, is_endless = _input.namespace(array), array == side * np.inf
+        ends, good = _input.as_integers(name, xp.where(is_endless, xp.zeros_like(array), array))
+        return xp.where(is_endless, side * _precision.largest_value(), ends), good
+
+
+def _clipped(law: Law, low: Numbers, high: Numbers) -> Law:
+    # Each component of a mixture is treated by itself, so that no sum passes over the gaps between them.
+    if isinstance(law, Mixture):
+        return law.with_groups(lambda group: _clipped(group, low[..., None], high[..., None]))
+    return Clipped(law, _input.on_device(low, law.batch_shape), _input.on_device(high, law.batch_shape))
+
+
+@_input.builder
+def divide(law: Law, divisor: int) -> Law:
+    if isinstance(divisor, Law) or _input.as_numbers("the divisor", divisor).ndim:
+        raise TypeError("a law can be divided only by one integer")
+    by = int(_input.as_concrete_integers("the divisor", divisor))
+    if by == 0:
+        raise ZeroDivisionError("a law cannot be divided by 0")
+    if isinstance(law, Mixture):
+        return law.with_groups(lambda group: divide(group, by))
+    law = law if by > 0 else _mirrored(law)
+    return law if abs(by) == 1 else Quotient(law, abs(by))
+
+
+def _mirrored(law: Law) -> Law:
+    """The law of -S. Unlike `scale`, this plans no sum afresh."""
+    return Affine(law, _input.on_device(np.zeros(law.batch_shape, int)), -1)
+
+
+@_input.builder
+def maximum(a: Law | ArrayLike, b: Law | ArrayLike) -> Law:
+    """The law of the greater of two independent draws.
+
+    The laws are independent even if they are one object. With an integer, this is `law.clip(low=...)`. A query costs
+    one or two of each law's. Moments and expected excesses add up tails, in time linear in the width of the bulk, or
+    for tables, atoms and flat laws in their number of pieces.
+
+    Args:
+        a: a law, or integers, which may be traced.
+        b: the same. At least one of the two must be a law.
+
+    Returns:
+        The law of max(A, B), whose batch shape is that of the two arguments, broadcast.
+
+    Raises:
+        TypeError: neither argument is a law.
+        ValueError: a number is not whole, or the shapes do not broadcast.
+
+    Example:
+        >>> import jsiirv as js
+        >>> coin = js.table([0.5, 0.5])
+        >>> print(js.maximum(coin, coin).pmf([0, 1]))
+        [0.25 0.75]
+    """
+    law, other = _law_first(a, b)
+    if not isinstance(other, Law):
+        return clip(law, other, None)
+    batch = _input.broadcast_batches(a=law.batch_shape, b=other.batch_shape)
+    return Maximum(*(broadcast_batch(part, part.batch_shape, batch) for part in (law, other)))
+
+
+@_input.builder
+def minimum(a: Law | ArrayLike, b: Law | ArrayLike) -> Law:
+    """The law of the lesser of two independent draws. It is the mirror image of `js.maximum`, and costs the same.
+
+    The laws are independent even if they are one object. With an integer, this is `law.clip(high=...)`.
+
+    Args:
+        a: a law, or integers, which may be traced.
+        b: the same. At least one of the two must be a law.
+
+    Returns:
+        The law of min(A, B), whose batch shape is that of the two arguments, broadcast.
+
+    Raises:
+        TypeError: neither argument is a law.
+        ValueError: a number is not whole, or the shapes do not broadcast.
+
+    Example:
+        >>> import jsiirv as js
+        >>> coin = js.table([0.5, 0.5])
+        >>> print(js.minimum(coin, coin).pmf([0, 1]))
+        [0.75 0.25]
+    """
+    law, other = _law_first(a, b)
+    if not isinstance(other, Law):
+        return clip(law, None, other)
+    return _mirrored(maximum(_mirrored(law), _mirrored(other)))
+
+
+def _law_first(a: Law | ArrayLike, b: Law | ArrayLike) -> tuple[Law, Law | ArrayLike]:
+    if a is None or b is None:
+        raise TypeError("a and b must each be a law or integers, not None")
+    if isinstance(a, Law):
+        return a, b
+    if isinstance(b, Law):
+        return b, a
+    raise TypeError("a or b must be a law; for two arrays use jax.numpy")
 
 
 def modulo(law: Law, modulus: int) -> Table:

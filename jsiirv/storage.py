@@ -17,9 +17,12 @@ import numpy as np
 from jsiirv import _input, _precision, extend, learners, theory
 from jsiirv.histogram import Histogram
 from jsiirv.laws.combinators.affine import Affine
+from jsiirv.laws.combinators.clipped import Clipped
 from jsiirv.laws.combinators.lattice import Lattice
+from jsiirv.laws.combinators.maximum import Maximum
 from jsiirv.laws.combinators.mixture import Mixture
 from jsiirv.laws.combinators.pair import Pair
+from jsiirv.laws.combinators.quotient import Quotient
 from jsiirv.laws.families.atoms import Atoms
 from jsiirv.laws.families.curve import Curve
 from jsiirv.laws.families.flat import Flat
@@ -135,13 +138,16 @@ class Kind(NamedTuple):
 KINDS = {
     "affine": Kind(Affine),
     "atoms": Kind(Atoms),
+    "clipped": Kind(Clipped),
     "curve": Kind(Curve),
     "discretized normal": Kind(DiscretizedNormal),
     "flat": Kind(Flat),
     "floored poisson": Kind(FlooredPoisson),
     "lattice": Kind(Lattice),
+    "maximum": Kind(Maximum),
     "mixture": Kind(Mixture),
     "pair": Kind(Pair, _pair_parts, _pair),
+    "quotient": Kind(Quotient),
     "sum": Kind(Sum, _sum_parts, _sum),
     "table": Kind(Table),
     "translated poisson": Kind(TranslatedPoisson),

@@ -121,6 +121,9 @@ def new_in_version_3(found):
         "recorded sweep": dataclasses.replace(grid, recorded={"kl": grid.errors * 2}),
         "trial": js.Trial(found["table"], found["histogram"], found["fit"], jax.random.key(7), jnp.array(0.25)),
         "OnHost": js.learners.OnHost(np.broadcast_arrays),
+        "clipped": found["flat"].clip([-5, 0], 9),
+        "maximum": js.maximum(found["table"], found["flat"]),
+        "quotient": found["flat"] // 3,
     }
 
 

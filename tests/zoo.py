@@ -58,6 +58,10 @@ def normal_masses(mean, variance, x=GRID):
     return stats.norm.sf(z - 0.5, scale=variance**0.5) - stats.norm.sf(z + 0.5, scale=variance**0.5)
 
 
+def image_masses(values, masses):
+    return np.bincount(np.ravel(values) - GRID[0], np.ravel(masses), len(GRID))
+
+
 def build_flat(t):
     return js.flat([-7, -4, 0, 0, 20], [t, 0, 0, 1 - t])
 
@@ -121,6 +125,14 @@ CASES = {
     "pair": Case(
         lambda t: js.discretized_normal(10 * t - 1.25, 20 * t) + build_flat(t),
         lambda t: normal_masses(10 * t - 1.25, 20 * t, GRID[:, None] - GRID) @ flat_masses(t),
+    ),
+    "clipped": Case(lambda t: build_flat(t).clip(-6, 11), lambda t: image_masses(GRID.clip(-6, 11), flat_masses(t))),
+    "quotient": Case(lambda t: build_flat(t) // 3, lambda t: image_masses(GRID // 3, flat_masses(t))),
+    "maximum": Case(
+        lambda t: js.maximum(js.table([t, 0, 1 - t], offset=-1), js.table([t / 2, t / 2, 1 - t], offset=-2)),
+        lambda t: image_masses(
+            np.maximum.outer([-1, 0, 1], [-2, -1, 0]), np.outer([t, 0, 1 - t], [t / 2, t / 2, 1 - t])
+        ),
     ),
     "outside": Case(Geometric, lambda t: stats.geom.pmf(GRID + 1, t), invalid=np.nan),
     "affine": Case(

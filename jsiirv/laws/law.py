@@ -2,7 +2,7 @@
 
 import numbers
 import typing
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING, Self
 
@@ -11,14 +11,14 @@ import numpy as np
 from jax import Array
 
 from jsiirv import _input
-from jsiirv._input import ArrayLike
+from jsiirv._input import ArrayLike, Numbers
 from jsiirv._programs import kernel
 from jsiirv._trees import Shape, index_batch
 from jsiirv.laws import batched, queries
 from jsiirv.laws.contract import Contract
 
 if TYPE_CHECKING:
-    from jsiirv.operators import GivenSum, Table
+    from jsiirv.operators import Atoms, GivenSum, Table
 
 
 def _operators() -> ModuleType:
@@ -524,6 +524,61 @@ class Law(Contract):
         """
         return _operators().leave_one_out(self, terms)
 
+    def clip(self, low: ArrayLike | None = None, high: ArrayLike | None = None) -> "Law":
+        """The law of one draw, raised to `low` or lowered to `high` if it lies beyond. That mass heaps on the ends.
+
+        A layer of reinsurance is `(claims - retention).clip(0, limit)`. Its moments and tails keep their relative
+        accuracy however far out it lies.
+
+        Args:
+            low: integers, which may be traced, of any shape that broadcasts against `batch_shape`. By default, or
+                where it is -inf, there is no lower end.
+            high: the same for the upper end, with inf for none.
+
+        Returns:
+            The law of min(max(S, `low`), `high`), whose batch shape is that of the law and the ends, broadcast.
+
+        Raises:
+            TypeError: an end is a law.
+            ValueError: an end is not whole, `low` is above `high`, or the shapes do not broadcast.
+
+        Example:
+            >>> import jsiirv as js
+            >>> print(js.table([0.25, 0.5, 0.25]).clip(high=1).pmf([0, 1, 2]))
+            [0.25 0.75 0.  ]
+        """
+        return _operators().clip(self, low, high)
+
+    def map(self, function: Callable[[Numbers], ArrayLike], *, size: int | None = None) -> "Atoms":
+        """The law of a function of one draw, made by listing the values.
+
+        Tables and atoms are listed whole, and so is any support of up to 65,536 values. A wider law is listed until its
+        tails are below exp(-760), where a float64 has underflowed. The result lacks what lies beyond, which shows only
+        in its support and in logs near that level. `clip`, `//` and the other operators leave nothing out.
+
+        Args:
+            function: from a vector of integers to one integer or boolean for each. It is called once. For a concrete
+                law it gets the possible values, as a NumPy array. For a traced law it must use `jax.numpy`, and may
+                get impossible values too.
+            size: the concrete number of consecutive values to list, which is needed where the law's range is traced. It
+                must reach as far as is said above: 80 standard deviations for a normal law, and more for a skewed one.
+                A traced member that does not fit is NaN.
+
+        Returns:
+            `Atoms` of the same batch shape. Masses too small for a float still count in its logs.
+
+        Raises:
+            TypeError: `function` is not callable, or uses NumPy on a traced law.
+            ValueError: a result is not whole or does not fit the integer type, the range is traced and there is no
+                `size`, `size` is too small, or over 2**24 values would be listed.
+
+        Example:
+            >>> import jsiirv as js
+            >>> print(js.table([0.25, 0.5, 0.25], offset=-1).map(abs).pmf([0, 1]))
+            [0.5 0.5]
+        """
+        return _operators().mapped(self, function, size)
+
     def __add__(self, other: "Law | ArrayLike") -> "Law":
         """The sum with an independent law, or a shift by an integer.
 
@@ -623,6 +678,27 @@ class Law(Contract):
             -2 0
         """
         return self * -1
+
+    def __floordiv__(self, divisor: int) -> "Law":
+        """The law of one draw divided by a concrete integer, and rounded down as in Python.
+
+        Args:
+            divisor: one concrete integer, which may be negative.
+
+        Returns:
+            The law of S // `divisor`, of the same batch shape.
+
+        Raises:
+            TypeError: `divisor` is a law, an array with axes, or traced.
+            ValueError: `divisor` is not whole.
+            ZeroDivisionError: `divisor` is 0.
+
+        Example:
+            >>> import jsiirv as js
+            >>> print((js.table([0.25, 0.5, 0.25], offset=-1) // 2).pmf([-1, 0]))
+            [0.25 0.75]
+        """
+        return _operators().divide(self, divisor)
 
     def __mod__(self, modulus: int) -> "Table":
         """The law of the residue in 0..modulus-1, for a concrete modulus.

@@ -49,6 +49,11 @@ def at_most(bound: Array | float, array: Array) -> Array:
     return with_value(jnp.minimum(array, bound), jnp.where(jnp.isinf(array), 0, array))
 
 
+def least_trusted_share() -> float:
+    """A difference of two of a law's answers keeps the promised digits if it is at least this share of the larger."""
+    return 2.0**-5 if _precision.is_single() else 2.0**-10
+
+
 def safe_log(mass: Array) -> Array:
     """log, with -inf at 0 and no NaN in the gradient there."""
     return jnp.where(is_zero(mass), -jnp.inf, jnp.log(jnp.where(is_zero(mass), 1, mass)))

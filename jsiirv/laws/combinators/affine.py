@@ -1,9 +1,10 @@
 """A multiple of a law, shifted."""
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jsiirv import _precision
+from jsiirv import _input, _precision
 from jsiirv._trees import pytree, static
 from jsiirv.laws.combinators.stretched import Stretched
 from jsiirv.laws.contract import Tails
@@ -70,6 +71,16 @@ class Affine(Stretched):
         quotient, rest = jnp.divmod((jnp.arange(len(steps.residues) * abs(self.factor)) - self.offset) % stride, step)
         residues = jnp.where(rest == 0, steps.residues[self._signed(quotient) % steps.stride], 0)
         return FlatPieces(self._outward(edges), steps.heights[:: 1 if self.factor > 0 else -1], residues, stride)
+
+    def member_values(self) -> Array | None:
+        values = self.law.member_values()
+        return None if values is None else self._outward(self._signed(values))[:: 1 if self.factor > 0 else -1]
+
+    def listed_range(self) -> tuple[int, int] | None:
+        if (ends := self.law.listed_range()) is None or _input.is_traced(self.offset):
+            return None
+        (low, high), offsets = sorted(self.factor * end for end in ends), np.asarray(self.offset)
+        return int(offsets.min()) + low, int(offsets.max()) + high
 
     def member_sample(self, key: Array, count: int) -> Array:
         return self._outward(self._signed(self.law.member_sample(key, count)))
