@@ -77,8 +77,8 @@ def _outward_tails(law: Contract, middle: Array, steps: Array, wanted: Array) ->
 def _reach(law: Contract, middle: Array, steps: Array, is_on_side: Array) -> Array:
     """How many tails to add on each side. They are probed at distances that double, until the rest is negligible."""
     differentiated, law = has_derivatives(law), lax.stop_gradient(law)
-    probes = np.append(0, 2 ** np.arange(_TOO_FAR.bit_length() - 1)).astype(steps.dtype)
-    following = np.append(probes[1:], _TOO_FAR).astype(steps.dtype)
+    following = 2 ** np.arange(_TOO_FAR.bit_length(), dtype=steps.dtype)
+    probes = following // 2
     room = _steps_between(jnp.stack(law.member_ends()), middle)
     wanted = jnp.concatenate([probes < room[:, None], is_on_side], axis=1)
     logs = jnp.log(_outward_tails(law, middle, jnp.concatenate([probes, steps]), wanted))

@@ -25,10 +25,6 @@ class Clipped(MonotoneImage):
     low: Array
     high: Array
 
-    @staticmethod
-    def at_least(law: Law, low: Array) -> "Clipped":
-        return Clipped(law, low, jnp.full_like(low, _precision.largest_value()))
-
     @property
     def batch_shape(self) -> Shape:
         return self.low.shape
@@ -68,7 +64,7 @@ class Clipped(MonotoneImage):
 
         A form is better still. And for a sum they would only add to the time spent compiling.
         """
-        return self._short_form() is None and not self.holds_sum()
+        return not self.holds_sum() and self._short_form() is None
 
     def member_excesses(self, x: Array) -> tuple[Array, Array]:
         if not self._has_cheap_excesses():
@@ -139,12 +135,12 @@ class Clipped(MonotoneImage):
         return _input.nan_unless(draws != _precision.bad_integer(), self._held(draws))
 
     def listed_range(self) -> tuple[int, int] | None:
-        if _input.is_traced(self.low, self.high):
-            return None
-        largest, ends = _precision.largest_value(), (np.asarray(self.low), np.asarray(self.high))
-        first, last = self.law.listed_range() or (-largest, largest)
-        first, last = int(np.clip(first, *ends).min()), int(np.clip(last, *ends).max())
-        return None if largest in (-first, last) else (first, last)
+        # The two ranges are not intersected, since a traced shift may have moved the inner one.
+        ranges = [self.law.listed_range()]
+        if not _input.is_traced(self.low, self.high):
+            first, last = int(np.asarray(self.low).min()), int(np.asarray(self.high).max())
+            ranges.append(None if _precision.largest_value() in (-first, last) else (first, last))
+        return min(filter(None, ranges), key=lambda ends: ends[1] - ends[0], default=None)
 
     def describe(self) -> str:
         inner = f"a {type(self.law).__name__}"

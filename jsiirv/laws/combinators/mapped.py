@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jsiirv import _input, _precision
+from jsiirv import _input
 from jsiirv._chunks import map_batch_in_chunks
 from jsiirv._input import ArrayLike, Numbers, nan_unless
 from jsiirv._programs import kernel

@@ -66,8 +66,9 @@ class Maximum(MonotoneImage):
         return _input.nan_unless(jnp.minimum(first, second) != _precision.bad_integer(), jnp.maximum(first, second))
 
     def listed_range(self) -> tuple[int, int] | None:
+        # Both ranges are covered whole, since a traced shift may have moved either.
         first, second = self.first.listed_range(), self.second.listed_range()
-        return (max(first[0], second[0]), max(first[1], second[1])) if first and second else None
+        return (min(first[0], second[0]), max(first[1], second[1])) if first and second else None
 
     def describe(self) -> str:
         return f"{type(self.first).__name__}, {type(self.second).__name__}"

@@ -27,10 +27,13 @@ class MonotoneImage(Law):
         return PointMasses(values, self.member_mass(values, Depth.FLOAT).only(~repeats(values)).value())
 
     def _short_form(self) -> PointMasses | LinearPieces | None:
+        """A form that is short enough to sum at once. A sum has none of its own, but may list its values."""
         form = self.member_form()
         if isinstance(form, LinearPieces):
             return form if linear_runs.run_count(form) <= MOST_SCRATCH else None
-        return form if isinstance(form, PointMasses) else None
+        if isinstance(form, PointMasses):
+            return form
+        return None if (values := self.member_values()) is None else self._points_on(values)
 
     def member_moments(self) -> Moments:
         if (form := self._short_form()) is None:
