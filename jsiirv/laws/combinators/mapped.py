@@ -15,6 +15,7 @@ from jsiirv._sizes import bucket
 from jsiirv.laws import queries
 from jsiirv.laws.batched import concrete_ends, of_members
 from jsiirv.laws.comparing import repeats
+from jsiirv.laws.contract import Contract
 from jsiirv.laws.families.atoms import Atoms
 from jsiirv.laws.law import Law
 from jsiirv.numerics.floats import difference, held_difference
@@ -94,11 +95,11 @@ def _checked_width(width: int) -> int:
     return width
 
 
-def _own_values(law: Law) -> Array | None:
+def _own_values(law: Contract) -> Array | None:
     return law.member_values()
 
 
-def _far_ends(law: Law) -> tuple[Array, Array]:
+def _far_ends(law: Contract) -> tuple[Array, Array]:
     """The narrowest range beyond which both tails underflow in float64."""
     law = lax.stop_gradient(law)
     tails, (low, high), floor = law.member_tails(Depth.LEVEL), law.member_ends(), Depth.LEVEL.floor()
@@ -158,5 +159,5 @@ def _without_repeats(law: Atoms) -> Atoms:
     values, probs, mantissas, scales = (
         np.take_along_axis(np.asarray(part), kept, -1) for part in (law.values, law.probs, *masses)
     )
-    probs, mantissas = (_input.on_device(part * (cells < counts)) for part in (probs, mantissas))
-    return Atoms(_input.on_device(values), probs, Scaled(mantissas, _input.on_device(scales)))
+    scaled = Scaled(_input.on_device(mantissas * (cells < counts)), _input.on_device(scales))
+    return Atoms(_input.on_device(values), _input.on_device(probs * (cells < counts)), scaled)
