@@ -68,7 +68,7 @@ def test_a_sum_in_blocks_counts_every_entry_once():
     assert found.tolist() == [counts.sum(), counts @ counts[::-1]]
 
 
-@pytest.mark.parametrize("corners", [pooling._by_stack, pooling._by_rounds])
+@pytest.mark.parametrize("corners", [pooling._by_links, pooling._by_rounds])
 def test_both_ways_to_pool_agree_with_scipy(corners):
     """Only an accelerator would otherwise run the second."""
     for slope in (np.linspace(30, 10, 200), np.linspace(0, 9, 200), np.linspace(4000, 0, 200)):

@@ -1,25 +1,16 @@
 """Pooling adjacent violators, as the least concave majorant of a distribution function."""
 
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jsiirv import _precision
+from jsiirv._xla.indexing import IN_BOUNDS
 from jsiirv._xla.running import running_max
 from jsiirv.numerics.floats import as_float, difference, distance
 
 # A point must clear its chord by this many machine epsilons, so that rounding makes no corner.
 _ROUNDING = 4
-
-
-class _Walk(NamedTuple):
-    point: Array  # The next one to look at.
-    top: Array  # The place of the last corner in `stack`.
-    earlier: Array  # The corner before the last.
-    last: Array
-    stack: Array  # The corners so far.
 
 
 def last_corners(x: Array, y: Array) -> Array:
@@ -28,29 +19,34 @@ def last_corners(x: Array, y: Array) -> Array:
     The first and last point always are corners.
     """
     # A CPU is quick at many small steps, and an accelerator at a few large ones.
-    corner = lax.platform_dependent(x, y, cpu=jax.custom_batching.sequential_vmap(_by_stack), default=_by_rounds)
+    corner = lax.platform_dependent(x, y, cpu=jax.custom_batching.sequential_vmap(_by_links), default=_by_rounds)
     return running_max(jnp.where(corner, jnp.arange(len(x)), 0))
 
 
-def _by_stack(x: Array, y: Array) -> Array:
-    """Each step either takes the next point as a corner, or drops the last one, which lies under the chord to it."""
+def _by_links(x: Array, y: Array) -> Array:
+    """Each point in turn links to the corner before it, passing over those that lie under the chord to it."""
 
-    def step(state: _Walk) -> _Walk:
-        point, top, earlier, last, stack = state
-        rise, run, next_rise, next_run = (
-            as_float(distance(axis[end], axis[start]))
-            for start, end in ((earlier, last), (last, point))
-            for axis in (y, x)
-        )
-        dropped = (top > 0) & (rise * next_run <= next_rise * run)
-        # Read only after the write, so that XLA updates the stack in place.
-        stack, top = stack.at[top + 1].set(point), jnp.where(dropped, top - 1, top + 1)
-        return _Walk(point + ~dropped, top, stack[jnp.maximum(top - 1, 0)], stack[top], stack)
+    def at(array: Array, place: Array) -> Array:
+        return array.at[place].get(**IN_BOUNDS)
 
-    zero = jnp.uint32(0)
-    start = _Walk(zero + 1, jnp.int32(0), zero, zero, jnp.zeros(len(x), zero.dtype))
-    end = lax.while_loop(lambda state: state.point < len(x), step, start)
-    return jnp.zeros(len(x), bool).at[jnp.where(jnp.arange(len(x)) <= end.top, end.stack, 0)].set(True)
+    def add_point(point: Array, links: Array) -> Array:
+        def is_under(last: Array) -> Array:
+            rise, run, next_rise, next_run = (
+                as_float(distance(at(axis, end), at(axis, start)))
+                for start, end in ((at(links, last), last), (last, point))
+                for axis in (y, x)
+            )
+            return (last > 0) & (rise * next_run <= next_rise * run)
+
+        return links.at[point].set(lax.while_loop(is_under, lambda last: at(links, last), point - 1), **IN_BOUNDS)
+
+    def follow(corner: Array, given: tuple[Array, Array]) -> tuple[Array, Array]:
+        point, link = given
+        return jnp.where(point == corner, link, corner), point == corner
+
+    points = jnp.arange(len(x), dtype=jnp.int32)
+    links = lax.fori_loop(jnp.int32(1), jnp.int32(len(x)), add_point, jnp.zeros_like(points))
+    return lax.scan(follow, points[-1], (points, links), reverse=True)[1]
 
 
 def _by_rounds(x: Array, y: Array) -> Array:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jsiirv import _precision
+from jsiirv._xla.fusion import repeat_while
 from jsiirv.numerics.floats import as_float, distance
 
 
@@ -68,5 +69,5 @@ def rising_search(
         return _Search(passes + 1, low, high, known & ~(is_open & jnp.isnan(found).all(axis=0)))
 
     start = _Search(jnp.int32(0), low, high, jnp.ones(low.shape, bool))
-    end = lax.while_loop(lambda search: search.is_open().any(), narrow, start)
+    end = repeat_while(_Search.is_open, narrow, start)
     return end.high, end.known
