@@ -11,9 +11,11 @@ from jsiirv.histogram import Histogram, histogram
 from jsiirv.laws.combinators.lattice import Lattice, lattice
 from jsiirv.laws.combinators.mixture import Mixture, mixture
 from jsiirv.laws.families.atoms import Atoms, atoms
+from jsiirv.laws.families.binomial import Binomial, binomial
 from jsiirv.laws.families.flat import Flat, flat
+from jsiirv.laws.families.negative_binomial import NegativeBinomial, negative_binomial
 from jsiirv.laws.families.normal import DiscretizedNormal, discretized_normal
-from jsiirv.laws.families.poisson import TranslatedPoisson, translated_poisson
+from jsiirv.laws.families.poisson import Poisson, TranslatedPoisson, poisson, translated_poisson
 from jsiirv.laws.families.table import Table, table
 from jsiirv.laws.law import Law
 from jsiirv.learners.base import Fit
@@ -38,6 +40,7 @@ from jsiirv.trials.sweep import sweep
 
 __all__ = [
     "Atoms",
+    "Binomial",
     "DiscretizedNormal",
     "Estimate",
     "Fit",
@@ -48,6 +51,8 @@ __all__ = [
     "Lattice",
     "Law",
     "Mixture",
+    "NegativeBinomial",
+    "Poisson",
     "SampleComplexity",
     "ScheffeScores",
     "Selection",
@@ -60,6 +65,7 @@ __all__ = [
     "Trials",
     "__version__",
     "atoms",
+    "binomial",
     "check_fit",
     "discretized_normal",
     "draw_histogram",
@@ -75,6 +81,8 @@ __all__ = [
     "learn",
     "learners",
     "mixture",
+    "negative_binomial",
+    "poisson",
     "poisson_binomial",
     "rules",
     "run_trials",

@@ -18,6 +18,7 @@ from jsiirv.laws.batched import ends_of
 from jsiirv.laws.combinators.affine import Affine
 from jsiirv.laws.combinators.mixture import Mixture
 from jsiirv.laws.combinators.pair import Pair
+from jsiirv.laws.families.poisson import Poisson, merged
 from jsiirv.laws.families.table import Table, table, tabulate
 from jsiirv.laws.law import Law
 from jsiirv.laws.ranges import within_range
@@ -67,8 +68,13 @@ def scale(law: Law, factor: int) -> Law:
 
 @_input.builder
 def add(a: Law, b: Law) -> Law:
-    """The sum of independent laws: a mixture if either is one, else a `Sum` if both can be listed, else a `Pair`."""
+    """The sum of independent laws: a mixture if either is one, else a `Sum` if both can be listed, else a `Pair`.
+
+    Two Poisson laws give a Poisson law.
+    """
     batch = _input.broadcast_batches(a=a.batch_shape, b=b.batch_shape)
+    if isinstance(a, Poisson) and isinstance(b, Poisson):
+        return merged(a, b)
     if isinstance(b, Mixture) and not isinstance(a, Mixture):
         a, b = b, a
     if isinstance(a, Mixture):

@@ -21,11 +21,13 @@ from jsiirv.laws.combinators.lattice import Lattice
 from jsiirv.laws.combinators.mixture import Mixture
 from jsiirv.laws.combinators.pair import Pair
 from jsiirv.laws.families.atoms import Atoms
+from jsiirv.laws.families.binomial import Binomial
 from jsiirv.laws.families.curve import Curve
 from jsiirv.laws.families.flat import Flat
 from jsiirv.laws.families.floored_poisson import FlooredPoisson
+from jsiirv.laws.families.negative_binomial import NegativeBinomial
 from jsiirv.laws.families.normal import DiscretizedNormal
-from jsiirv.laws.families.poisson import TranslatedPoisson
+from jsiirv.laws.families.poisson import Poisson, TranslatedPoisson
 from jsiirv.laws.families.table import Table
 from jsiirv.laws.law import Law
 from jsiirv.learners.base import Fit
@@ -135,13 +137,16 @@ class Kind(NamedTuple):
 KINDS = {
     "affine": Kind(Affine),
     "atoms": Kind(Atoms),
+    "binomial": Kind(Binomial),
     "curve": Kind(Curve),
     "discretized normal": Kind(DiscretizedNormal),
     "flat": Kind(Flat),
     "floored poisson": Kind(FlooredPoisson),
     "lattice": Kind(Lattice),
     "mixture": Kind(Mixture),
+    "negative binomial": Kind(NegativeBinomial),
     "pair": Kind(Pair, _pair_parts, _pair),
+    "poisson": Kind(Poisson),
     "sum": Kind(Sum, _sum_parts, _sum),
     "table": Kind(Table),
     "translated poisson": Kind(TranslatedPoisson),

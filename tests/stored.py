@@ -121,6 +121,9 @@ def new_in_version_3(found):
         "recorded sweep": dataclasses.replace(grid, recorded={"kl": grid.errors * 2}),
         "trial": js.Trial(found["table"], found["histogram"], found["fit"], jax.random.key(7), jnp.array(0.25)),
         "OnHost": js.learners.OnHost(np.broadcast_arrays),
+        "poisson": js.poisson([0, 2.5]),
+        "binomial": js.binomial([7, 10**9], 1 - 1e-9),
+        "negative binomial": js.negative_binomial(2.5, [0.25, 1]),
     }
 
 

@@ -113,6 +113,10 @@ CASES = {
         lambda t: js.translated_poisson(t - 3.125, 20 * t + 0.5),
         lambda t: stats.poisson.pmf(GRID, t - 3.125 - (least := np.floor(-19 * t - 3.625)), loc=least),
     ),
+    "binomial": Case(lambda t: js.binomial(40, t), lambda t: stats.binom.pmf(GRID, 40, t)),
+    "negative_binomial": Case(
+        lambda t: js.negative_binomial(8 * t, 0.5 + t / 3), lambda t: stats.nbinom.pmf(GRID, 8 * t, 0.5 + t / 3)
+    ),
     "mixture": Case(
         lambda t: js.mixture([t, 1 - t], [build_flat(t), js.poisson_binomial([t, 0.5], weights=[30, 2])]),
         lambda t: t * flat_masses(t) + (1 - t) * on_grid(*convolved(bernoulli_rows([t, 0.5]), [[0, 30], [0, 2]])),

@@ -11,6 +11,7 @@ from jsiirv._input.labels import check_aligned, check_columns, check_labels, che
 from jsiirv._input.probabilities import (
     as_distributions,
     as_exact,
+    check_no_underflow,
     check_probabilities,
     row_tolerance,
     split_exact,
@@ -69,6 +70,7 @@ __all__ = [
     "check_columns",
     "check_entries",
     "check_labels",
+    "check_no_underflow",
     "check_probabilities",
     "check_range",
     "check_same_order",

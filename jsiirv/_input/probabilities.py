@@ -93,6 +93,14 @@ def underflows(masses: Numbers) -> bool:
         return anywhere(masses.min() < tiny) and anywhere((masses > 0) & (masses < tiny))
 
 
+@checker
+def check_no_underflow(name: str, array: Numbers) -> None:
+    """Refuse a concrete positive parameter that narrowing would turn into 0."""
+    if not is_traced(array):
+        held = (array <= 0) | (array >= float(np.finfo(_precision.float_type()).tiny))
+        check(held, name, array, f"that would underflow: make it larger or 0{_precision.x64_remedy()}")
+
+
 def split_logs(logs: Numbers) -> tuple[Numbers, Numbers]:
     """Mantissas and scales, as in `numerics.scaled`, from logs that may be -inf."""
     xp, possible = namespace(logs), logs != -np.inf

@@ -1,4 +1,4 @@
-"""Poisson and binomial log masses that stay accurate at any size.
+"""Poisson, binomial and negative binomial log masses that stay accurate at any size.
 
 They follow Loader, "Fast and Accurate Computation of Binomial Probabilities": Stirling's remainder and
 the deviance are each small, so nothing large is subtracted.
@@ -20,13 +20,28 @@ _SERIES_FROM = 16
 _REMAINDERS = [0.0] + [
     math.lgamma(n + 1) - (n + 0.5) * math.log(n) + n - math.log(2 * math.pi) / 2 for n in range(1, _SERIES_FROM)
 ]
+# In float32 the series is right from this n on.
+_SINGLE_SERIES_FROM = 3
+
+
+def _stirling_series(n: Array) -> Array:
+    inverse = 1 / n
+    return inverse * jnp.polyval(jnp.array([1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12]), inverse**2)
 
 
 def _stirling_remainder(n: Array) -> Array:
-    inverse = 1 / n
-    series = inverse * jnp.polyval(jnp.array([1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12]), inverse**2)
     tabled = jnp.array(_REMAINDERS)[jnp.minimum(n, _SERIES_FROM - 1).astype(_precision.int_type())]
-    return jnp.where(n < _SERIES_FROM, tabled, series)
+    return jnp.where(n < _SERIES_FROM, tabled, _stirling_series(n))
+
+
+def _real_stirling_remainder(x: Array) -> Array:
+    """For any positive x, with derivatives. The gamma recurrence lifts a small x to where the series holds."""
+    steps = _SINGLE_SERIES_FROM if _precision.is_single() else _SERIES_FROM
+    small = jnp.where(x < steps, x, 1)
+    lifted = small + steps
+    product = math.prod(small + step for step in range(1, steps)) / lifted ** (steps - 1)
+    change = (small + 0.5) * (jnp.log(lifted) - jnp.log(small)) - steps - jnp.log(product)
+    return _stirling_series(jnp.where(x < steps, lifted, x)) + jnp.where(x < steps, change, 0)
 
 
 def _odd_terms(ratio: Array) -> Array:
@@ -37,7 +52,9 @@ def _odd_terms(ratio: Array) -> Array:
 def _deviance(x: Array, rate: Array, excess: Array) -> Array:
     """x log(x / rate) - excess."""
     ratio = excess / (x + rate)
-    by_logs = x * (jnp.log(x / (x + rate)) - jnp.log(rate / (x + rate))) - excess
+    # Dividing keeps two large logs from cancelling, but would make a tiny number underflow.
+    unit = jnp.where(jnp.minimum(x, rate) < 1, 1, x + rate)
+    by_logs = x * (jnp.log(x / unit) - jnp.log(rate / unit)) - excess
     return jnp.where(abs(ratio) < _SMALL_RATIO, excess * ratio + x * _odd_terms(ratio), by_logs)
 
 
@@ -58,3 +75,14 @@ def binomial_log_mass(count: Array, trials: Array, rates: tuple[Array, Array], e
     """As two Poisson counts given their total. `rates` are the mean numbers of successes and of failures."""
     joint = poisson_log_mass(count, rates[0], excess) + poisson_log_mass(trials - count, rates[1], -excess)
     return joint - poisson_log_mass(trials, as_float(trials), jnp.zeros(()))
+
+
+def negative_binomial_log_mass(count: Array, successes: Array, p: Array, q: Array, excess: Array) -> Array:
+    """As a binomial mass of `count` failures, times the share of successes. `excess` is p times count - mean."""
+    trials = as_float(count) + successes
+    stirling = _real_stirling_remainder(trials) - _real_stirling_remainder(successes)
+    stirling += (jnp.log(successes) - jnp.log(trials)) / 2
+    rate = jnp.maximum(trials * p, jnp.finfo(p.dtype).tiny)
+    joint = poisson_log_mass(count, trials * q, excess) - _deviance(successes, rate, -excess)
+    # At a count of 0 Stirling's terms cancel, but their derivatives would leave a rounding of 1 / successes.
+    return joint + jnp.where(count > 0, stirling, 0)

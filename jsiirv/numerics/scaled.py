@@ -1,6 +1,7 @@
 """Probabilities too small for a float, held so that even a probability of 0 keeps its derivatives."""
 
 import enum
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -387,3 +388,10 @@ class Scaled(NamedTuple):
             [0.25 0.  ]
         """
         return Scaled(jnp.where(kept, self.mantissa, 0), jnp.where(kept, self.scale, 0))
+
+
+def scaled_product(log: Array, *factors: Array) -> Scaled:
+    """exp(log) times plain factors. A large product goes into the scale, so that `value` does not underflow early."""
+    mantissa, scale = functools.reduce(Scaled.times, map(Scaled.plain, factors), Scaled.from_log(log))
+    size = lax.stop_gradient(jnp.maximum(mantissa, 1))
+    return Scaled(mantissa * (1 / size), scale + jnp.log(size))

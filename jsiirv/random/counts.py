@@ -102,7 +102,11 @@ def _rare_events(uniform: Array, rate: Array) -> Array:
 @functools.partial(jax.jit, static_argnums=(3, 4))
 def poisson(stream: Stream, whole: Array, fraction: Array, shape: tuple[int, ...], most: int | None = None) -> Array:
     """Draws at the rates `whole + fraction`, up to `most`, which broadcast to `shape`. The fractions lie in 0..1."""
-    cell = jnp.arange(math.prod(shape)).reshape(shape)
+    return poisson_at(stream, jnp.arange(math.prod(shape)).reshape(shape), whole, fraction, most)
+
+
+def poisson_at(stream: Stream, cell: Array, whole: Array, fraction: Array, most: int | None = None) -> Array:
+    """As `poisson`, but only the draws that have these numbers in the stream."""
     rare = _rare_events(stream.at(0).at(cell).uniform(), fraction)
     return whole + _from_mean(_of_poisson, stream.at(1), cell, whole, most) + rare
 

@@ -1,6 +1,7 @@
-"""The translated Poisson law, which matches a mean exactly and a variance to within 1."""
+"""The Poisson law, and the translated one, which matches a mean exactly and a variance to within 1."""
 
-import functools
+import dataclasses
+from typing import Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,18 +9,19 @@ from jax import Array, lax
 
 from jsiirv import _devices, _input, _precision
 from jsiirv._chunks import map_batch_in_chunks
-from jsiirv._input import ArrayLike, nan_unless
+from jsiirv._input import ArrayLike, Numbers, nan_unless
 from jsiirv._trees import Shape, pytree
 from jsiirv._xla.fusion import cpu_barrier
 from jsiirv.laws.contract import Tails
 from jsiirv.laws.families.normal import centred_moments, is_steep
 from jsiirv.laws.law import Law
 from jsiirv.laws.moments import Moments
-from jsiirv.numerics.floats import as_float, difference
+from jsiirv.numerics.floats import as_float, difference, entropy_terms
 from jsiirv.numerics.log_masses import log1p_less_linear, poisson_log_mass
-from jsiirv.numerics.scaled import Depth, Scaled
+from jsiirv.numerics.scaled import Depth, Scaled, scaled_product
 from jsiirv.numerics.sides import both_excesses, both_tails
-from jsiirv.random.counts import poisson
+from jsiirv.numerics.smooth_sum import smooth_sum
+from jsiirv.random import counts
 from jsiirv.random.stream import Stream
 
 # The Gauss-Legendre rule for the tails.
@@ -99,8 +101,7 @@ class TranslatedPoisson(Law):
 
         given = cpu_barrier((reach, excess, as_float(count)))
         area = map_batch_in_chunks(integral, given, count.shape, _devices.working_cells() // len(_NODES))
-        factors = map(Scaled.plain, [area, *[rate] * (1 + power)])
-        total = functools.reduce(Scaled.times, factors, Scaled.from_log(poisson_log_mass(count, rate, excess)))
+        total = scaled_product(poisson_log_mass(count, rate, excess), area, *[rate] * (1 + power))
         return Scaled.where(self._rate() > 0, total, self._near_rate_zero(upper * (count + 1 + power), 0.5))
 
     def member_tails(self, depth: Depth) -> Tails:
@@ -130,15 +131,100 @@ class TranslatedPoisson(Law):
         return Moments(self.least + self.whole, self.fraction, self._rate())
 
     def member_sample(self, key: Array, count: int) -> Array:
-        return self.least + poisson(Stream.of(key), self.whole, lax.stop_gradient(self.fraction), (count,))
+        return self.least + counts.poisson(Stream.of(key), self.whole, lax.stop_gradient(self.fraction), (count,))
 
-    def member_opened(self) -> "TranslatedPoisson":
-        return TranslatedPoisson(self.least, self.whole, jnp.where(self._rate() == 0, 0.5, self.fraction))
+    def member_opened(self) -> Self:
+        return dataclasses.replace(self, fraction=jnp.where(self._rate() == 0, 0.5, self.fraction))
 
     def describe(self) -> str:
         if not _input.can_show(self, self.batch_shape):
             return "mean, variance"
         return f"{int(self.least)} + Poisson({int(self.whole) + round(float(self.fraction), 6):.15g})"
+
+
+@pytree
+class Poisson(TranslatedPoisson):
+    """A Poisson variable of rate `whole + fraction`. `js.poisson` returns one, and so does the sum of two.
+
+    Attributes:
+        least: `[...]`, always 0.
+        whole: `[...]`, the integer part of the rate.
+        fraction: `[...]`, the rest of the rate, in 0..1.
+
+    Example:
+        >>> import jsiirv as js
+        >>> law = js.poisson(1.5) + js.poisson(2.75)
+        >>> print(law.whole, law.fraction)
+        4 0.25
+    """
+
+    def katz(self) -> tuple[Array, Array]:
+        """The mean m and the dispersion b, for which log E z**N is the limit of -(m / b) log(1 - b (z - 1)).
+
+        Returns:
+            The rate and 0, each of the batch's shape.
+
+        Example:
+            >>> import jsiirv as js
+            >>> print(*js.poisson(2.5).katz())
+            2.5 0.0
+        """
+        return self._rate(), 0 * self.fraction
+
+    def member_entropy(self) -> Array:
+        return smooth_sum(lambda x: entropy_terms(self.member_pmf(x)), *self.member_bulk())
+
+    def describe(self) -> str:
+        if not _input.can_show(self, self.batch_shape):
+            return "rate"
+        return f"rate {int(self.whole) + float(f'{float(self.fraction):.6g}'):.15g}"
+
+
+def _check_rate(name: str, rate: Numbers) -> Numbers:
+    largest = _precision.largest_value()
+    rule = f"with 10 standard deviations more it must stay below {largest}: use a coarser unit{_precision.x64_remedy()}"
+    return _input.check(rate + 10 * abs(rate) ** 0.5 < float(largest), name, rate, rule)
+
+
+def _of_rate(whole: Numbers, fraction: Numbers, good: Numbers) -> Poisson:
+    xp = _input.namespace(whole, fraction, good)
+    parts = xp.zeros_like(whole), xp.where(good, whole, 0), nan_unless(good, fraction)
+    return Poisson(*map(_input.on_device, parts))
+
+
+@_input.builder
+def poisson(rate: ArrayLike) -> Poisson:
+    """The Poisson law: the number of independent rare events, of which `rate` are expected.
+
+    Args:
+        rate: `[...]`, the mean, 0 or more. It may be traced.
+
+    Returns:
+        A `Poisson`, whose batch shape is that of `rate`.
+
+    Raises:
+        ValueError: the rate is negative or missing, the values would not fit the integer type, or the rate is positive
+            but too small for the float type.
+
+    Example:
+        >>> import jsiirv as js
+        >>> print(f"{js.poisson(2).pmf(3):.4f}")
+        0.1804
+    """
+    mean = _input.as_floats("rate", rate)
+    good = _input.check(mean >= 0, "rate", mean, "it must be 0 or more", gaps=True) & _check_rate("rate", mean)
+    _input.check_no_underflow("rate", mean)
+    return _of_rate(*_input.as_points("rate", rate), good)
+
+
+def merged(a: Poisson, b: Poisson) -> Poisson:
+    """The sum of two independent Poisson variables, whose batch shapes broadcast."""
+    with _input.kept_concrete(a, b):
+        rate, fraction = a._rate() + b._rate(), a.fraction + b.fraction
+        # A member that is NaN already stays so, and is no fault of this sum.
+        good = _check_rate("the sum of the rates", jnp.where(jnp.isnan(rate), 0, rate))
+        carry = fraction >= 1
+        return _of_rate(a.whole + b.whole + carry, fraction - carry, good)
 
 
 @_input.builder
