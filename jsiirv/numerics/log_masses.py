@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jsiirv import _precision
+from jsiirv._xla.dividing import share
 from jsiirv.numerics.floats import as_float
 
 # Below this ratio, a difference of logs would cancel, and the series in `_odd_terms` is right to a rounding.
@@ -37,11 +38,14 @@ def _stirling_remainder(n: Array) -> Array:
 def _real_stirling_remainder(x: Array) -> Array:
     """For any positive x, with derivatives. The gamma recurrence lifts a small x to where the series holds."""
     steps = _SINGLE_SERIES_FROM if _precision.is_single() else _SERIES_FROM
-    small = jnp.where(x < steps, x, 1)
-    lifted = small + steps
-    product = math.prod(small + step for step in range(1, steps)) / lifted ** (steps - 1)
-    change = (small + 0.5) * (jnp.log(lifted) - jnp.log(small)) - steps - jnp.log(product)
-    return _stirling_series(jnp.where(x < steps, lifted, x)) + jnp.where(x < steps, change, 0)
+    start = jnp.where(x < steps, x, 1)
+    # A step from y to y + 1 lowers the remainder by (y + 1/2) log(1 + 1 / y) - 1, which is small but for the first few.
+    change = (start + 0.5) * jnp.log1p(share(jnp.ones_like(start), start)) - 1
+    change += sum((start + step + 0.5) * jnp.log1p(1 / (start + step)) - 1 for step in range(1, _SINGLE_SERIES_FROM))
+    if steps > _SINGLE_SERIES_FROM:
+        middles = start[..., None] + jnp.arange(_SINGLE_SERIES_FROM + 0.5, steps)
+        change += jnp.sum(middles * _odd_terms(0.5 / middles), axis=-1)
+    return _stirling_series(jnp.where(x < steps, x + steps, x)) + jnp.where(x < steps, change, 0)
 
 
 def _odd_terms(ratio: Array) -> Array:
