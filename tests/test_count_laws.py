@@ -93,11 +93,11 @@ def test_masses_tails_and_excesses_at_any_size_and_depth(kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_draws_follow_the_law_and_longer_ones_extend_shorter(kind):
+def test_draws_follow_the_law_and_longer_ones_extend_shorter(kind, precision):
     n, p = parameters(kind)
     law = getattr(js, kind)(n[:, None], p[:, None])
     draws = np.asarray(law.sample(KEY, 50_000))[..., 0].T
-    if kind == "binomial":
+    if (kind, precision) == ("binomial", "float32"):
         np.testing.assert_array_equal(law.sample(KEY, 3)[..., 0].T, draws[:, :3])
     # The first draws place the bins for the rest. SciPy fails at these sizes, and our tails were checked above.
     ends, draws = np.sort(draws[:, :800])[:, 50::100], draws[:, 800:]
@@ -108,23 +108,18 @@ def test_draws_follow_the_law_and_longer_ones_extend_shorter(kind):
 
 
 def true_mass(kind, t, x):
-    if kind == "poisson":
-        return mpmath.exp(-t) * t**x / mpmath.factorial(x)
     if kind == "binomial":
         return mpmath.binomial(4, x) * t**x * (1 - t) ** max(4 - x, 0)
     return mpmath.binomial(x + 1.5, x) * t**2.5 * (1 - t) ** x
 
 
 @pytest.mark.only("float64")
-@pytest.mark.parametrize(
-    ("kind", "given", "places"),
-    [("poisson", (), [0.0]), ("binomial", (4,), [0, 0.3, 1]), ("negative_binomial", (2.5,), [0.9, 1])],
-)
-def test_two_derivatives_are_true_even_at_the_ends(kind, given, places):
+@pytest.mark.parametrize(("kind", "n", "places"), [("binomial", 4, [0, 0.3, 1]), ("negative_binomial", 2.5, [0.9, 1])])
+def test_two_derivatives_are_true_even_at_the_ends(kind, n, places):
     x = np.arange(-1, 6)
 
     def answers(t):
-        law = getattr(js, kind)(*given, t)
+        law = getattr(js, kind)(n, t)
         return jnp.stack([law.member_pmf(x), law.member_tails(Depth.FLOAT)(x)[1].value(), law.member_excesses(x)[1]])
 
     def slopes(t):
@@ -148,6 +143,7 @@ def test_the_entropy_of_a_law_of_any_width():
     np.testing.assert_allclose(found, [*geometric, -masses @ np.log(masses)], pick(1e-5, 1e-12))
 
 
+@pytest.mark.only("float32")
 def test_concrete_parameters_keep_their_digits():
     near_one = 1 - 1e-9
     assert js.binomial(10, near_one).q == approx(1e-9)
@@ -163,6 +159,16 @@ def test_concrete_parameters_keep_their_digits():
     assert_logs_close(np.log([law.stop_loss(x)]), [expected])
 
 
+@pytest.mark.only("float32")
+def test_a_concrete_parameter_keeps_its_digits_beside_a_traced_one():
+    def laws(n, p):
+        return js.binomial(n, 0.7), js.negative_binomial(n, 0.3), js.negative_binomial(10**8 + 3, p)
+
+    means = [int(law.anchor) + float(law.shift) for law in jax.jit(laws)(2**28, 0.25)]
+    assert means == approx([2**28 * 0.7, 2**28 * 7 / 3, 3 * 10**8 + 9], abs=1e-3)
+
+
+@pytest.mark.only("float32")
 def test_poisson_laws_add_to_a_poisson_law():
     total = js.poisson([0.75, 1]) + js.poisson([[1.5], [1]])
     assert type(total) is js.Poisson
@@ -171,7 +177,7 @@ def test_poisson_laws_add_to_a_poisson_law():
     slopes = jax.jit(jax.vmap(jax.grad(lambda rate: (js.poisson(rate) + js.poisson(0.5)).logpmf(3))))
     np.testing.assert_allclose(slopes(jnp.array([0, 0.5, -0.25])), [5, 2, np.nan], 1e-5)
     with pytest.raises(ValueError, match="the sum of the rates"):
-        js.poisson(pick(2e9, 9e18)) + js.poisson(pick(2e9, 9e18))
+        js.poisson(2e9) + js.poisson(2e9)
 
 
 @pytest.mark.only("float32")

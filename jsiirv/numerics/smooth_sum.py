@@ -31,6 +31,6 @@ def smooth_sum(function: Callable[[Array], Array], low: Array, high: Array) -> A
     step = np.r_[lower_steps, np.arange(2**_STEP_BITS)]
     is_top = np.arange(len(step)) >= len(lower_steps)
     is_used = (is_top | (level < top)) & (step <= (high - low) >> level)
-    opened, handed_over = (ndtr((as_float(step) / stride - _OPENS_AT) / _OPENS_OVER) for stride in (1, 2))
+    opened, handed_over = (ndtr((step / stride - _OPENS_AT) / _OPENS_OVER) for stride in (1, 2))
     weight = (jnp.where(level > 0, opened, 1) - jnp.where(is_top, 0, handed_over)) * as_float(1 << level)
     return jnp.sum(jnp.where(is_used, weight, 0) * function(low + (jnp.where(is_used, step, 0) << level)))

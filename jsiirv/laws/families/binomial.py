@@ -6,7 +6,7 @@ from jax import Array, lax
 from jsiirv import _input, _precision
 from jsiirv._input import ArrayLike, nan_unless
 from jsiirv._trees import pytree
-from jsiirv.laws.families.katz import Katz, describe_chance, with_chances
+from jsiirv.laws.families.katz import Katz, describe_chance, lost_to_narrowing, with_chances
 from jsiirv.laws.families.normal import is_steep
 from jsiirv.numerics.beta import Beta
 from jsiirv.numerics.floats import as_float
@@ -27,7 +27,7 @@ class Binomial(Katz):
         trials: `[...]`, the number of trials, an integer.
         p: `[...]`, the chance of a success.
         q: `[...]`, that of a failure, 1 - p.
-        anchor: `[...]`, the integer nearest to the mean.
+        anchor: `[...]`, an integer near the mean.
         shift: `[...]`, the mean less `anchor`.
 
     Example:
@@ -136,6 +136,7 @@ def binomial(n: ArrayLike, p: ArrayLike) -> Binomial:
     trials, rarer = xp.where(good, trials, 0), xp.where(good, xp.minimum(p, q), 0)
     whole, rest = whole_and_rest(product_terms(trials, lax.stop_gradient(rarer) if is_traced else rarer))
     anchor, shift = xp.where(q < p, trials - whole, whole), xp.where(q < p, -rest, rest)
+    shift = shift + trials * lost_to_narrowing(trials, chance)[1]
     if is_traced:
         shift += as_float(trials) * (p - lax.stop_gradient(p))
     p, q, shift = (nan_unless(good, part) for part in (p, q, shift))

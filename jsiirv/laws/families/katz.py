@@ -3,6 +3,7 @@
 import abc
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jsiirv import _input
@@ -36,6 +37,20 @@ def with_chances(n: Numbers, p: Numbers) -> tuple[Numbers, Numbers, Numbers]:
         q = 1 - p
     # Without the barrier, XLA could compute p afresh for each use, and round it differently.
     return lax.optimization_barrier(tuple(map(_input.on_device, (n, p, q))))
+
+
+def lost_to_narrowing(n: Numbers, p: Numbers) -> tuple[Numbers, Numbers]:
+    """What `with_chances` rounds off n, and off p as the smaller chance gives it. A large mean would show both."""
+
+    def lost(array: Numbers) -> Numbers:
+        return array - _input.narrowed(array)
+
+    if not _input.is_off_host(n, p):
+        return 0.0, 0.0
+    return (
+        0.0 if _input.is_off_host(n) else lost(n),
+        0.0 if _input.is_off_host(p) else np.where(p > 0.5, -lost(1 - p), lost(p)),
+    )
 
 
 def describe_chance(p: Array, q: Array) -> str:

@@ -7,7 +7,7 @@ from jax import Array, lax
 from jsiirv import _input, _precision
 from jsiirv._input import ArrayLike, Numbers, nan_unless
 from jsiirv._trees import pytree
-from jsiirv.laws.families.katz import Katz, bulk_reach, describe_chance, with_chances
+from jsiirv.laws.families.katz import Katz, bulk_reach, describe_chance, lost_to_narrowing, with_chances
 from jsiirv.numerics.beta import Beta
 from jsiirv.numerics.floats import as_float, with_value
 from jsiirv.numerics.log_masses import negative_binomial_log_mass
@@ -136,6 +136,7 @@ def negative_binomial(n: ArrayLike, p: ArrayLike) -> NegativeBinomial:
     good = good & _input.check_range("n", successes, least, most, rule) & _input.check_probabilities("p", chance)
     good = good & _input.check(chance > 0, "p", chance, "it must be above 0, or no trial would ever succeed")
 
+    lost_n, lost_p = lost_to_narrowing(successes, chance)
     successes, p, q = with_chances(successes, chance)
     with np.errstate(over="ignore", invalid="ignore"):
         mean = successes * q / p
@@ -147,6 +148,7 @@ def negative_binomial(n: ArrayLike, p: ArrayLike) -> NegativeBinomial:
     xp = _input.namespace(mean)
     fixed = lax.stop_gradient((successes, p, q)) if _input.is_traced(mean) else (successes, p, q)
     anchor, shift = _split_mean(*(xp.where(good, part, 0.5) for part in fixed))
+    shift = shift + (lost_n * q - successes * (lost_p / p)) / p
     if _input.is_traced(mean):
         shift = with_value(shift, lax.optimization_barrier(mean))
     successes, p, q, shift = (nan_unless(good, part) for part in (successes, p, q, shift))
