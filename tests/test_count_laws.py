@@ -114,7 +114,9 @@ def true_mass(kind, t, x):
 
 
 @pytest.mark.only("float64")
-@pytest.mark.parametrize(("kind", "n", "places"), [("binomial", 4, [0, 0.3, 1]), ("negative_binomial", 2.5, [0.9, 1])])
+@pytest.mark.parametrize(
+    ("kind", "n", "places"), [("binomial", 4, [0, 1e-15, 0.3, 1]), ("negative_binomial", 2.5, [0.9, 1])]
+)
 def test_two_derivatives_are_true_even_at_the_ends(kind, n, places):
     x = np.arange(-1, 6)
 

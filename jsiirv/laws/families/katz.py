@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jsiirv import _input
+from jsiirv import _input, _precision
 from jsiirv._input import Numbers
 from jsiirv._trees import Shape
 from jsiirv.laws.contract import Tails
@@ -104,6 +104,11 @@ class Katz(Law):
     def _above_mean(self, x: Array) -> Array:
         return difference(x, self.anchor) - self.shift
 
+    def _needs_polynomial(self, steps: Array) -> Array:
+        """Also one step from a nearly sure value, where the second derivative of exp(log) would cancel to noise."""
+        mean, dispersion = self._from_sure()
+        return self._is_sure() | (steps == 1) & (mean + abs(dispersion) < _precision.epsilon() ** 0.5)
+
     def _near_sure(self, steps: Array, sums: int) -> Scaled:
         """To second order in the mean distance D from the sure value, its masses summed 0, 1 or 2 times.
 
@@ -117,7 +122,8 @@ class Katz(Law):
     def member_mass(self, x: Array, depth: Depth) -> Scaled:
         inside = jnp.clip(x, 0, self._last())
         mass = Scaled.from_log(self.member_opened()._log_mass(inside))
-        return Scaled.where(self._is_sure(), self._near_sure(abs(inside - self.anchor), 0), mass).only(x == inside)
+        steps = abs(inside - self.anchor)
+        return Scaled.where(self._needs_polynomial(steps), self._near_sure(steps, 0), mass).only(x == inside)
 
     def _outwards(self, x: Array, power: int) -> tuple[Array, Scaled]:
         """Whether the upper side is the small one, and its answer, as in `_beta`."""
@@ -130,7 +136,7 @@ class Katz(Law):
         upper = jnp.where(self._is_sure(), x > self.anchor, (x > last) | (x > 0) & upper)
         steps = jnp.where(upper, x + power, self.anchor + 1 - jnp.maximum(x, 0))
         near_sure = self._near_sure(steps, 1 + power).only((x > 0) & (x <= last + power * ~upper))
-        return upper, Scaled.where(self._is_sure(), near_sure, found.only((x > 0) & (x <= last)))
+        return upper, Scaled.where(self._needs_polynomial(steps), near_sure, found.only((x > 0) & (x <= last)))
 
     def member_tails(self, depth: Depth) -> Tails:
         return lambda x: both_tails(*self._outwards(x + 1, 0))

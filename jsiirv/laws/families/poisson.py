@@ -68,7 +68,11 @@ class TranslatedPoisson(Law):
     def member_mass(self, x: Array, depth: Depth) -> Scaled:
         count, excess = self._count(x)
         mass = Scaled.from_log(poisson_log_mass(count, self._rate(), excess))
-        return Scaled.where((self._rate() == 0) & (count > 0), self._near_rate_zero(count, 1), mass)
+        return Scaled.where(self._needs_polynomial(count) & (count > 0), self._near_rate_zero(count, 1), mass)
+
+    def _needs_polynomial(self, events: Array) -> Array:
+        """Also for one event at a tiny rate, where the second derivative of exp(log) would cancel to noise."""
+        return (self._rate() == 0) | (events == 1) & (self._rate() < _precision.epsilon() ** 0.5)
 
     def _near_rate_zero(self, events: Array, decay: float) -> Scaled:
         """rate**events / events! * (1 - decay * rate), to second order in the rate.
@@ -102,7 +106,8 @@ class TranslatedPoisson(Law):
         given = cpu_barrier((reach, excess, as_float(count)))
         area = map_batch_in_chunks(integral, given, count.shape, _devices.working_cells() // len(_NODES))
         total = scaled_product(poisson_log_mass(count, rate, excess), area, *[rate] * (1 + power))
-        return Scaled.where(self._rate() > 0, total, self._near_rate_zero(upper * (count + 1 + power), 0.5))
+        events = upper * (count + 1 + power)
+        return Scaled.where(self._needs_polynomial(events), self._near_rate_zero(events, 0.5), total)
 
     def member_tails(self, depth: Depth) -> Tails:
         def tails(x: Array) -> tuple[Scaled, Scaled]:
