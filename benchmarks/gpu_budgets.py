@@ -30,6 +30,7 @@ class Program(NamedTuple):
     kilobytes: int | None = None  # For each of `TRIALS`.
     # A loop of unknown length is counted as one pass, so one pass must move this much, or there would be many.
     least_megabytes: int = 0
+    without: str | None = None  # As in `h100.census`.
 
 
 def trials(learner, launches, kilobytes=None):
@@ -71,6 +72,10 @@ def many_targets(key, probs):
     return js.run_trials(key, js.table(probs), learners.Empirical(), samples=10_000, trials=8).errors
 
 
+def likelihood(build):
+    return lambda key, p: jax.value_and_grad(lambda p: build(p).logpmf(p.reshape(len(p), -1)[:, 0] * 50 // 1).sum())(p)
+
+
 PROGRAMS = {
     "`Empirical` trials": trials(learners.Empirical(), 100, 16),
     "`SparseOrHeavy(3, 0.1)` trials": trials(learners.SparseOrHeavy(3, 0.1), 200, 180),
@@ -81,6 +86,10 @@ PROGRAMS = {
     "Trials on random targets": Program(random_targets, (256,), 100),
     "Gradient of `expected_error`": Program(slope_of_error, (256,), 200),
     "`check_fit`, 999 draws": Program(checked_fit, (256,), 300),
+    "Gradient of `logpmf`, 4,096 sums of 90": Program(likelihood(js.poisson_binomial), (4096, 90), 60),
+    "Gradient of `logpmf`, 512 sums of 400, k = 3, outside valleys": Program(
+        likelihood(js.siirv), (512, 400, 3), 150, without="valleys"
+    ),
     "`table()`, 1e6 terms": Program(lambda key, p: js.poisson_binomial(p).table(), (10**6,), 200),
     "`table()`, a term on 200 values, 2,000 times": Program(
         lambda key, p: js.siirv(p, counts=2000).table(), (1, 200), 100
@@ -119,7 +128,7 @@ def main(words):
         if not all(word in name for word in words):
             continue
         text = h100.compiled(program.function, jax.random.key(0), jnp.zeros(program.shape)).as_text()
-        found = h100.census(text)
+        found = h100.census(text, program.without)
         launches, kilobytes = len(found.launches), found.bytes / TRIALS / 1e3
         traffic = f"{kilobytes:,.1f} | {program.kilobytes:,}" if program.kilobytes else " | "
         print(f"| {name} | {launches} | {program.launches} | {found.open_loops} | {traffic} |", flush=True)

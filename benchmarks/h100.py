@@ -79,7 +79,8 @@ def computations(text):
     return found
 
 
-def census(text):
+def census(text, without=None):
+    """`without` is the name of a `jax.named_scope` whose branches are taken not to run."""
     bodies = computations(text)
 
     def called(field, instruction):
@@ -91,6 +92,8 @@ def census(text):
             return [called("body", step)] * int(passes[1])
         if step.operation == "while":
             return [called("body", step), called("condition", step), Census([], 1)]
+        if step.operation == "conditional" and without and re.search(rf'op_name="[^"]*{without}', step.rest):
+            return []
         if step.operation in ("conditional", "call"):
             return [called("to_apply" if step.operation == "call" else "_computations?", step)]
         operands = re.findall(r"%([\w.-]+)", step.rest.split(")")[0])

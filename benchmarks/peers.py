@@ -213,3 +213,90 @@ def minimum_distance(candidates, shares):
     """For `candidates[..., l, cells]` and `shares[..., cells]`."""
     larger = candidates[..., :, None, :] > candidates[..., None, :, :]
     return abs(np.einsum("...ijx,...ix->...ij", larger, candidates - shares[..., None, :])).max(axis=-1).argmin(axis=-1)
+
+
+def portfolio_table(weights, p, exposure):
+    """The law of a loss, for `p[nodes, names]`: count each exposure's defaults, and multiply their transforms."""
+    # The nodes that hold under 1e-13 of the mass are left out, and the grid ends where the worst of the rest does.
+    weights, p = weights[weights > 1e-13], p[weights > 1e-13]
+    reach = p @ exposure + 7 * np.sqrt((p * (1 - p)) @ exposure**2.0)
+    size, groups = fft.next_fast_len(int(min(reach.max(), exposure.sum())) + 1, real=True), []
+    for weight in np.unique(exposure):
+        own = p[:, exposure == weight].T
+        counted = np.zeros((len(own) + 1, len(p)))
+        counted[0] = 1
+        for done, chance in enumerate(own, 1):
+            moved = counted[:done] * chance
+            counted[:done] -= moved
+            counted[1 : done + 1] += moved
+        groups.append((weight, counted.T[:, : (size - 1) // weight + 1]))
+
+    def of_nodes(nodes):
+        product = 1
+        for weight, counted in groups:
+            spread = np.zeros((len(nodes), size))
+            spread[:, : weight * counted.shape[1] : weight] = counted[nodes]
+            product = product * fft.rfft(spread)
+        return (weights[nodes] @ product)[None]
+
+    return fft.irfft(in_threads(of_nodes, np.array_split(np.arange(len(p)), 2 * THREADS)).sum(axis=0), size)
+
+
+def tails_by_read(p, site, x):
+    """log P(S > x) of each site, for sorted sites. Sites of a like depth share a recursion, which stops at their x."""
+    firsts = np.flatnonzero(np.diff(site, prepend=-1))
+    depths = np.diff(firsts, append=len(p))
+    order = np.argsort(depths)
+    # Deep sites are few and need many steps, so they are tilted one by one.
+    shallow, deep = order[depths[order] <= 3000], order[depths[order] > 3000]
+
+    def of_batch(own):
+        steps = np.arange(depths[own].max())[:, None]
+        chances = np.where(steps < depths[own], p[np.minimum(firsts[own] + steps, len(p) - 1)], 0)
+        masses, beyond = np.zeros((x[own].max() + 1, len(own))), 0
+        # Each site's cells are lined up to end at its own x.
+        masses[x[own].max() - x[own], np.arange(len(own))] = 1
+        for chance in chances:
+            moved = masses * chance
+            masses -= moved
+            masses[1:] += moved[:-1]
+            beyond = beyond + moved[-1]
+        return np.log(beyond)
+
+    def of_site(own):
+        chances, counts = np.unique(p[firsts[own] :][: depths[own]], return_counts=True)
+        return tails_by_level(chances, counts[None], x[own, None])
+
+    found = np.empty(len(x))
+    found[shallow] = in_threads(of_batch, np.array_split(shallow, max(len(shallow) // 1000, 1)))
+    found[deep] = np.concatenate([of_site(own) for own in deep])
+    return found
+
+
+def tails_by_level(p, counts, x):
+    """log P(S > x) for `counts[sites, levels]`: tilt each site, and sum its characteristic function on a grid."""
+
+    def of_batch(own):
+        copies, y = counts[own].astype(float), x[own] + 1
+        tilt = np.maximum(np.log(y / (copies @ p)), 0)[:, None]
+        for _ in range(4):
+            tilted = 1 / (1 + (1 / p - 1) * np.exp(-tilt))
+            mean, variance = np.sum(copies * tilted, axis=1), np.sum(copies * tilted * (1 - tilted), axis=1)
+            tilt = np.maximum(tilt + np.clip((y - 0.25 - mean) / variance, -2, 2)[:, None], 0)
+        scales = 1 + p * np.expm1(tilt)
+        size = 2 * int(min(14 + 8 * np.sqrt(variance.max()), copies.sum(axis=1).max() / 2 + 1))
+        steps = (
+            np.exp(
+                -2j * np.pi / size * np.arange(min(size // 2 + 1, 4 + int(1.4 * size / np.sqrt(variance.min() + 1e-9))))
+            )
+            - 1
+        )
+        logs = np.einsum("sl,slf->sf", copies, np.log(1 + (p * np.exp(tilt) / scales)[..., None] * steps))
+        masses, least = fft.irfft(np.exp(logs), size), np.maximum(mean.round().astype(int) - size // 2, 0)[:, None]
+        beyond = least + (np.arange(size) - least) % size - y[:, None]
+        tail = np.sum(masses * np.exp(-tilt * np.maximum(beyond, 0)), axis=1, where=beyond >= 0)
+        return np.sum(copies * np.log(scales), axis=1) - tilt[:, 0] * y + np.log(tail)
+
+    order, found = np.argsort(x), np.empty(len(x))
+    found[order] = in_threads(of_batch, np.array_split(order, max(len(x) // 200, 1))) if len(x) > 1 else of_batch(order)
+    return found

@@ -10,6 +10,7 @@ import subprocess
 import sys
 
 import jax
+import job_cases
 import law_cases
 import learning_cases
 import study_cases
@@ -17,7 +18,9 @@ import table_cases
 import trial_cases
 from case import best_times, milliseconds, peak_megabytes, seconds
 
-CASES = table_cases.CASES | law_cases.CASES | learning_cases.CASES | trial_cases.CASES | study_cases.CASES
+CASES = (
+    table_cases.CASES | job_cases.CASES | law_cases.CASES | learning_cases.CASES | trial_cases.CASES | study_cases.CASES
+)
 
 
 def measure(name):

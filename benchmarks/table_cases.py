@@ -3,7 +3,6 @@
 from functools import partial
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import peers
 from case import RNG, Case, promised
@@ -63,24 +62,6 @@ def weighted_table(terms, heaviest):
     return Case(lambda: js.poisson_binomial(p, weights=weights).table(), peer, name, same_tables)
 
 
-def logpmf_gradient(sums, terms, k=2):
-    probs = RNG.dirichlet(np.ones(k), (sums, terms))
-    means, squares = probs @ np.arange(k), probs @ np.arange(k) ** 2
-    # Within two standard deviations, since farther out an FFT tree loses its digits.
-    x = (means.sum(axis=1) + RNG.uniform(-2, 2, sums) * np.sqrt((squares - means**2).sum(axis=1))).round().astype(int)
-
-    def ours(at):
-        return (js.poisson_binomial(at) if k == 2 else js.siirv(at)).logpmf(x).sum()
-
-    def theirs(table, at):
-        # Our rows are divided by their totals, which the gradient shows.
-        rows = peers.bernoulli_rows(at) if k == 2 else at / at.sum(axis=-1, keepdims=True)
-        return jnp.log(table(rows)[jnp.arange(sums), x]).sum()
-
-    check = partial(np.testing.assert_allclose, atol=promised(1e-3, 1e-10))
-    return peers.GradientCase(ours, theirs, jnp.asarray(probs[..., 1] if k == 2 else probs), check)
-
-
 def far_tail(terms):
     # SciPy's logsf is no peer: it subtracts from 1, and so gives -inf this far out.
     p = RNG.random(terms)
@@ -109,10 +90,5 @@ CASES = {
     "`table()`, 1e5 terms, k = 16": partial(many_valued_table, 10**5, 16),
     "`table()`, 300 terms, weights to 100": partial(weighted_table, 300, 100),
     "`table()`, 1e4 terms, weights to 1,000": partial(weighted_table, 10**4, 1000),
-    "Gradient of `logpmf`, 20,000 sums of 30": partial(logpmf_gradient, 20_000, 30),
-    "Gradient of `logpmf`, 2,000 sums of 100": partial(logpmf_gradient, 2000, 100),
-    "Gradient of `logpmf`, 256 sums of 1,024": partial(logpmf_gradient, 256, 1024),
-    "Gradient of `logpmf`, 1,500 sums of 35, k = 5": partial(logpmf_gradient, 1500, 35, 5),
-    "Gradient of `logpmf`, 100 sums of 380, k = 3": partial(logpmf_gradient, 100, 380, 3),
     "Far-tail `logsf`, 10,000 terms": partial(far_tail, 10_000),
 }

@@ -3,17 +3,22 @@
 import importlib
 from types import ModuleType
 
-# Importing `storage` sets how our objects are pickled, and importing `_migration` lets older pickles open.
 from jsiirv import _migration, extend, learners, storage, theory  # noqa: F401
 from jsiirv._version import __version__
+
+# Importing `storage` sets how our objects are pickled, and importing `_migration` lets older pickles open.
+from jsiirv.compounds.building import compound
+from jsiirv.compounds.law import Compound
 from jsiirv.distances import hellinger, kl, kolmogorov, shift_distance, tv
 from jsiirv.histogram import Histogram, histogram
 from jsiirv.laws.combinators.lattice import Lattice, lattice
 from jsiirv.laws.combinators.mixture import Mixture, mixture
 from jsiirv.laws.families.atoms import Atoms, atoms
+from jsiirv.laws.families.binomial import Binomial, binomial
 from jsiirv.laws.families.flat import Flat, flat
+from jsiirv.laws.families.negative_binomial import NegativeBinomial, negative_binomial
 from jsiirv.laws.families.normal import DiscretizedNormal, discretized_normal
-from jsiirv.laws.families.poisson import TranslatedPoisson, translated_poisson
+from jsiirv.laws.families.poisson import Poisson, TranslatedPoisson, poisson, translated_poisson
 from jsiirv.laws.families.table import Table, table
 from jsiirv.laws.law import Law
 from jsiirv.learners.base import Fit
@@ -39,6 +44,8 @@ from jsiirv.trials.sweep import sweep
 
 __all__ = [
     "Atoms",
+    "Binomial",
+    "Compound",
     "DiscretizedNormal",
     "Estimate",
     "Fit",
@@ -49,6 +56,8 @@ __all__ = [
     "Lattice",
     "Law",
     "Mixture",
+    "NegativeBinomial",
+    "Poisson",
     "SampleComplexity",
     "ScheffeScores",
     "Selection",
@@ -61,7 +70,9 @@ __all__ = [
     "Trials",
     "__version__",
     "atoms",
+    "binomial",
     "check_fit",
+    "compound",
     "discretized_normal",
     "draw_histogram",
     "estimate",
@@ -78,6 +89,8 @@ __all__ = [
     "maximum",
     "minimum",
     "mixture",
+    "negative_binomial",
+    "poisson",
     "poisson_binomial",
     "rules",
     "run_trials",

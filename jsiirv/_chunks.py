@@ -16,7 +16,7 @@ from jax.tree_util import Partial
 from jsiirv import _devices
 from jsiirv._jaxprs import steps_of
 from jsiirv._sharding import free_axes
-from jsiirv._trees import Shape, for_leaves, map_batch, map_leaves, reshape_batch
+from jsiirv._trees import Shape, for_leaves, is_shared, map_batch, map_leaves, reshape_batch
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -48,21 +48,42 @@ def chunk_for(program: Jaxpr) -> int:
 
 def map_in_chunks(function: Callable[[Array], T], count: int, chunk: int | None = None) -> T:
     """`function(i)` for i below `count`, vectorised over at most `chunk` at a time and compiled once."""
-    indices = jnp.arange(count)
+    return _map_rows(function, (jnp.arange(count),), count, chunk)
+
+
+def _map_rows(function: Callable[..., T], arguments: tuple[Any, ...], count: int, chunk: int | None) -> T:
+    """`function` of each entry along the first axis of the leaves that have batch axes."""
+
+    def first(leaf: Array) -> Array:
+        # An empty axis cannot be indexed, even in a trace that will not run.
+        return leaf[0] if count else jnp.zeros_like(leaf, shape=leaf.shape[1:])
+
     if count == 1:
         # Outside `vmap`, a loop or a branch costs no masking.
-        return jax.tree.map(lambda leaf: leaf[None], function(indices[0]))
+        return jax.tree.map(lambda leaf: leaf[None], function(*map_leaves(first, arguments)))
+    nodes, structure = jax.tree.flatten(arguments, is_shared)
+    leaves = [jnp.asarray(node) for node in nodes if not is_shared(node)]
+
+    def of_row(*leaves: Array) -> T:
+        own = iter(leaves)
+        return function(*jax.tree.unflatten(structure, [node if is_shared(node) else next(own) for node in nodes]))
+
     if chunk is None:
         # Jitted, so that measuring it and running it share one trace.
-        function = jax.jit(function)
-        chunk = chunk_for(jax.make_jaxpr(function)(indices.sum()).jaxpr)
+        of_row = jax.jit(of_row)
+        chunk = chunk_for(jax.make_jaxpr(of_row)(*map(first, leaves)).jaxpr)
     rounds = -(-count // chunk)
     if rounds <= 1:
-        return jax.vmap(function)(indices)
-    padded = jnp.pad(indices, (0, -count % rounds), mode="edge").reshape(rounds, -1)
+        return jax.vmap(of_row)(*leaves)
+    size = -(-count // rounds)
+
+    def in_rounds(leaf: Array) -> Array:
+        padded = jnp.concatenate([leaf, jnp.broadcast_to(leaf[-1:], (rounds * size - count, *leaf.shape[1:]))])
+        return padded.reshape(rounds, size, *leaf.shape[1:])
+
     # With the checkpoint, reverse mode keeps the intermediate results of one chunk only.
-    results = jax.lax.map(jax.checkpoint(jax.vmap(function)), padded)
-    return jax.tree.map(lambda leaf: leaf.reshape(padded.size, *leaf.shape[2:])[:count], results)
+    results = jax.lax.map(jax.checkpoint(lambda leaves: jax.vmap(of_row)(*leaves)), [*map(in_rounds, leaves)])
+    return jax.tree.map(lambda leaf: leaf.reshape(rounds * size, *leaf.shape[2:])[:count], results)
 
 
 def _dividing_axes(arrays: object, batch: Shape) -> dict[str, int]:
@@ -111,11 +132,7 @@ def map_batch_in_chunks(
             lambda shared, own: map_batch_in_chunks(shared[0], own[0], own[1], chunk), (whole, ()), (arguments, batch)
         )
     members = math.prod(batch)
-    flat = reshape_batch(arguments, batch, (members,))
-    if members == 0:
-        # An empty axis cannot be indexed, even in a trace that will not run.
-        flat = map_leaves(lambda leaf: jnp.zeros_like(leaf, shape=(1, *leaf.shape[1:])), flat)
-    results = map_in_chunks(lambda index: function(*map_leaves(lambda leaf: leaf[index], flat)), members, chunk)
+    results = _map_rows(function, reshape_batch(arguments, batch, (members,)), members, chunk)
     return reshape_batch(results, (members,), batch)
 
 

@@ -13,6 +13,7 @@ from jsiirv._chunks import map_broadcast
 from jsiirv._input import ArrayLike, Numbers, nan_unless
 from jsiirv._programs import kernel
 from jsiirv._trees import Shape, broadcast_batch
+from jsiirv.compounds.adding import added_compounds
 from jsiirv.laws import queries
 from jsiirv.laws.batched import ends_of
 from jsiirv.laws.combinators.affine import Affine
@@ -23,11 +24,12 @@ from jsiirv.laws.combinators.mixture import Mixture
 from jsiirv.laws.combinators.pair import Pair
 from jsiirv.laws.combinators.quotient import Quotient
 from jsiirv.laws.families.atoms import Atoms
+from jsiirv.laws.families.poisson import Poisson, merged
 from jsiirv.laws.families.table import Table, table, tabulate
 from jsiirv.laws.law import Law
 from jsiirv.laws.ranges import poisoned_law, within_range
 from jsiirv.numerics.scaled import Depth
-from jsiirv.sums.building import assembled
+from jsiirv.sums.assembling import assembled
 from jsiirv.sums.given import GivenSum, given_sum
 from jsiirv.sums.law import Sum
 from jsiirv.sums.left_out import leave_one_out
@@ -75,7 +77,7 @@ def scale(law: Law, factor: int) -> Law:
     if isinstance(factor, Law) or _input.as_numbers("the factor", factor).ndim:
         raise TypeError("a law can be multiplied only by one integer")
     times = int(_input.as_concrete_integers("the factor", factor))
-    if isinstance(law, Sum):
+    if isinstance(law, Sum) and not _input.is_traced(law.own):
         mantissas, scales, values, counts, moved = within_range(law, times, 0).as_given()
         _input.as_concrete_integers("the largest multiplied value", abs(values).max(initial=0) * float(times))
         return _shifted(assembled(mantissas, scales, times * values, counts), times * moved)
@@ -88,15 +90,22 @@ def scale(law: Law, factor: int) -> Law:
 
 @_input.builder
 def add(a: Law, b: Law) -> Law:
-    """The sum of independent laws: a mixture if either is one, else a `Sum` if both can be listed, else a `Pair`."""
-    batch = _input.broadcast_batches(a=a.batch_shape, b=b.batch_shape)
+    """The sum of independent laws: a mixture if either is one, else a `Sum` if both can be listed, else a `Pair`.
+
+    Two Poisson laws give a Poisson law, and two compound laws a compound law.
+    """
+    batch, b = _input.broadcast_batches(a=a.batch_shape, b=b.batch_shape), b.as_one_batch()
+    if (total := added_compounds(a, b, batch)) is not None:
+        return total
+    if isinstance(a, Poisson) and isinstance(b, Poisson):
+        return merged(a, b)
     if isinstance(b, Mixture) and not isinstance(a, Mixture):
         a, b = b, a
     if isinstance(a, Mixture):
         other = b[..., None]
         mixed: Mixture = broadcast_batch(a, a.batch_shape, batch)
         return mixed.with_groups(lambda group: add(group, other))
-    if isinstance(a, Sum) and isinstance(b, Sum):
+    if isinstance(a, Sum) and isinstance(b, Sum) and not _input.is_traced(a.own, b.own):
         return listed_sum(a, b, batch)[0]
     # A law of traced or vast width cannot be listed, and then the two laws answer by themselves.
     with contextlib.suppress(ValueError):

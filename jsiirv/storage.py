@@ -15,6 +15,9 @@ import jax
 import numpy as np
 
 from jsiirv import _input, _precision, extend, learners, theory
+from jsiirv._trees import Concrete
+from jsiirv.compounds.building import sized
+from jsiirv.compounds.law import Compound, Part
 from jsiirv.histogram import Histogram
 from jsiirv.laws.combinators.affine import Affine
 from jsiirv.laws.combinators.clipped import Clipped
@@ -24,11 +27,13 @@ from jsiirv.laws.combinators.mixture import Mixture
 from jsiirv.laws.combinators.pair import Pair
 from jsiirv.laws.combinators.quotient import Quotient
 from jsiirv.laws.families.atoms import Atoms
+from jsiirv.laws.families.binomial import Binomial
 from jsiirv.laws.families.curve import Curve
 from jsiirv.laws.families.flat import Flat
 from jsiirv.laws.families.floored_poisson import FlooredPoisson
+from jsiirv.laws.families.negative_binomial import NegativeBinomial
 from jsiirv.laws.families.normal import DiscretizedNormal
-from jsiirv.laws.families.poisson import TranslatedPoisson
+from jsiirv.laws.families.poisson import Poisson, TranslatedPoisson
 from jsiirv.laws.families.table import Table
 from jsiirv.laws.law import Law
 from jsiirv.learners.base import Fit
@@ -37,15 +42,16 @@ from jsiirv.selection import rules
 from jsiirv.selection.scores import ScheffeScores
 from jsiirv.selection.select import Selection
 from jsiirv.status import Status
-from jsiirv.sums.building import assembled
+from jsiirv.sums.assembling import assembled
 from jsiirv.sums.given import GivenSum
 from jsiirv.sums.law import Sum
+from jsiirv.sums.ragged import Ragged
 from jsiirv.trials.complexity import Probe, SampleComplexity
 from jsiirv.trials.estimate import Estimate
 from jsiirv.trials.grid import Sweep
 from jsiirv.trials.results import Trial, Trials
 
-VERSION = 3
+VERSION = 4
 
 # By name: NumPy arrays, plain Python data, and other objects, which pickle by their own kinds.
 Parts = dict[str, Any]
@@ -91,7 +97,7 @@ def _sum_parts(law: Sum) -> Parts:
     return {
         "mantissas": mantissas,
         "scales": scales,
-        "values": None if (values == np.arange(values.shape[1])).all() else values,
+        "values": None if (values == np.arange(values.shape[-1])).all() else values,
         "counts": None if (counts == 1).all() else counts,
         "shift": np.asarray(shift),
         # A sum of no terms has no probability in which to show that it is NaN.
@@ -112,6 +118,26 @@ def _sum(
     if scales is not None:
         law.scales[is_nan] = np.nan
     return dataclasses.replace(law, offset=np.asarray(law.offset + shift).astype(_precision.int_type()))
+
+
+def _part_parts(part: Part) -> Parts:
+    return {"count": part.count, "claim": part.claim, "log_cuts": np.asarray(part.log_cuts), "least": part.least}
+
+
+def _part(count: Law, claim: Table, log_cuts: np.ndarray, least: int) -> Part:
+    return Part.of(count, claim, log_cuts, least, count.batch_shape)
+
+
+def _compound_parts(law: Compound) -> Parts:
+    return {"parts": law.pieces, "size": law.size}
+
+
+def _ragged_parts(law: Ragged) -> Parts:
+    return {"batches": law.batches, "places": law.places.content}
+
+
+def _ragged(batches: tuple[Sum, ...], places: np.ndarray) -> Ragged:
+    return Ragged(batches, Concrete(places))
 
 
 def _pair_parts(law: Pair) -> Parts:
@@ -138,7 +164,10 @@ class Kind(NamedTuple):
 KINDS = {
     "affine": Kind(Affine),
     "atoms": Kind(Atoms),
+    "binomial": Kind(Binomial),
     "clipped": Kind(Clipped),
+    "compound": Kind(Compound, _compound_parts, sized),
+    "compound part": Kind(Part, _part_parts, _part),
     "curve": Kind(Curve),
     "discretized normal": Kind(DiscretizedNormal),
     "flat": Kind(Flat),
@@ -146,8 +175,11 @@ KINDS = {
     "lattice": Kind(Lattice),
     "maximum": Kind(Maximum),
     "mixture": Kind(Mixture),
+    "negative binomial": Kind(NegativeBinomial),
     "pair": Kind(Pair, _pair_parts, _pair),
+    "poisson": Kind(Poisson),
     "quotient": Kind(Quotient),
+    "ragged sums": Kind(Ragged, _ragged_parts, _ragged),
     "sum": Kind(Sum, _sum_parts, _sum),
     "table": Kind(Table),
     "translated poisson": Kind(TranslatedPoisson),
@@ -207,7 +239,7 @@ def load(version: int, kind: str, precision: str | None, parts: Parts) -> object
     Raises:
         ValueError: if the version or the kind is unknown, or the precision is not the one that is set.
     """
-    # Version 2 only lacked some parts, for which the constructors have defaults.
+    # Versions 2 and 3 only lacked some kinds, and some parts for which the constructors have defaults.
     if version > VERSION:
         raise ValueError(f"this pickle has format version {version}, but this release reads {VERSION}; upgrade jsiirv")
     if kind not in KINDS:

@@ -121,16 +121,30 @@ def new_in_version_3(found):
         "recorded sweep": dataclasses.replace(grid, recorded={"kl": grid.errors * 2}),
         "trial": js.Trial(found["table"], found["histogram"], found["fit"], jax.random.key(7), jnp.array(0.25)),
         "OnHost": js.learners.OnHost(np.broadcast_arrays),
+    }
+
+
+def new_in_version_4(found):
+    claims, depths = js.table([0.25, 0.5, 0.25], -1), np.r_[np.full(1000, 2), 400]
+    return {
+        "compound": js.compound(js.poisson([1, 2.5]), claims) + js.compound(js.binomial(3, 0.5), found["table"]),
+        "compound of a table": js.compound(js.table([0.5, 0.25, 0.25]), claims, size=12),
+        "batched counts": js.poisson_binomial(0.25, weights=[1, -3], counts=[[1, 2], [40, 0]]),
+        "weighted groups": js.poisson_binomial([0.5, 0.25, 1], weights=[2, 3, 7], groups=["b", "a", "b"]),
+        "ragged sums": js.poisson_binomial(0.25, groups=np.repeat(np.arange(len(depths)), depths))[-2:],
         "clipped": found["flat"].clip([-5, 0], 9),
         "maximum": js.maximum(found["table"], found["flat"]),
         "quotient": found["flat"] // 3,
+        "poisson": js.poisson([0, 2.5]),
+        "binomial": js.binomial([7, 10**9], 1 - 1e-9),
+        "negative binomial": js.negative_binomial(2.5, [0.25, 1]),
     }
 
 
 def examples(version):
     found = laws()
     found |= results(found["sum"]) | settings()
-    for newer in (new_in_version_2, new_in_version_3)[: version - 1]:
+    for newer in (new_in_version_2, new_in_version_3, new_in_version_4)[: version - 1]:
         found |= newer(found)
     return found
 

@@ -34,8 +34,25 @@ def test_adequacy():
 
 
 def test_credit():
-    printed = output_of("credit.py")
-    assert number_after("add to", printed) == approx(number_after("shortfall", printed), abs=0.11)
+    printed = output_of("credit.py", optimised=False)
+    # The shares are of the whole atom at the value at risk, of which the shortfall takes only a part.
+    assert number_after("add to", printed) == approx(number_after("shortfall", printed), rel=5e-4)
+
+
+def test_reinsurance():
+    printed = output_of("reinsurance.py", optimised=False)
+    assert number_after("expected loss is", printed) == approx(number_after("stop losses", printed), rel=1e-3)
+
+
+def test_rasch():
+    # A difficulty's standard error is about 0.01.
+    assert number_after("difficulty is", output_of("rasch.py", optimised=False)) < 0.04
+
+
+def test_football():
+    printed = output_of("football.py")
+    assert number_after("posterior mean", printed) == approx(0.25, abs=0.15)
+    assert number_after("truth is", printed) > 0.85
 
 
 def test_bag_counts():

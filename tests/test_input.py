@@ -49,7 +49,7 @@ BAD_VALUES = {
     r"weights has shape \(3,\)": lambda: js.poisson_binomial([0.5, 0.5], weights=[1, 2, 3]),
     r"values has shape \(3,\)": lambda: js.siirv([[0.5, 0.5]], values=[1, 2, 3]),
     r"counts\[0\] is -1": lambda: js.poisson_binomial([0.5], counts=[-1]),
-    r"cells, above the limit.*coarser unit": lambda: js.poisson_binomial([0.5] * 2, weights=[1, 10**9]),
+    r"cells, above the limit.*coarser unit": lambda: js.poisson_binomial([0.5] * 2, weights=[1, 10**9]).table(),
     r"probs adds to 0.0": lambda: js.table([]),
     r"offset is 0.5": lambda: js.table([1.0], 0.5),
     r"batch shapes of probs \(2,\) and offset \(3,\)": lambda: js.table([[1.0], [1.0]], [1, 2, 3]),

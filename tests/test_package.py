@@ -41,6 +41,7 @@ LAYERS = [
         "random",
         "laws",
         "sums",
+        "compounds",
         "operators",
         "histogram",
         "sampling",

@@ -23,7 +23,7 @@ from zoo import CASES, GRID, on_grid
 import jsiirv as js
 from jsiirv import storage
 from jsiirv._trees import for_kernel
-from jsiirv.sums import plan
+from jsiirv.sums import planning
 
 TESTS = Path(__file__).parent
 VERSIONS = range(1, storage.VERSION + 1)
@@ -143,7 +143,7 @@ def test_every_public_class_has_a_kind():
     classes = {cls for cls in public if inspect.isclass(cls) and not inspect.isabstract(cls)}
     for base in (js.Law, js.learners.Learner, js.rules.Rule):
         classes |= {cls for cls in stored.subclasses(base) if dataclasses.is_dataclass(cls)}
-    own = {cls for cls in classes if cls.__module__.startswith("jsiirv.")}
+    own = {cls for cls in classes if cls.__module__.startswith("jsiirv.") and not cls.__name__.startswith("_")}
     assert own <= {kind.cls for kind in storage.KINDS.values()}
 
 
@@ -152,7 +152,7 @@ def test_a_sum_is_stored_without_padding_and_planned_afresh(precision, monkeypat
     content = pickle.dumps(law)
     [(*_, parts)] = records(content)
     assert (parts["mantissas"].tolist(), parts["values"].tolist(), parts["counts"].tolist()) == (ROWS, VALUES, COUNTS)
-    monkeypatch.setattr(plan, "bucket", lambda size, **_: 256)
+    monkeypatch.setattr(planning, "bucket", lambda size, **_: 256)
     assert pickle.loads(content).mantissas.shape[-1] == 256 != law.mantissas.shape[-1]
 
 

@@ -87,7 +87,17 @@ def curve_masses(t):
     return masses
 
 
+def compound_masses(t):
+    masses, power = np.zeros(len(GRID)), np.ones(1)
+    for claims, chance in enumerate(stats.poisson.pmf(np.arange(140), 5 * t)):
+        masses, power = masses + chance * on_grid(-claims, power), np.convolve(power, [t / 2, t / 2, 0, 0, 1 - t])
+    return masses
+
+
 CASES = {
+    "compound": Case(
+        lambda t: js.compound(js.poisson(5 * t), js.table([t / 2, t / 2, 0, 0, 1 - t], -1), size=128), compound_masses
+    ),
     "siirv": Case(
         lambda t: js.siirv(rows(t), values=VALUES, counts=COUNTS),
         lambda t: on_grid(*convolved(rows(t), VALUES, COUNTS)),
@@ -116,6 +126,10 @@ CASES = {
     "translated_poisson": Case(
         lambda t: js.translated_poisson(t - 3.125, 20 * t + 0.5),
         lambda t: stats.poisson.pmf(GRID, t - 3.125 - (least := np.floor(-19 * t - 3.625)), loc=least),
+    ),
+    "binomial": Case(lambda t: js.binomial(40, t), lambda t: stats.binom.pmf(GRID, 40, t)),
+    "negative_binomial": Case(
+        lambda t: js.negative_binomial(8 * t, 0.5 + t / 3), lambda t: stats.nbinom.pmf(GRID, 8 * t, 0.5 + t / 3)
     ),
     "mixture": Case(
         lambda t: js.mixture([t, 1 - t], [build_flat(t), js.poisson_binomial([t, 0.5], weights=[30, 2])]),

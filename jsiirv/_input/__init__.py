@@ -7,10 +7,11 @@ NaN.
 
 from jsiirv._input.arrays import ArrayLike, as_array, as_concrete_integers, as_floats, as_integers, as_numbers
 from jsiirv._input.checks import broadcast_batches, check, check_axes, check_entries, check_range, place_of
-from jsiirv._input.labels import check_aligned, check_columns, check_labels, check_same_order, check_samples
+from jsiirv._input.labels import as_groups, check_aligned, check_columns, check_labels, check_same_order, check_samples
 from jsiirv._input.probabilities import (
     as_distributions,
     as_exact,
+    check_no_underflow,
     check_probabilities,
     row_tolerance,
     split_exact,
@@ -53,6 +54,7 @@ __all__ = [
     "as_flag",
     "as_floats",
     "as_fraction",
+    "as_groups",
     "as_integers",
     "as_key",
     "as_levels",
@@ -69,6 +71,7 @@ __all__ = [
     "check_columns",
     "check_entries",
     "check_labels",
+    "check_no_underflow",
     "check_probabilities",
     "check_range",
     "check_same_order",

@@ -3,13 +3,13 @@
 import contextlib
 import itertools
 import reprlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from jsiirv._input.arrays import as_numbers
-from jsiirv._input.tracing import Numbers, is_traced
+from jsiirv._input.tracing import Numbers, is_traced, require_concrete
 
 # A pandas series, frame or index. pandas is not a dependency, so its objects are recognised by their attributes.
 Labelled = Any
@@ -137,3 +137,31 @@ def check_order(name: str, given: object) -> None:
                 f"{place} looks like the result of value_counts(), which sorts by frequency, but masses are matched by "
                 "position; order it with .sort_index() or .reindex(...), and give its .to_numpy()"
             )
+
+
+def as_groups(name: str, given: Labelled, entries: int) -> tuple[np.ndarray | None, np.ndarray]:
+    """The order that sorts these labels, or None if they are sorted; and how often each distinct one occurs."""
+    require_concrete(given, f"{name} decides array sizes, so it cannot be traced; give it as a NumPy array", TypeError)
+    labels = np.asarray(given)
+    if labels.shape != (entries,):
+        raise ValueError(f"{name} has shape {labels.shape}, but needs one label for each of the {entries:,} terms")
+    if labels.dtype == object or isinstance(given, list | tuple):
+        labels = _numbered(name, given if isinstance(given, list | tuple) else labels.tolist())
+    elif np.ma.is_masked(given) or (labels.dtype.kind in "fmM" and np.isnan(labels).any()):
+        raise ValueError(f"{name} has a missing label; drop that term, or give it a label")
+    order = None if (labels[1:] >= labels[:-1]).all() else np.argsort(labels, kind="stable")
+    labels = labels if order is None else labels[order]
+    ends = np.flatnonzero(labels[1:] != labels[:-1]) + 1
+    return order, np.diff(ends, prepend=0, append=entries) if entries else ends
+
+
+def _numbered(name: str, labels: Sequence[Any]) -> np.ndarray:
+    """Python objects by their places in sorted order. Only the distinct ones are compared, which is far quicker."""
+    try:
+        distinct = sorted(set(labels))
+        if any(label is None or label != label for label in distinct):
+            raise ValueError(f"{name} has a missing label; drop that term, or give it a label")
+    except TypeError as error:
+        raise TypeError(f"{name} has labels that are missing or of several kinds, and so cannot be sorted") from error
+    places = {label: place for place, label in enumerate(distinct)}
+    return np.fromiter(map(places.__getitem__, labels), np.int64, len(labels))

@@ -22,11 +22,12 @@ def define_primitive(
     transpose: Callable[..., list[Array | None]],
     batch: Callable[..., Array],
     on_cpu: Callable[..., Array] | None = None,
+    batch_is_last: bool = False,
 ) -> Primitive:
     """A primitive with one result, which the JAX function `run` computes. Every rule also gets its parameters.
 
-    `batch(size, operands, axes)` is called only if some operand has a batch axis, and puts that of its result first.
-    A CPU runs `on_cpu` instead, if that is given. Only the one that is needed is ever traced.
+    `batch(size, operands, axes)` is called only if some operand has a batch axis, and puts that of its result first,
+    or last. A CPU runs `on_cpu` instead, if that is given. Only the one that is needed is ever traced.
     """
     primitive = Primitive(name)
 
@@ -35,7 +36,8 @@ def define_primitive(
     ) -> tuple[Array, int | None]:
         if all(axis is None for axis in axes):
             return primitive.bind(*operands, **parameters), None
-        return batch(mapped.size, operands, axes, **parameters), 0
+        result = batch(mapped.size, operands, axes, **parameters)
+        return result, result.ndim - 1 if batch_is_last else 0
 
     primitive.def_impl(in_own_settings(run))
     primitive.def_abstract_eval(in_own_settings(shape))

@@ -22,7 +22,10 @@ from jsiirv.laws.contract import Contract
 from jsiirv.numerics.series import MOST_REACH
 from jsiirv.numerics.streaming import MOST_POINTS
 
-_TOO_MANY_VALUES = f"this would pass over more than {MOST_POINTS:,} of the law's values; use a coarser unit"
+_TOO_MANY_VALUES = (
+    f"this would pass over more than {MOST_POINTS:,} of the law's values, or needs a compound law's table that is "
+    "refused; use a coarser unit, or ask that table() for the cause"
+)
 
 T = TypeVar("T")
 # The points or levels at which a law is asked.
@@ -72,9 +75,9 @@ def checked_answers(law: Contract, answer: Callable[..., Array], query: Query, *
     if law.may_refuse() and _is_refusal(result, (law, query)):
         raise _refusal(
             law,
-            "a query is too costly to answer accurately: it lies in a hole or a valley of a large sum, or so far out "
-            f"that it needs over {MOST_REACH:,} of a wide law's values on one side; ask law.table(), whose errors are "
-            "absolute, or use a coarser unit",
+            "a query is too costly to answer accurately: it lies in a hole or a valley of a large sum or a "
+            f"compound law, or so far out that it needs over {MOST_REACH:,} of a wide law's values on one side; ask "
+            "law.table(), whose errors are absolute, or use a coarser unit",
         )
     return result
 
@@ -111,7 +114,7 @@ def answers(law: Contract, answer: Callable[..., Array], query: Query, *flags: b
     """`answer(member, queries, *flags, **options)` over the batch, with `flags` traced. Its own axes come last."""
     shape = _input.broadcast_batches(**{"the law": law.batch_shape, "the query": query[0].shape})
     _input.check_entries("the answer", *shape)
-    query = type(query)(query[0], *(_unbroadcast(part) for part in query[1:]))
+    law, query = law.snug(), type(query)(query[0], *(_unbroadcast(part) for part in query[1:]))
 
     def answered(query: Query) -> Array:
         return _over_queries(law, query, flags, answer, tuple(options.items()))
@@ -133,9 +136,14 @@ def _over_members(law: Contract, question: Callable[[Contract], T], bulk: bool) 
 def sample(law: Contract, key: Array, shape: Shape) -> Array:
     _input.check_entries("the sample", *shape, *law.batch_shape)
     draws = padded_draws(functools.partial(_samples, key, law), shape, math.prod(law.batch_shape), (key, law))
-    if law.may_refuse() and not law.holds_sum() and _is_refusal(draws, law):
+    # A member that is refused has no good draw, so one draw of each tells.
+    if law.may_refuse() and draws.size and _is_refusal(_first_draws(draws, shape), law):
         raise _refusal(law, _TOO_MANY_VALUES)
     return draws
+
+
+def _first_draws(draws: Array, shape: Shape) -> Numbers:
+    return draws if _input.is_off_host(draws) else np.asarray(draws)[(0,) * len(shape)]
 
 
 def _is_refusal(result: Array, given: object) -> bool:

@@ -98,5 +98,6 @@ def check_compared(result: Array, laws: tuple[Law, ...]) -> None:
     if _input.is_concrete_nan(result) and not _input.is_concrete_nan(laws):
         raise ValueError(
             f"laws of these kinds are compared value by value, and there are more than {MOST_POINTS:,} values, or "
-            "some lie in a valley of a very large sum; use a coarser unit, or the sums' tables"
+            "some lie in a valley of a very large sum, or a compound law's table() is refused; use a coarser unit, or "
+            "the sums' tables"
         )

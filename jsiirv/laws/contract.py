@@ -97,6 +97,17 @@ class Contract(abc.ABC):
         """Sorted values that include every possible one, if there are few enough to list."""
         return form.values if (form := points_of(self)) else None
 
+    def member_rough(self) -> "tuple[Contract, Contract] | None":
+        """For a law whose queries cost far more than its table: that table, and one of bounds on its cells' errors.
+
+        A mixture starts from these, and asks only the components whose errors could move its answer.
+        """
+        return None
+
+    def member_prepared(self) -> "Contract":
+        """The same law, holding the costly work that several of its queries would share."""
+        return self
+
     def member_rules_out(self, x: Array) -> Array:
         """True where x's residue alone shows it to be impossible."""
         return jnp.zeros(x.shape, bool)
@@ -174,6 +185,14 @@ class Contract(abc.ABC):
     def tabulated(self) -> "Contract":
         """With every sum in it replaced by its table, for work on the bulk."""
         return self.with_parts(lambda part: part.tabulated()) if self.holds_sum() else self
+
+    def as_one_batch(self) -> Any:
+        """The law itself; or for sums of unequal lengths, all of them padded to the longest."""
+        return self
+
+    def snug(self) -> Self:
+        """The same law with less padding, where the time that this saves is worth a program of its own."""
+        return self.with_parts(lambda part: part.snug()) if self.holds_sum() else self
 
     def may_refuse(self) -> bool:
         """Whether a query can be too costly to answer, so that a plain call must look for NaN in its result."""

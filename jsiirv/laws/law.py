@@ -731,4 +731,4 @@ def as_law(name: str, given: object) -> Law:
     if not isinstance(given, Law):
         remedy = "pass its .law" if hasattr(given, "law") else "build one, for example with js.table"
         raise TypeError(f"{name} must be a law, but is a {type(given).__name__}; {remedy}")
-    return given
+    return given.as_one_batch()

@@ -57,13 +57,22 @@ def reach(law: Contract) -> tuple[Array, Array]:
 
 def evidence(law: Contract, s: Points, at_least: bool) -> Scaled:
     """The probability of the condition S = s, or S >= s."""
+    ask = (lambda x: law.member_tails(Depth.LOG)(x)[1]) if at_least else lambda x: law.member_mass(x, Depth.LOG)
+    return evidence_from(ask, s, at_least)
+
+
+def evidence_from(ask: Callable[[Array], Scaled], s: Points, at_least: bool) -> Scaled:
+    """`ask` gives upper tails for the condition S >= s, and else masses."""
     if at_least:
-        return law.member_tails(Depth.LOG)(s.floor - (s.fraction <= 0))[1].only(s.fraction < jnp.inf)
-    return law.member_mass(s.floor, Depth.LOG).only(s.fraction == 0)
+        return ask(s.floor - (s.fraction <= 0)).only(s.fraction < jnp.inf)
+    return ask(s.floor).only(s.fraction == 0)
 
 
 def log_evidence(law: Contract, s: Points, at_least: bool) -> Array:
-    return evidence(law, s, at_least).log()
+    """Or for S >= s, anything that is -inf just where that is, which the support tells."""
+    if not at_least:
+        return evidence(law, s, at_least).log()
+    return evidence_from(lambda x: Scaled.plain(as_float(x < law.member_ends()[1])), s, at_least).log()
 
 
 def mass(law: Contract, x: Points, *, log: bool) -> Array:
@@ -98,7 +107,7 @@ def _in_order(results: Array, x: Points, *, falling: Array) -> Array:
 
 
 def quantile(law: Contract, q: Levels, from_top: Array | bool) -> Array:
-    law, q = lax.stop_gradient((law, q))
+    law, q = lax.stop_gradient((law.member_prepared(), q))
     # Search in the smaller tail, which is the accurate one.
     level, complemented = q.log, q.complemented
     from_below = complemented == from_top
@@ -148,8 +157,10 @@ def _from_table(law: Contract, from_below: Array, level: Array, low: Array, high
     levels = jnp.exp(level) + _precision.table_error() * jnp.array([[-1], [1], [0]]) * jnp.where(from_below, 1, -1)
     logs = jnp.log(jnp.maximum(levels, _precision.NEGLIGIBLE_MASS))
     sides, logs, lows, highs = (part.reshape(-1) for part in jnp.broadcast_arrays(from_below, logs, low, high))
-    found = _search(law.tabulated(), sides, logs, lows, highs)[0].reshape(levels.shape)
-    sure = levels > _precision.table_error() / 2
+    table = law.tabulated()
+    found = _search(table, sides, logs, lows, highs)[0].reshape(levels.shape)
+    # A compound law's table is NaN if it cannot be made accurately, and then says nothing.
+    sure = (levels > _precision.table_error() / 2) & table.member_is_valid()
     return jnp.where(sure[0], found[0], low), jnp.where(sure[1], found[1], high), found[2]
 
 
@@ -173,6 +184,7 @@ def excess(law: Contract, t: Points, upper: Array) -> Array:
 
 def tail_mean(law: Contract, level: Levels) -> Array:
     # Rockafellar and Uryasev's form, which shares out an atom at the quantile, and needs no derivative of it.
+    law = law.member_prepared()
     threshold = quantile(law, level, False)
     top, whole = (level.log == -jnp.inf) & level.complemented, (level.log == -jnp.inf) & ~level.complemented
     share = jnp.where(level.complemented, jnp.exp(jnp.where(top, 0, level.log)), -jnp.expm1(level.log))

@@ -19,7 +19,8 @@ from jsiirv.learners.smoothing.core import core_of
 from jsiirv.numerics.floats import as_float
 from jsiirv.selection.rules import MinimumDistance, choose
 from jsiirv.selection.scores import score
-from jsiirv.sums.building import check_terms, poisson_binomial
+from jsiirv.sums.assembling import check_terms
+from jsiirv.sums.building import poisson_binomial
 
 _FAMILIES = ("the histogram", "a translated Poisson law")
 # A sample this near the median is never a stray: a sum of rare events may put one there when most others are equal.

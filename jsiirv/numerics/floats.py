@@ -8,7 +8,7 @@ from jsiirv import _precision
 from jsiirv._xla.dividing import is_zero
 
 
-def as_float(array: Array | int) -> Array:
+def as_float(array: Array | np.ndarray | int) -> Array:
     return jnp.asarray(array).astype(_precision.float_type())
 
 

@@ -1,26 +1,15 @@
 """Building a sum from users' terms."""
 
-import functools
 from collections.abc import Sequence, Sized
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
-from jsiirv import _input, _precision
+from jsiirv import _input
 from jsiirv._input import ArrayLike, Numbers, nan_unless
-from jsiirv._trees import Concrete
-from jsiirv._xla.padding import aligned_zeros
-from jsiirv.sums.law import Sum
-from jsiirv.sums.plan import WIDE_TERM, Layout, general_layout, plain_layout
-
-# Rounding a probability moves the law by about sqrt(terms) roundings, which sets these limits.
-_MOST_TERMS_IN_SINGLE = 2**21
-_MOST_TERMS = 2**44
-# Beyond this width a float32 transform can no longer tell which values are possible.
-_WIDEST_IN_SINGLE = 2**22
-# In the lowest level of the product tree, to which the work is proportional.
-_MOST_LEAF_CELLS = 2**31
+from jsiirv.laws.law import Law
+from jsiirv.sums import ragged
+from jsiirv.sums.assembling import assembled, check_terms
 
 # An array, or a list of rows that may differ in length.
 Rows = ArrayLike | Sequence[ArrayLike]
@@ -33,7 +22,9 @@ def siirv(
     values: Rows | None = None,
     counts: ArrayLike | None = None,
     logits: Rows | None = None,
-) -> Sum:
+    groups: ArrayLike | None = None,
+    terms_first: bool = False,
+) -> Any:
     """The sum of n independent terms, of which term i is `values[i, j]` with probability `probs[..., i, j]`.
 
     Building it convolves nothing. `table()` takes time in proportion to n times the terms' range, and to the square
@@ -43,16 +34,18 @@ def siirv(
         probs: `[..., n, k]`, or a list of rows of unequal length. Each row must add to 1 within 1e-3, or four
             roundings of a 16-bit type, and is divided by its sum.
         values: any integers, `[n, k]` or `[k]`, or rows as long as those of `probs`; by default 0..k-1. Concrete.
-        counts: `[n]`, how often each term occurs, or one number for all; by default once. Concrete.
+        counts: `[..., n]`, how often each term occurs, or one number for all; by default once. Concrete.
         logits: in place of `probs`, their logs up to a constant for each row. -inf is a probability of 0.
+        groups: `[n]`, a concrete label for each term. There is then a sum for each distinct label, in sorted order.
+        terms_first: whether `probs` is a list of n terms, each `[..., k]` with batch axes and a k of its own.
 
     Returns:
-        A `Sum` of batch shape `[...]`.
+        A `Sum` of batch shape `[...]`; or with `groups`, a law of batch shape `[..., labels]`.
 
     Raises:
         TypeError: unless exactly one of `probs` and `logits` is given.
         ValueError: if a row is not a distribution, the shapes disagree, a count is negative, or the sum has too many
-            terms or too wide a range for the precision.
+            terms or too large values for the precision.
 
     Example:
         >>> import jsiirv as js
@@ -61,7 +54,9 @@ def siirv(
         6.000
     """
     name, given = _one_of(probs=probs, logits=logits)
-    _input.check_aligned(**{name: given}, values=values if hasattr(values, "columns") else None, counts=counts)
+    _input.check_aligned(
+        **{name: given}, values=values if hasattr(values, "columns") else None, counts=_of_terms(counts), groups=groups
+    )
     if hasattr(given, "columns") and len(given.columns) == 1:
         raise TypeError(
             f"{name} is a data frame of one column, but needs a column for each value; for 0/1 terms give "
@@ -72,15 +67,16 @@ def siirv(
     elif _row_lengths(values) is None:
         _input.check_same_order(name, given, _input.as_concrete_integers("values", values))
     lengths, tolerance = _row_lengths(given), 0.0
-    if lengths is not None:
+    if _input.as_flag("terms_first", terms_first) or lengths is not None or _has_unequal_terms(given):
         parts = [_input.as_array(f"{name}[{index}]", row) for index, row in enumerate(given)]
-        given, tolerance = _padded_rows(name, parts, 0 if name == "probs" else -np.inf), _input.row_tolerance(*parts)
+        given = _padded_rows(name, parts, 0 if name == "probs" else -np.inf, terms_first)
+        tolerance = _input.row_tolerance(*parts)
         if _row_lengths(values) is not None:
-            values = _padded_values(values, lengths)
+            values = _padded_values(values, [part.shape[-1] for part in parts])
     values = None if values is None else _input.as_concrete_integers("values", values)
     given = _input.as_array(name, given)
     rows = _input.as_numbers(name, given)
-    _check_rows(rows.shape[-2] if rows.ndim > 1 else 0, counts)
+    _check_rows(rows.shape[-2] if rows.ndim > 1 else 0, counts, groups)
     rows = rows.reshape(0, 2 if values is None else max([1, *values.shape[-1:]])) if rows.shape == (0,) else rows
     _input.check_axes(name, rows, 2, "[..., terms, values]; for 0/1 terms use js.poisson_binomial")
     if name == "probs":
@@ -89,32 +85,37 @@ def siirv(
         masses = _input.split_logs(_log_softmax(_input.as_floats(name, rows)))
     terms, k = rows.shape[-2:]
     listed = None if values is None else _per_term("values", values, (terms, k))
-    return assembled(*masses, listed, _copies(counts, terms))
+    runs = None if groups is None else _input.as_groups("groups", groups, terms)
+    return _sums(ragged.Rows(*masses, listed, _copies(counts, terms)), runs)
 
 
 @_input.builder
 def poisson_binomial(
-    p: ArrayLike | None = None,
+    p: Rows | None = None,
     *,
-    weights: ArrayLike | None = None,
-    counts: ArrayLike | None = None,
-    logits: ArrayLike | None = None,
-) -> Sum:
+    weights: Rows | None = None,
+    counts: Rows | None = None,
+    logits: Rows | None = None,
+    groups: ArrayLike | None = None,
+) -> Any:
     """The sum of n independent terms, of which term i is `weights[i]` with probability `p[..., i]`, else 0.
 
     Args:
-        p: `[..., n]`. Pad a batch of unequal lengths with zeros.
-        weights: any integers, `[n]`, or one for all; by default 1. Concrete.
-        counts: `[n]`, how often each term occurs, or one number for all; by default once. Concrete.
-        logits: in place of `p`, its log odds. Pad with -inf.
+        p: `[..., n]`; or a list of lists of unequal length, each of which is a sum; or one number for all the terms
+            that `weights`, `counts` or `groups` lists.
+        weights: any integers, `[n]`, or lists like those of `p`, or one for all; by default 1. Concrete.
+        counts: `[..., n]`, how often each term occurs, or lists like those of `p`, or one number for all; by default
+            once. Concrete.
+        logits: in place of `p`, its log odds.
+        groups: `[n]`, a concrete label for each term. There is then a sum for each distinct label, in sorted order.
 
     Returns:
-        A `Sum` of batch shape `[...]`.
+        A `Sum` of batch shape `[...]`; or with `groups` or unequal lists, a law of batch shape `[..., sums]`.
 
     Raises:
         TypeError: unless exactly one of `p` and `logits` is given.
         ValueError: if a probability is outside 0..1 or a logit is NaN, the shapes disagree, a count is negative, or the
-            sum has too many terms or too wide a range for the precision.
+            sum has too many terms or too large values for the precision.
 
     Example:
         >>> import jsiirv as js
@@ -124,11 +125,24 @@ def poisson_binomial(
     name, given = _one_of(p=p, logits=logits)
     _input.check_columns(name, given)
     # The terms of a frame are its columns.
-    _input.check_aligned(**{name: given.T if hasattr(given, "iloc") else None}, weights=weights, counts=counts)
+    labelled = {name: given.T if hasattr(given, "iloc") else None, "weights": weights, "counts": _of_terms(counts)}
+    _input.check_aligned(**labelled, groups=groups)
+    given, weights, counts = map(_as_lists, (given, weights, counts))
+    lengths = _row_lengths(given) or (
+        None if hasattr(given, "__len__") else _row_lengths(weights) or _row_lengths(counts)
+    )
+    if lengths is not None:
+        if groups is not None:
+            raise TypeError(f"{name} is a list of unequal lists, which are groups already; leave groups out")
+        given, weights = _end_to_end(name, given, lengths), _end_to_end("weights", weights, lengths)
+        counts = _end_to_end("counts", counts, lengths)
     given = _input.as_array(name, given)
+    if not given.ndim and any(part is not None for part in (weights, counts, groups)):
+        shapes = (np.shape(part)[-1:] for part in list[Any]([weights, counts, groups]))
+        given = _input.namespace(given).broadcast_to(given, next(filter(None, shapes), (1,)))
     numbers = _input.as_numbers(name, given)
     _input.check_axes(name, numbers, 1, "[..., terms]")
-    _check_rows(numbers.shape[-1], counts)
+    _check_rows(numbers.shape[-1], counts, groups, lengths)
     numbers = _input.as_floats(name, numbers)
     xp, terms = _input.namespace(numbers), numbers.shape[-1]
     # Stacked on the last axis but one and then swapped, so that the terms stay together in memory.
@@ -143,7 +157,36 @@ def poisson_binomial(
         softened = xp.logaddexp(0, xp.where(xp.isinf(both), 0, both))
         masses = _input.split_logs(-xp.where(xp.isinf(both), xp.maximum(both, 0), softened))
     listed = None if weights is None else _per_term("weights", weights, (terms,))[:, None] * np.arange(2)
-    return assembled(*masses, listed, _copies(counts, terms))
+    runs = None if groups is None else _input.as_groups("groups", groups, terms)
+    return _sums(ragged.Rows(*masses, listed, _copies(counts, terms)), (None, np.array(lengths)) if lengths else runs)
+
+
+def _sums(rows: ragged.Rows, runs: tuple[np.ndarray | None, np.ndarray] | None) -> Law:
+    return assembled(*rows) if runs is None else ragged.grouped(rows, *runs)
+
+
+def _as_lists(given: Any) -> Any:
+    """A column whose entries are lists, as `groupby(...).agg(list)` gives, as a list of them."""
+    is_column = hasattr(given, "to_list") and not hasattr(given, "columns") and len(given)
+    return given.to_list() if is_column and np.ndim(next(iter(given))) else given
+
+
+def _of_terms(counts: Any) -> object:
+    """With the terms' labels as its index. Those of a frame of counts are its columns."""
+    return counts.T if hasattr(counts, "iloc") else counts
+
+
+def _end_to_end(name: str, rows: Any, lengths: list[int]) -> Numbers:
+    """Lists of these lengths as one array. One number is left as it is."""
+    if not hasattr(rows, "__len__") or getattr(rows, "ndim", 1) == 0:
+        return rows
+    if _row_lengths(rows) != lengths:
+        raise ValueError(f"{name} must be one number, or lists as long as those of the probabilities, {lengths[:8]}")
+    arrays = [_input.as_array(f"{name}[{index}]", row) for index, row in enumerate(rows)]
+    if any(array.ndim != 1 for array in arrays):
+        raise ValueError(f"{name} has lists of unequal length that hold lists; give one flat list for each sum")
+    # An empty list is read as floats, which would round large integers beside it.
+    return _input.namespace(*arrays).concatenate([array for array in arrays if array.size])
 
 
 def _one_of(**options: object) -> tuple[str, Any]:
@@ -182,15 +225,28 @@ def _row_lengths(rows: object) -> list[int] | None:
     return lengths if len(set(lengths)) > 1 else None
 
 
-def _padded_rows(name: str, rows: list[Numbers], fill: float) -> Numbers:
+def _has_unequal_terms(rows: Any) -> bool:
+    """Whether this is a list of arrays that differ in shape."""
+    return isinstance(rows, list | tuple) and len({getattr(row, "shape", None) for row in rows} - {None}) > 1
+
+
+def _padded_rows(name: str, rows: list[Numbers], fill: float, terms_first: bool) -> Numbers:
+    """Terms `[..., k]` as one array `[..., n, k]`."""
     arrays = [_input.as_floats(f"{name}[{index}]", row) for index, row in enumerate(rows)]
-    if any(array.ndim != 1 for array in arrays):
-        raise ValueError(f"{name} has a batch of unequal lengths; pad the shorter sums with rows that are surely 0")
-    xp, k = _input.namespace(*arrays), max(map(len, arrays))
+    if any(not array.ndim or (array.ndim > 1 and not terms_first) for array in arrays):
+        raise ValueError(
+            f"{name} is a list of arrays of unequal shapes; if each is one term with batch axes, give "
+            "terms_first=True, and if each is a sum, join them and give groups="
+        )
+    batch = _input.broadcast_batches(**{f"{name}[{index}]": array.shape[:-1] for index, array in enumerate(arrays)})
+    if not arrays:
+        return np.zeros(0)
+    xp, k = _input.namespace(*arrays), max(array.shape[-1] for array in arrays)
     if xp is np:
         # Fractions are kept as they are.
         arrays = [row if row.dtype == object else array for row, array in zip(rows, arrays, strict=True)]
-    return xp.stack([xp.concatenate([array, np.full(k - len(array), fill)]) for array in arrays])
+    padded = (xp.concatenate([row, np.full((*row.shape[:-1], k - row.shape[-1]), fill)], axis=-1) for row in arrays)
+    return xp.stack([xp.broadcast_to(row, (*batch, k)) for row in padded], axis=-2)
 
 
 def _padded_values(rows: Any, lengths: list[int]) -> np.ndarray:
@@ -206,8 +262,8 @@ def _padded_values(rows: Any, lengths: list[int]) -> np.ndarray:
     return np.stack([np.pad(array, (0, max(lengths) - len(array)), mode="edge") for array in arrays])
 
 
-def _per_term(name: str, given: object, shape: tuple[int, ...], *, counting: bool = False) -> np.ndarray:
-    array = _input.as_concrete_integers(name, given, counting=counting)
+def _per_term(name: str, given: object, shape: tuple[int, ...]) -> np.ndarray:
+    array = _input.as_concrete_integers(name, given)
     if array.shape not in (shape, shape[1:]):
         raise ValueError(
             f"{name} has shape {array.shape}, but the probabilities call for {shape}, "
@@ -216,85 +272,19 @@ def _per_term(name: str, given: object, shape: tuple[int, ...], *, counting: boo
     return np.broadcast_to(array, shape)
 
 
-def _copies(counts: ArrayLike | None, terms: int) -> np.ndarray | None:
-    return None if counts is None else _per_term("counts", counts, (terms,), counting=True)
-
-
-def _layout(terms: int, k: int, values: np.ndarray | None, counts: np.ndarray | None) -> tuple[Layout, int]:
-    """The layout, and the sum of the terms' least values."""
-    counts = None if counts is not None and (counts == 1).all() else counts
-    values = None if values is not None and (values == np.arange(k)).all() else values
-    # The plain layout pads the terms, which would multiply the range of a few wide ones.
-    if values is None and counts is None and 1 < k <= WIDE_TERM * max(terms // 8, 1):
-        return _plain(terms, k, _precision.is_single()), 0
-    copies = np.ones(terms, np.int64) if counts is None else counts
-    check_terms(copies.sum(dtype=float))
-    values = np.broadcast_to(np.arange(k), (terms, k)) if values is None else values
-    least, most = values.min(axis=1), values.max(axis=1)
-    # The ends are found in floats, since integers could overflow.
-    low, high = copies @ least.astype(float), copies @ most.astype(float)
-    if max(-low, high, high - low, (most - least.astype(float)).max(initial=0)) > _precision.largest_value():
-        raise ValueError(
-            f"the sum runs from {low:.4g} to {high:.4g}, but its ends and their distance must be at most "
-            f"{_precision.largest_value()}; use a coarser unit{_precision.x64_remedy()}"
-        )
-    offset = int(copies @ least)
-    return _checked(general_layout(values, copies), offset), offset
-
-
-@functools.lru_cache(maxsize=256)
-def _plain(terms: int, k: int, _is_single: bool) -> Layout:
-    """The last argument only keys the cache, since a layout depends on the precision."""
-    check_terms(terms)
-    return _checked(plain_layout(terms, k), 0)
-
-
-def _check_rows(rows: int, counts: object) -> None:
-    """Refuse too many terms before any copy of them is made. With counts, the number of rows does not tell."""
+def _copies(counts: object, terms: int) -> np.ndarray | None:
     if counts is None:
+        return None
+    array = _input.as_concrete_integers("counts", counts, counting=True)
+    if array.shape[-1:] not in ((), (terms,)):
+        raise ValueError(
+            f"counts has shape {array.shape}, but the probabilities call for (..., {terms}), "
+            "or () if it is the same for every term"
+        )
+    return array if array.ndim else np.broadcast_to(array, (terms,))
+
+
+def _check_rows(rows: int, *others: object) -> None:
+    """Refuse too many terms before any copy of them is made. With counts or groups, the rows do not tell."""
+    if all(other is None for other in others):
         check_terms(rows)
-
-
-def check_terms(terms: float) -> None:
-    most = _MOST_TERMS_IN_SINGLE if _precision.is_single() else _MOST_TERMS
-    if terms > most:
-        raise ValueError(
-            f"the sum has {terms:,.0f} terms, but {_precision.float_type()} is accurate for at most {most:,}; "
-            f"approximate its bulk with js.discretized_normal, or js.translated_poisson if successes are rare"
-            f"{_precision.x64_remedy()}"
-        )
-
-
-def _checked(layout: Layout, offset: int) -> Layout:
-    width = _precision.check_width(layout.plan.extent.width)
-    if _precision.is_single() and (width > _WIDEST_IN_SINGLE or offset + width > _precision.largest_count()):
-        raise ValueError(
-            f"the table would have {width:,} cells from {offset:,} on, too many for float32; "
-            f"use a coarser unit{_precision.x64_remedy()}"
-        )
-    if layout.plan.cells > _MOST_LEAF_CELLS:
-        raise ValueError(
-            f"the terms' ranges add to about {layout.plan.cells:,}, above the limit of {_MOST_LEAF_CELLS:,}; "
-            "use a coarser unit, or give equal terms once, with counts"
-        )
-    return layout
-
-
-def assembled(mantissas: Numbers, scales: Numbers | None, values: np.ndarray | None, counts: np.ndarray | None) -> Sum:
-    """The sum with these checked probabilities `[..., n, k]`, values `[n, k]` and counts `[n]`."""
-    *batch, terms, k = mantissas.shape
-    layout, offset = _layout(terms, k, values, counts)
-
-    def padded(array: Numbers, first: float) -> Numbers:
-        """As `[..., k, rows]`. The rows that pad the sum to its bucket hold `first` and then zeros."""
-        off_host = _input.is_off_host(array)
-        result = aligned_zeros((*(() if off_host else batch), max(k, 2), layout.rows), _precision.float_type())
-        result[..., 0, terms:] = first
-        if off_host:
-            padding = [(0, 0)] * len(batch) + [(0, k == 1), (0, layout.rows - terms)]
-            return jnp.pad(array.swapaxes(-1, -2), padding) + result
-        result[..., :k, :terms] = np.asarray(array).swapaxes(-1, -2)
-        return result
-
-    offsets: Numbers = np.full(batch, offset, _precision.int_type())
-    return Sum(padded(mantissas, 1), None if scales is None else padded(scales, 0), offsets, Concrete(layout))

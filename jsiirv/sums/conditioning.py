@@ -13,13 +13,14 @@ from jsiirv._chunks import fold, map_in_chunks
 from jsiirv._sizes import next_power_of_two
 from jsiirv._xla.indexing import add_up_in_rows, rank, tally
 from jsiirv._xla.running import running_max, running_total
+from jsiirv.numerics.bands import Tilt
 from jsiirv.numerics.floats import as_float, safe_log
 from jsiirv.numerics.scaled import Quantity
 from jsiirv.random.stream import Stream
 from jsiirv.sums import product_tree
 from jsiirv.sums.plan import Plan
 from jsiirv.sums.terms import Terms
-from jsiirv.sums.tilting import Tilt, band, tilt_towards, tilted
+from jsiirv.sums.tilting import TiltableSum
 
 # Up to this span, the tree holds whole supports, convolved directly. A sum with holes needs that more.
 _WIDEST_EXACT, _WIDEST_EXACT_WITH_HOLES = 2**7, 2**15
@@ -85,13 +86,13 @@ def _exact_levels(logs: Array, widest: int) -> list[_Level]:
 
 def draw_given(key: Array, count: int, terms: Terms, s: Array, at_least: bool) -> tuple[Array, Array]:
     """For `count` draws, every row's total given S = s, or S >= s; and whether such draws could be made."""
-    terms, plan = lax.stop_gradient(terms), terms.layout.plan
+    terms, plan = TiltableSum(*lax.stop_gradient(terms)), terms.layout.plan
     rows = terms.row_of_each_copy()
     # Leaves that pad the tree get a row past the last, which is surely 0.
     rows = jnp.pad(rows, (0, next_power_of_two(len(rows)) - len(rows)), constant_values=terms.layout.rows)
     low, high = terms.support()
     s = jnp.maximum(s, low) if at_least else s
-    tilt = tilt_towards(terms, s)
+    tilt = terms.tilt_towards(s)
     tilt = Tilt(jnp.maximum(tilt.theta, 0), tilt.spread) if at_least else tilt
     values = jnp.pad(terms.values(), ((0, 0), (0, 1)))[:, rows]
     by_value = functools.partial(add_up_in_rows, values, cells=plan.widest + 1)
@@ -104,11 +105,11 @@ def draw_given(key: Array, count: int, terms: Terms, s: Array, at_least: bool) -
         levels = _exact_levels(logs - logs.max(axis=1, keepdims=True), plan.extent.span + 1)
         trusted = jnp.asarray(True)
     else:
-        probs = jnp.pad(tilted(terms, tilt.theta).probs, ((0, 0), (0, 1)), constant_values=1 / len(values))
+        probs = jnp.pad(terms.tilted(tilt.theta).probs, ((0, 0), (0, 1)), constant_values=1 / len(values))
         windows = product_tree.binary_levels(by_value(probs[:, rows]), plan)
         levels = [_Level(safe_log(jnp.maximum(masses, 0)), start) for masses, start in windows]
         quantity = Quantity.TAILS if at_least else Quantity.MASS
-        trusted = band(terms, tilt, s[None], quantity, jnp.asarray(True)).accurate[0] if plan.holes else s <= high
+        trusted = terms.band(tilt, s[None], quantity, jnp.asarray(True)).accurate[0] if plan.holes else s <= high
     (root,), (start,) = levels[-1]
     beyond = start + jnp.arange(len(root)) - s
     root = jnp.where(beyond >= 0 if at_least else beyond == 0, root - tilt.theta * as_float(beyond), -jnp.inf)

@@ -1,4 +1,4 @@
-"""Three ways to add independent partial sums. Each takes `masses[group, nodes, width]`.
+"""Three ways to add independent partial sums. The transforms take `masses[group, nodes, width]`.
 
 A transform's error is absolute, and the errors of many nodes add up. So a result is cleared of noise
 before it goes on, by a cut at the noise floor or by its exact support, and never by clipping at 0, which
@@ -21,7 +21,7 @@ from jsiirv.numerics.floats import with_value
 # for other devices' libraries.
 NOISE_FLOOR = 12
 # Nodes up to this wide are too narrow to fill a vector register, so they are vectorised across the nodes.
-_WIDEST_NARROW = 4
+_WIDEST_NARROW = 7
 
 # Integer vectors of this norm have a convolution below 2**18, of which 1/2 is 16 roundings in float32.
 _EXACT_NORM = 500
@@ -37,15 +37,22 @@ def cut_below(masses: Array, floor: Array) -> Array:
     return with_value(jnp.where(masses <= floor, 0, masses), masses)
 
 
-def direct_pairs(masses: Array) -> Array:
-    """Sums of products, with small relative error in every cell. For narrow nodes."""
-    if masses.shape[-1] > _WIDEST_NARROW:
-        return convolve(masses[0], masses[1])
-    first, second = masses[0].T, masses[1].T
-    width = first.shape[0]
-    shifted = (jnp.pad(first[i] * second, ((i, width - 1 - i), (0, 0))) for i in range(width))
-    # Without the barrier, XLA would fuse this level into the next, and compute it again for every use there.
-    return lax.optimization_barrier(functools.reduce(operator.add, shifted)).T
+def direct_pairs(first: Array, second: Array) -> Array:
+    """Of nodes `[nodes, width]`: sums of products, with small relative error in every cell. For narrow nodes."""
+    if first.shape[-1] > _WIDEST_NARROW:
+        return convolve(first, second)
+    return convolve(first.T, second.T, 0).T
+
+
+def direct_levels(masses: Array, nodes: int = 1, scale: float = 1.0) -> Array:
+    """From `masses[nodes * m, width]`, the sums of every m-th node, `[nodes, width]`. Each product is scaled."""
+    waiting = []
+    while (count := len(masses) // nodes) > 1:
+        half = count // 2 * nodes
+        # An odd one out joins at the end.
+        waiting += [masses[2 * half :]] * (count % 2)
+        masses = direct_pairs(masses[:half], masses[half : 2 * half]) * scale
+    return functools.reduce(lambda short, long: direct_pairs(short, long) * scale, [*waiting, masses])
 
 
 def fourier_groups(masses: Array, width: int) -> Array:

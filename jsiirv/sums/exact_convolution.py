@@ -19,7 +19,7 @@ from jsiirv._xla.reducing import MOST_UNROLLED_VALUES, over_values
 from jsiirv._xla.running import running_total
 from jsiirv.numerics.floats import as_float
 from jsiirv.numerics.scaled import Quantity, Scaled
-from jsiirv.sums.convolution import direct_pairs
+from jsiirv.sums.convolution import direct_levels
 from jsiirv.sums.plan import WIDE_TERM
 from jsiirv.sums.terms import Terms
 
@@ -33,7 +33,7 @@ _EXPONENT_OF_ZERO = -20.0
 # A plain law is held at this multiple, so that the parts of a mass near the least float are not flushed to 0.
 _HEADROOM = 2.0**30
 # Up to this many cells, a tree of direct products is used in place of a loop over the terms.
-_WIDEST_SHORT_SUM = 129
+WIDEST_SHORT_SUM = 257
 
 
 class Binary(NamedTuple):
@@ -183,12 +183,25 @@ def add_terms(law: Binary, masses: Binary, values: Array | None) -> Binary:
     return in_runs(lambda law, term: (with_term(law, *term), None), law, (masses, values))
 
 
-def _short_sum(probs: Array) -> Binary:
-    """The plain law of the terms `probs[k, n]` on 0..k-1, for n a power of two, by a tree of direct products."""
-    nodes = probs.T * _HEADROOM
-    while len(nodes) > 1:
-        nodes = direct_pairs(nodes.reshape(2, -1, nodes.shape[-1])) * (1 / _HEADROOM)
-    return Binary(nodes[0])
+def _short_sum(probs: Array) -> Array:
+    """The plain law of the terms `probs[k, n]` on 0..k-1, with headroom, by a tree of direct products."""
+    return direct_levels(probs.T * _HEADROOM, scale=1 / _HEADROOM)[0]
+
+
+def _of_one_query(probs: Array, places: Array, quantity: Quantity) -> Scaled:
+    """The last product of a tree is half of its work, and one query needs only one cell of it."""
+    first, second = (_short_sum(half) for half in (probs[:, : probs.shape[1] // 2], probs[:, probs.shape[1] // 2 :]))
+    reach, cells = len(first) - 1, len(first) + len(second) - 1
+
+    def read(own: Array, other: Array, cell: Array) -> Array:
+        other = jnp.pad(other, (reach + 1, reach + 1))
+        for _ in range(quantity):
+            other = running_total(other)
+        return jnp.sum(own * lax.dynamic_slice_in_dim(other, jnp.clip(cell, -1, cells) + 1, reach + 1))
+
+    lower = read(first[::-1], second, places[0, 0])
+    upper = lower if quantity == Quantity.MASS else read(first, second[::-1], places[1, 0])
+    return Scaled.plain(jnp.stack([lower, upper])[:, None] * _HEADROOM**-2)
 
 
 def _running_sums(law: Binary) -> Binary:
@@ -235,8 +248,10 @@ def read_sides(sides: Binary, places: Array, quantity: Quantity) -> Scaled:
 
 def in_floats(terms: Terms, values: Array | None, cells: int, places: Array, quantity: Quantity) -> Scaled:
     """Convolve the terms on `values[k, rows]`, up to this many cells, and `read_sides`. Small answers underflow."""
-    if values is None and terms.layout.counts is None and cells <= _WIDEST_SHORT_SUM:
-        law = _short_sum(terms.probs())
+    if values is None and terms.layout.counts is None and cells <= WIDEST_SHORT_SUM:
+        if places.shape[1] == 1 and terms.layout.rows > 1:
+            return _of_one_query(terms.probs(), places, quantity)
+        law = Binary(_short_sum(terms.probs()))
     else:
         law = add_terms(Binary.surely_zero(cells, plain=True), *each_copy(terms, Binary(terms.probs()), values))
     return read_sides(both_sides(law, quantity), places, quantity)

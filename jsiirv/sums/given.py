@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -15,8 +14,7 @@ from jsiirv import _input, _precision
 from jsiirv._chunks import map_broadcast
 from jsiirv._input import ArrayLike, Points, nan_unless
 from jsiirv._programs import kernel, padded_draws
-from jsiirv._trees import Shape, pytree, static
-from jsiirv.laws import queries
+from jsiirv._trees import Shape, map_batch, pytree, static
 from jsiirv.laws.batched import check_possible
 from jsiirv.laws.combinators.components import draw_from_chosen
 from jsiirv.laws.combinators.mixture import Mixture
@@ -25,6 +23,7 @@ from jsiirv.numerics.derivatives import is_differentiated
 from jsiirv.numerics.floats import as_float, with_value
 from jsiirv.numerics.scaled import Scaled
 from jsiirv.random import alias
+from jsiirv.sums import few_terms
 from jsiirv.sums.conditioning import draw_given, leaf_cells
 from jsiirv.sums.law import Sum
 
@@ -106,7 +105,8 @@ class GivenSum:
             >>> draws.shape, draws.sum(axis=-1).tolist()
             ((3, 2), [1, 1, 1])
         """
-        cells = max(leaf_cells(law.layout.content.plan) for law in sums_of(self.law))
+        plans = (law.layout.content.plan for law in sums_of(self.law))
+        cells = max(0 if plan.listed else leaf_cells(plan) for plan in plans)
         if cells > _precision.max_cells():
             raise ValueError(
                 f"a draw needs the number of terms, with all their copies, times the widest term's range to be at "
@@ -145,47 +145,49 @@ def given_sum(law: Law, s: ArrayLike, at_least: bool) -> GivenSum:
     return given
 
 
-def _by_component(law: Law, of_sum: Callable[[Any], tuple[Scaled, Array]]) -> tuple[Array, Array]:
-    """The components' weights given the condition, and their results. `of_sum` gives evidence and a result."""
-    if isinstance(law, Sum):
-        evidence, result = of_sum(law)
-        return nan_unless(evidence.mantissa > 0, jnp.ones(1)), result[None]
-    assert isinstance(law, Mixture)
-    evidence, results = law.of_components(of_sum)
-    return law.weights_given(evidence)[0], results
+def _boosted(law: Sum, boost: Array, at_least: bool) -> dict[str, Array]:
+    """The fields that change if each probability is multiplied by its boost."""
+    terms = law.terms()
+    # The whole of each mass moves into its scale. With mantissas of 1, no tilt can magnify the noise in their
+    # derivatives.
+    mantissas, scales = _input.split_logs(terms.masses().log())
+    # A log would lose the derivative at a probability of 0. Keeping it may need exact convolution, so it is kept only
+    # if the marginals themselves are being differentiated.
+    kept = terms.could_rise() & (is_differentiated(law.mantissas) > 0)
+    mantissas, scales = Scaled.where(kept, terms.masses(), Scaled(mantissas, scales))
+    # A tail may be found as 1 less the other, which holds only for rows that add to 1.
+    boost = boost / (1 + jnp.sum(terms.probs() * (boost - 1), axis=0)) if at_least else boost
+    return {"mantissas": mantissas * boost, "scales": scales}
 
 
 @kernel(1, 2)
 def _marginals(given: GivenSum, terms: int, k: int) -> Array:
-    def of_sum(law: Sum, s: Points) -> tuple[Scaled, Array]:
-        probs = law.terms().probs()
-        # The whole of each mass moves into its scale. With mantissas of 1, no tilt can magnify the noise in their
-        # derivatives.
-        mantissas, scales = _input.split_logs(law.terms().masses().log())
-        # A log would lose the derivative at a probability of 0. Keeping it may need exact convolution, so it is
-        # kept only if the marginals themselves are being differentiated.
-        kept = law.terms().could_rise() & (is_differentiated(law.mantissas) > 0)
-        mantissas, scales = Scaled.where(kept, law.terms().masses(), Scaled(mantissas, scales))
-
-        def evidence(boost: Array) -> tuple[Array, Scaled]:
-            # Raising one value's mass raises the evidence in proportion to that value's share of it.
-            # A tail may be found as 1 less the other, which holds only for rows that add to 1.
-            boost = boost / (1 + jnp.sum(probs * (boost - 1), axis=0)) if given.at_least else boost
-            found = queries.evidence(
-                dataclasses.replace(law, mantissas=mantissas * boost, scales=scales), s, given.at_least
-            )
-            return found.log()[0], found
-
-        slopes, found = jax.grad(evidence, has_aux=True)(jnp.ones_like(probs))
-        counts = law.terms().counts()
-        shares = slopes / as_float(jnp.maximum(counts, 1)) + probs * (given.at_least | (counts == 0))
-        shares = with_value(jnp.maximum(shares, 0), shares)[:k, :terms]
-        # A component that cannot give s has no weight, and must pass on no NaN.
-        return found, (shares / jnp.where(found.mantissa > 0, shares.sum(axis=0), 1)).T
+    def shares(law: Sum, slopes: Array, weight: Array) -> Array:
+        # Raising one value's mass raises the evidence in proportion to that value's share of it.
+        probs, counts = law.terms().probs(), law.terms().counts()
+        found = slopes / as_float(jnp.maximum(counts, 1)) + weight * probs * (given.at_least | (counts == 0))
+        return found[:k, :terms].T
 
     def one(law: Law, s: Points) -> Array:
-        weights, shares = _by_component(law, lambda part: of_sum(part, jax.tree.map(jnp.atleast_1d, s)))
-        return nan_unless(law.member_is_valid(), jnp.sum(weights[:, None, None] * shares, axis=0))
+        mixed = law if isinstance(law, Mixture) else Mixture.of(jnp.ones(1), [law])
+        groups: Any = mixed.groups
+
+        def evidence(boosts: list[Array]) -> tuple[Array, Array]:
+            change = functools.partial(_boosted, at_least=given.at_least)
+            parts = (
+                dataclasses.replace(group, **map_batch(change, (group, group.batch_shape), (boost, group.batch_shape)))
+                for group, boost in zip(groups, boosts, strict=True)
+            )
+            boosted, query = Mixture(mixed.choice, tuple(parts)), jax.tree.map(jnp.atleast_1d, s)
+            found = boosted.evidence_by_component(query, given.at_least)
+            total = mixed.choice.cell_masses().times(found.take((slice(None), 0))).total()
+            return total.log(), boosted.weights_given(found)[0]
+
+        slopes, weights = jax.grad(evidence, has_aux=True)([jnp.ones_like(part.mantissas) for part in groups])
+        parts = list(zip(mixed.groups, slopes, mixed.by_group(weights), strict=True))
+        found = mixed.of_components(lambda own: shares(*own), parts).sum(axis=0)
+        found = with_value(jnp.maximum(found, 0), found)
+        return nan_unless(law.member_is_valid(), found / found.sum(axis=1, keepdims=True))
 
     return map_broadcast(one, (given.law, given.law.batch_shape), (given.s, given.s.floor.shape))
 
@@ -195,9 +197,10 @@ def _draws(key: Array, given: GivenSum, shape: Shape, terms: int) -> Array:
     count, batch = math.prod(shape), given.batch_shape
 
     def of_sum(s: Points, law: Any, key: Array, count: int) -> Array:
-        layout = law.layout.content
+        layout = law.terms().layout
         t, rest = law.inward(s.floor + (given.at_least & (s.fraction > 0)))
-        totals, good = draw_given(key, count, law.terms(), t + (rest > 0), given.at_least)
+        draw = few_terms.draw_given if layout.plan.listed else draw_given
+        totals, good = draw(key, count, law.terms(), t + (rest > 0), given.at_least)
         good &= ~jnp.isnan(s.fraction) if given.at_least else (rest == 0) & (s.fraction == 0)
         values = layout.step * totals + (0 if layout.least is None else law.terms().counts() * layout.least)
         return nan_unless(good, values[:, :terms])
@@ -207,7 +210,7 @@ def _draws(key: Array, given: GivenSum, shape: Shape, terms: int) -> Array:
         if isinstance(law, Sum):
             return nan_unless(law.member_is_valid(), of_sum(s, law, draw_key, count))
         query = jax.tree.map(jnp.atleast_1d, s)
-        weights = law.weights_given(law.of_components(lambda part: queries.evidence(part, query, given.at_least)))[0]
+        weights = law.weights_given(law.evidence_by_component(query, given.at_least))[0]
         chosen = alias.sample_cells(choice_key, weights, count)
         draws = draw_from_chosen(functools.partial(of_sum, s), draw_key, law.groups, chosen)
         return nan_unless(law.member_is_valid() & (weights.sum() > 0), draws)

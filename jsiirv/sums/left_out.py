@@ -14,7 +14,7 @@ from jsiirv._programs import kernel
 from jsiirv._trees import map_leaves
 from jsiirv.laws.combinators.mixture import Mixture
 from jsiirv.laws.law import Law
-from jsiirv.sums.building import assembled
+from jsiirv.sums.assembling import assembled
 from jsiirv.sums.given import sums_of
 from jsiirv.sums.law import Sum
 
@@ -35,16 +35,24 @@ def leave_one_out(law: Law, chosen: ArrayLike | None) -> Law:
 
 
 def _of_sum(law: Sum, chosen: ArrayLike | None) -> Sum:
-    mantissas, scales, values, counts, _ = law.as_given()
-    if not len(counts):
+    mantissas, scales, values, counts, shift = law.as_given()
+    if not (terms := counts.shape[-1]):
         raise ValueError("the sum has no terms, so there is none to leave out")
-    rows = np.arange(len(counts)) if chosen is None else _input.as_concrete_integers("terms", chosen)
+    rows = np.arange(terms) if chosen is None else _input.as_concrete_integers("terms", chosen)
     if chosen is not None and _input.as_numbers("terms", chosen).dtype == bool:
         raise TypeError("terms must list the places of terms, not mark them; give numpy.flatnonzero(terms)")
     if rows.ndim != 1:
         raise ValueError(f"terms has shape {rows.shape}; give a list of the terms' places, counted from 0")
-    _input.check_range("terms", rows, 0, len(counts) - 1, f"the sum has the terms 0..{len(counts) - 1}")
-    _input.check(counts[rows] > 0, "counts", counts[rows], "a row needs a copy to be left out: pick others with terms=")
+    _input.check_range("terms", rows, 0, terms - 1, f"the sum has the terms 0..{terms - 1}")
+    copies = counts[..., rows]
+    _input.check(copies > 0, "counts", copies, "a row needs a copy to be left out: pick others with terms=")
+    if law.own is not None:
+        _check_size(law, len(rows))
+        with _input.kept_concrete(law):
+            mantissas, scales = jax.tree.map(lambda leaf: leaf[..., None, :, :], (mantissas, scales))
+            values, fewer = values if values.ndim == 2 else values[..., None, :, :], rows[:, None] == np.arange(terms)
+            found = assembled(mantissas, scales, values, counts[..., None, :] - fewer)
+            return dataclasses.replace(found, offset=found.offset + shift[..., None])
     repeated = np.unique(rows[counts[rows] > 1])
     if len(repeated):
         # A row with several copies is split: one copy stays in its place, and the rest go to a new row at the end.
@@ -53,11 +61,7 @@ def _of_sum(law: Sum, chosen: ArrayLike | None) -> Sum:
         with _input.kept_concrete(law):
             mantissas, scales = jax.tree.map(lambda leaf: leaf[..., order, :], (mantissas, scales))
         law = dataclasses.replace(assembled(mantissas, scales, values[order], counts), offset=law.offset)
-    if (size := len(rows) * math.prod(law.mantissas.shape)) > _MOST_PROBABILITIES:
-        raise ValueError(
-            f"the {len(rows):,} sums would hold {size:,} probabilities, above the limit of {_MOST_PROBABILITIES:,}; "
-            "work in parts, with terms=, or use given_sum(s).marginals() for each term's share of one outcome"
-        )
+    _check_size(law, len(rows))
     columns, least = values[rows].argmin(axis=1), values[rows].min(axis=1)
     # Leaving a term out makes probabilities of 0. With holes, a derivative in one of those needs exact convolution,
     # which is slow. So a traced law is given scales, by which `_without` marks them as having no derivative.
@@ -67,6 +71,14 @@ def _of_sum(law: Sum, chosen: ArrayLike | None) -> Sum:
         scales = jnp.zeros_like(law.mantissas) if marked else law.scales
         mantissas, scales, offset = _without(law.mantissas, scales, law.offset, *places)
     return Sum(mantissas, scales, offset, law.layout)
+
+
+def _check_size(law: Sum, sums: int) -> None:
+    if (size := sums * math.prod(law.mantissas.shape)) > _MOST_PROBABILITIES:
+        raise ValueError(
+            f"the {sums:,} sums would hold {size:,} probabilities, above the limit of {_MOST_PROBABILITIES:,}; "
+            "work in parts, with terms=, or use given_sum(s).marginals() for each term's share of one outcome"
+        )
 
 
 @kernel()

@@ -18,7 +18,7 @@ from jsiirv.laws.families.atoms import Atoms
 from jsiirv.laws.families.table import Table
 from jsiirv.laws.law import Law
 from jsiirv.numerics.scaled import Scaled
-from jsiirv.sums.building import assembled
+from jsiirv.sums.assembling import assembled
 from jsiirv.sums.law import Sum
 
 # A law of vast support is listed on the values this many standard deviations from its mean, where a normal's mass is
@@ -47,26 +47,38 @@ def listed_sum(a: Law, b: Law, batch: Shape) -> tuple[Law, np.ndarray | None]:
     parts = [_as_terms(law) for law in (a, b)]
     if _listed(parts) > _MOST_LISTED and not (isinstance(a, Sum) and isinstance(b, Sum)):
         # Every row would be padded to the wide term's length, so the sum becomes one term too.
-        parts = [_as_one_term(law) if len(part.values) > 1 else part for law, part in zip((a, b), parts, strict=True)]
+        parts = [
+            _as_one_term(law) if part.values.shape[-2] > 1 else part for law, part in zip((a, b), parts, strict=True)
+        ]
     if _listed(parts) > 2 * _precision.max_cells():
         raise ValueError(
             f"the sum would list {_listed(parts):,} values, over the limit of {2 * _precision.max_cells():,}; "
             "add the laws' tables, or use a coarser unit"
         )
-    k = max(part.values.shape[1] for part in parts)
+    k = max(part.values.shape[-1] for part in parts)
     mantissas, scales = _joined([part.mantissas for part in parts], batch, k), None
     if any(part.scales is not None for part in parts):
         scales = _joined(
             [np.zeros(part.mantissas.shape) if part.scales is None else part.scales for part in parts], batch, k
         )
-    values = np.concatenate(
-        [np.pad(part.values, ((0, 0), (0, k - part.values.shape[1])), mode="edge") for part in parts]
-    )
-    total: Law = assembled(mantissas, scales, values, np.concatenate([part.counts for part in parts]))
+    values = [np.pad(part.values, _up_to(k, part.values), mode="edge") for part in parts]
+    counts = _end_to_end([part.counts[..., None] for part in parts])[..., 0]
+    total: Law = assembled(mantissas, scales, _end_to_end(values), counts)
     # A shift reads every term to check its range, so one of 0 is left out.
     for part in parts:
         total = total + part.shift if _input.is_traced(part.shift) or np.asarray(part.shift).any() else total
     return total, _log_total([part.log_cut for part in parts])
+
+
+def _up_to(k: int, array: Numbers) -> list[tuple[int, int]]:
+    """The padding that brings the last axis to k."""
+    return [(0, 0)] * (array.ndim - 1) + [(0, k - array.shape[-1])]
+
+
+def _end_to_end(arrays: list[np.ndarray]) -> np.ndarray:
+    """Along the axis of terms, which is the last but one."""
+    batch = np.broadcast_shapes(*(array.shape[:-2] for array in arrays))
+    return np.concatenate([np.broadcast_to(array, batch + array.shape[-2:]) for array in arrays], axis=-2)
 
 
 def _log_total(logs: list[Numbers | None]) -> np.ndarray | None:
@@ -82,14 +94,13 @@ def _joined(arrays: list[Numbers], batch: Shape, k: int) -> Numbers:
 
 def _padded_and_joined(arrays: list[Numbers], batch: Shape, k: int) -> Numbers:
     xp = _input.namespace(*arrays)
-    padding = [[(0, 0)] * (array.ndim - 1) + [(0, k - array.shape[-1])] for array in arrays]
-    padded = [xp.pad(xp.asarray(array), pad) for array, pad in zip(arrays, padding, strict=True)]
+    padded = [xp.pad(xp.asarray(array), _up_to(k, array)) for array in arrays]
     return xp.concatenate([xp.broadcast_to(array, batch + array.shape[-2:]) for array in padded], axis=-2)
 
 
 def _listed(parts: list[_Terms]) -> int:
     """How many values the sum would hold, once its rows are padded in length and in number."""
-    return max(part.values.shape[1] for part in parts) * max(sum(len(part.values) for part in parts), 16)
+    return max(part.values.shape[-1] for part in parts) * max(sum(part.values.shape[-2] for part in parts), 16)
 
 
 def _as_terms(law: Law) -> _Terms:

@@ -8,7 +8,8 @@ from jax import Array
 
 from jsiirv import _input
 from jsiirv.laws.families.flat import Flat, flat
-from jsiirv.sums.building import check_terms, poisson_binomial
+from jsiirv.sums.assembling import check_terms
+from jsiirv.sums.building import poisson_binomial
 from jsiirv.sums.law import Sum
 
 # A bound on the coins tossed for one law, and so on its size.

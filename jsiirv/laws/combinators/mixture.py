@@ -3,15 +3,15 @@
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jsiirv import _input, _precision
-from jsiirv._chunks import block_for, map_broadcast, map_in_blocks
+from jsiirv._chunks import block_for, map_batch_in_chunks, map_broadcast, map_in_blocks
 from jsiirv._input import ArrayLike, nan_unless
 from jsiirv._programs import kernel
 from jsiirv._trees import Shape, broadcast_batch, map_batch, map_leaves, pytree
@@ -20,14 +20,17 @@ from jsiirv._xla.dividing import is_zero, share
 from jsiirv._xla.reducing import over_values
 from jsiirv.laws.batched import answers, check_possible
 from jsiirv.laws.combinators.components import draw_from_chosen
+from jsiirv.laws.combinators.refining import needing_refinement, refined, roughly, tables_if
 from jsiirv.laws.contract import Tails, points_of
+from jsiirv.laws.families.cells import Cells
 from jsiirv.laws.families.table import Table, indexed
 from jsiirv.laws.forms import Form, LinearPieces, PointMasses, as_lines
 from jsiirv.laws.law import Law, as_law
 from jsiirv.laws.moments import Moments, weighted_moments
-from jsiirv.laws.queries import evidence
+from jsiirv.laws.queries import evidence, evidence_from
+from jsiirv.numerics.derivatives import is_differentiated
 from jsiirv.numerics.runs import count_runs
-from jsiirv.numerics.scaled import Depth, Scaled
+from jsiirv.numerics.scaled import Depth, Quantity, Scaled
 from jsiirv.numerics.streaming import sum_over
 
 T = TypeVar("T")
@@ -74,16 +77,22 @@ class Mixture(Law):
     def batch_shape(self) -> Shape:
         return self.choice.batch_shape
 
-    def of_components(self, function: Callable[[Law], T]) -> T:
+    def of_components(self, function: Callable[[Any], T], groups: Sequence[Any] | None = None) -> T:
         # For one member of a batch: each array of the result has the components on its first axis.
-        parts = [map_broadcast(function, (group, group.batch_shape)) for group in self.groups]
-        return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *parts)
+        return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *self._for_groups(function, groups))
+
+    def _for_groups(self, function: Callable[[Any], T], groups: Sequence[Any] | None = None) -> list[T]:
+        given = zip(groups or self.groups, self.groups, strict=True)
+        return [map_broadcast(function, (own, group.batch_shape)) for own, group in given]
 
     def _weighted(self, of_components: Scaled) -> Scaled:
         return self.choice.cell_masses().take((slice(None), None)).times(of_components)
 
-    def _mixed(self, answer: Callable[[Law, Array], T], x: Array) -> T:
-        """The weighted sum of the components' answers, which are arrays or `Scaled`, a block of queries at a time."""
+    def _mixed(self, answer: Callable[[Any, Array], T], x: Array, groups: Sequence[Any] | None = None) -> T:
+        """The weighted sum of the components' answers, which are arrays or `Scaled`, a block of queries at a time.
+
+        `groups` may hold pytrees that stand for the components.
+        """
 
         def total(part: Array | Scaled) -> Array | Scaled:
             return (
@@ -93,21 +102,82 @@ class Mixture(Law):
             )
 
         def of_block(x: Array) -> T:
-            found = self.of_components(lambda law: answer(law, x))
+            found = self.of_components(lambda law: answer(law, x), groups)
             return jax.tree.map(total, found, is_leaf=lambda node: isinstance(node, Scaled))
 
         return map_in_blocks(of_block, x, block_for(self.breadth()))
 
+    def member_prepared(self) -> "Mixture":
+        # A component of negligible weight gets no table, unless the derivative in that weight is its answer.
+        wanted = (lax.stop_gradient(self.weights) > _precision.NEGLIGIBLE_MASS) | (is_differentiated(self.weights) > 0)
+        tables = [
+            map_batch_in_chunks(tables_if, (group, own), group.batch_shape)
+            for group, own in zip(self.groups, self.by_group(wanted), strict=True)
+        ]
+        return _WithTables(self.choice, self.groups, tuple(tables)) if all(tables) else self
+
+    def by_group(self, of_components: Array) -> list[Array]:
+        # The first axis, split among the groups.
+        return jnp.split(of_components, list(itertools.accumulate(group.batch_shape[0] for group in self.groups))[:-1])
+
+    def _refined(self, quantity: Quantity, depth: Depth) -> Callable[[Array], Scaled] | None:
+        """The sides `[components, 2, queries]` as a function of x, if every component has `member_rough`."""
+        if not isinstance(law := self.member_prepared(), _WithTables):
+            return None
+        given = list(zip(self.groups, law.tables, strict=True))
+
+        def sides(x: Array) -> Scaled:
+            answers, errors = self.of_components(lambda own: roughly(own[0], own[1], x, quantity), given)
+            parts = map(self.by_group, (answers, needing_refinement(self.weights, answers, errors)))
+            return self.of_components(
+                lambda own: refined(own[0], own[1], own[2], x, quantity, depth),
+                list(zip(self.groups, *parts, strict=True)),
+            )
+
+        return sides
+
+    def _total(self, sides: Callable[[Array], Scaled], x: Array) -> tuple[Scaled, Scaled]:
+        def of_block(x: Array) -> tuple[Scaled, Scaled]:
+            found = sides(x)
+            lower, upper = (self._weighted(found.take((slice(None), side))).total() for side in range(2))
+            return lower, upper
+
+        return map_in_blocks(of_block, x, block_for(self.breadth()))
+
     def member_mass(self, x: Array, depth: Depth) -> Scaled:
+        if sides := self._refined(Quantity.MASS, depth):
+            return self._total(sides, x)[0]
         if not depth:
             return Scaled.plain(self._mixed(lambda law, x: law.member_pmf(x), x))
         return self._mixed(lambda law, x: law.member_mass(x, depth), x)
 
     def member_tails(self, depth: Depth) -> Tails:
-        return functools.partial(self._mixed, lambda law, x: law.member_tails(depth)(x))
+        if sides := self._refined(Quantity.TAILS, depth):
+            return functools.partial(self._total, sides)
+        # The tails of a table are a pytree that holds its running sums, so that a search takes them only once.
+        ready = [
+            map_broadcast(lambda law: law.member_tails(depth), (group, group.batch_shape))
+            if isinstance(group, Cells)
+            else group
+            for group in self.groups
+        ]
+
+        def tails(own: Any, x: Array) -> tuple[Scaled, Scaled]:
+            return own.member_tails(depth)(x) if isinstance(own, Law) else own(x)
+
+        return functools.partial(self._mixed, tails, groups=ready)
 
     def member_excesses(self, x: Array) -> tuple[Array, Array]:
+        if sides := self._refined(Quantity.EXCESSES, Depth.FLOAT):
+            lower, upper = self._total(sides, x)
+            return lower.value(), upper.value()
         return self._mixed(lambda law, x: law.member_excesses(x), x)
+
+    def evidence_by_component(self, s: _input.Points, at_least: bool) -> Scaled:
+        # `[components, queries]`, as accurate as their weighted sum needs.
+        if sides := self._refined(Quantity.TAILS if at_least else Quantity.MASS, Depth.LOG):
+            return evidence_from(lambda x: sides(x).take((slice(None), 1)), s, at_least)
+        return self.of_components(lambda part: evidence(part, s, at_least))
 
     def _hull(self, ends: tuple[Array, Array], present: Array) -> tuple[Array, Array]:
         largest = _precision.largest_value()
@@ -203,8 +273,21 @@ class Mixture(Law):
         return result
 
 
+@pytree
+class _WithTables(Mixture):
+    """One member of a batch, with `member_rough` of each group."""
+
+    tables: tuple[Any, ...]
+
+    def member_prepared(self) -> Mixture:
+        return self
+
+    def tabulated(self) -> Mixture:
+        return Mixture(self.choice, tuple(masses for masses, _ in self.tables))
+
+
 def _posterior(law: Mixture, x: _input.Points) -> Array:
-    return law.weights_given(law.of_components(lambda part: evidence(part, x, False)))
+    return law.weights_given(law.evidence_by_component(x, False))
 
 
 def stacked(laws: Sequence[Law], batch: Shape) -> tuple[Law, ...]:
@@ -249,11 +332,12 @@ def mixture(weights: ArrayLike, laws: Law | Sequence[Law]) -> Mixture:
     """
     masses = _input.as_distributions("weights", weights)
     if isinstance(laws, Law):
+        laws = laws.as_one_batch()
         count = laws.batch_shape[-1] if laws.batch_shape else 0
         batch = _input.broadcast_batches(weights=masses.shape[:-1], laws=laws.batch_shape[:-1])
     elif isinstance(laws, Sequence):
-        count = len(laws)
-        shapes = {f"laws[{index}]": as_law(f"laws[{index}]", law).batch_shape for index, law in enumerate(laws)}
+        count, laws = len(laws), [as_law(f"laws[{index}]", law) for index, law in enumerate(laws)]
+        shapes = {f"laws[{index}]": law.batch_shape for index, law in enumerate(laws)}
         batch = _input.broadcast_batches(weights=masses.shape[:-1], **shapes)
     else:
         raise TypeError(f"laws must be a list of laws or a batched law, not a {type(laws).__name__}")

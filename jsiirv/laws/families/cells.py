@@ -1,11 +1,13 @@
 """What tables and lists of atoms have in common: one mass for each of some sorted values."""
 
 import abc
+import functools
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 
 from jsiirv import _input, _precision
 from jsiirv._trees import Shape
@@ -73,15 +75,7 @@ class Cells(Piecewise):
         return PointMasses(self.cell_values(), self.probs, self.scaled)
 
     def member_tails(self, depth: Depth) -> Tails:
-        below, above = self.cell_sums(depth)
-
-        def tails(x: Array) -> tuple[Scaled, Scaled]:
-            passed = self._cells_up_to(x)
-            if depth:
-                return below.take(passed), above.take(passed)
-            return Scaled.plain(below.mantissa[passed]), Scaled.plain(above.mantissa[passed])
-
-        return tails
+        return Partial(functools.partial(_tails, depth), self, *self.cell_sums(depth))
 
     def member_tails_are_monotone(self, depth: Depth) -> bool:
         return not depth
@@ -105,6 +99,13 @@ class Cells(Piecewise):
             return "NaN"
         low, high = np.asarray(self.cell_values())[possible[[0, -1]]]
         return f"{counted(len(possible), 'value')} from {low} to {high}"
+
+
+def _tails(depth: Depth, law: Cells, below: Scaled, above: Scaled, x: Array) -> tuple[Scaled, Scaled]:
+    passed = law._cells_up_to(x)
+    if depth and law.scaled is not None:
+        return below.take(passed), above.take(passed)
+    return Scaled.plain(below.mantissa[passed]), Scaled.plain(above.mantissa[passed])
 
 
 def held_masses(masses: _input.Numbers, batch: Shape) -> tuple[Array, Scaled | None]:

@@ -1,0 +1,1 @@
+"""Sums of a random number of terms: their law, and its engine."""
