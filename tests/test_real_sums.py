@@ -142,6 +142,11 @@ def test_a_long_sum_by_power_sums_and_one_beside_it_that_they_cannot_serve():
         assert tv_from(table, lambda x, rows=rows: masses_at(x, *convolved(rows))) < table_tolerance()
 
 
+def test_power_sums_on_a_transform_whose_last_angle_rounds_beyond_pi():
+    table = js.poisson_binomial(np.full(400, 0.25)).table()
+    assert tv_from(table, stats.binom(400, 0.25).pmf) < table_tolerance()
+
+
 @pytest.mark.only("float64")
 def test_a_lumpy_portfolio_and_each_name_s_share():
     rng = np.random.default_rng(4)

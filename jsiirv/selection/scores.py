@@ -97,7 +97,7 @@ def as_groups(candidates: object) -> Groups:
                 f"candidates has batch shape {candidates.batch_shape}; give a list of laws, or one law with "
                 "one batch axis, and use jax.vmap for more"
             )
-        return (candidates,)
+        return (candidates.as_one_batch(),)
     if not isinstance(candidates, Sequence):
         raise TypeError(f"candidates must be a list of laws or a batched law, not a {type(candidates).__name__}")
     if not candidates:

@@ -95,16 +95,14 @@ def general_layout(listed: np.ndarray, counts: np.ndarray) -> tuple[Layout, Own 
         values=None if is_plain or values.ndim > 2 else padded(values),
         counts=padded(counts) if counts.ndim == 1 else None,
     )
-    widest_of_rows = ranges.reshape(-1, terms).max(axis=0, initial=0) if ranges.ndim > 1 else ranges
+    widest_of_rows = ranges.max(axis=tuple(range(ranges.ndim - 1)), initial=0)
     if counts.ndim > 1:
         layout = _with_own_counts(layout, widest_of_rows, counts * (ranges > 0))
     else:
         layout = _with_blocks(layout, widest_of_rows, counts, k if values.ndim == 2 else WIDE_TERM)
-    own = [
-        padded(part) if whole.ndim > axes else None for part, whole, axes in [(least, values, 2), (values, values, 2)]
-    ]
-    own.append(padded(counts) if counts.ndim > 1 else None)
-    return layout, Own(*own) if values.ndim > 2 or counts.ndim > 1 else None
+    own = Own(padded(least), padded(values), None) if values.ndim > 2 else Own(None, None, None)
+    own = dataclasses.replace(own, counts=padded(counts)) if counts.ndim > 1 else own
+    return layout, own if values.ndim > 2 or counts.ndim > 1 else None
 
 
 def _rounded(span: int, squares: float) -> Extent:
@@ -127,7 +125,7 @@ def _with_own_counts(layout: Layout, ranges: np.ndarray, counts: np.ndarray) -> 
     most = _MOST_COPIES_OF_MANY_ROWS
     if _precision.is_single() and (counts > most).sum(axis=-1).max(initial=0) > _MOST_POWERS_IN_SINGLE:
         most = next_power_of_two(int(counts.sum(axis=-1).max()) // _MOST_POWERS_IN_SINGLE)
-    powered, largest = counts > most, counts.reshape(-1, len(ranges)).max(axis=0, initial=0)
+    powered, largest = counts > most, counts.max(axis=tuple(range(counts.ndim - 1)), initial=0)
     blocks = [_block(int((counts * ~powered).sum(axis=-1).max(initial=1)), ranges, ranges.astype(float) ** 2, False)]
     if powered.any():
         blocks.append(

@@ -93,7 +93,8 @@ def by_power_sums(terms: Terms, orders: int, width: int) -> tuple[Array, Array, 
 
     size = transform_size(width)
     angles = 2 * np.pi / size * np.arange(size // 2 + 1)
-    ratios = np.tan(angles[:_MOST_FREQUENCIES] / 2) / _radius(plan.widest)
+    # The last angle is left out: it is pi, or just beyond, where the tangent has turned negative.
+    ratios = np.tan(angles[:-1][:_MOST_FREQUENCIES] / 2) / _radius(plan.widest)
     ratios = ratios[ratios < 0.75]
     tangents, kept = ratios * _radius(plan.widest), len(ratios)
     lost = 3 * plan.extent.span * ratios ** (orders + 1) / (orders + 1) / (1 - ratios)

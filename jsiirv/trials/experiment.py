@@ -155,7 +155,7 @@ class Setup(NamedTuple):
         if isinstance(self.given, Law):
             batch = self.given.batch_shape
             target = (
-                index_batch(self.given, batch, _input.namespace(member).unravel_index(member, batch))
+                index_batch(self.given.as_one_batch(), batch, _input.namespace(member).unravel_index(member, batch))
                 if batch
                 else self.given
             )

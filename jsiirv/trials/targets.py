@@ -58,8 +58,8 @@ def _with_table(bulk: Law, law: Law | None) -> tuple[Law, Law | None]:
 def as_targets(name: str, given: AnyTarget, key: Array, samples: ArrayLike, *, keeps_law: bool) -> Targets:
     """For histograms of up to `samples`. A user's function is traced now, with the present values of what it reads."""
     if isinstance(given, Law) or not callable(given):
-        bulk = trimmed(as_law(name, given), samples)
-        return Targets(plan_sampling(bulk, samples), (bulk, given if keeps_law else None), None, bulk.batch_shape)
+        bulk = trimmed(law := as_law(name, given), samples)
+        return Targets(plan_sampling(bulk, samples), (bulk, law if keeps_law else None), None, bulk.batch_shape)
 
     def drawn(key: Array) -> tuple[Law, Law]:
         law = as_law(f"the result of {name}", given(key))
