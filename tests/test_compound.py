@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracles import KEY, approx, assert_logs_close, convolved, masses_at, pick, table_tolerance, tv_from
+from oracles import KEY, approx, assert_logs_close, convolved, log_of, masses_at, pick, table_tolerance, tv_from
 from scipy import stats
 
 import jsiirv as js
@@ -82,6 +82,12 @@ def test_counts_from_a_table_and_whole_numbers_of_copies():
     for law in (js.compound(js.table(counts), js.table(sizes, -1)), js.mixture(counts, copies)):
         np.testing.assert_allclose(law.pmf(x), counts @ sums, rtol=pick(1e-4, 1e-11))
         assert law.support() == (-8, 16)
+
+
+def test_counts_from_a_table_that_is_long_enough_to_be_tilted():
+    counts, sizes, x = np.arange(40, 0, -1) / 820, [0.5, 0, 0.25, 0.25], np.arange(-41, 81)
+    sums = [masses_at(x, *convolved([sizes], np.arange(-1, 3), [n])) for n in range(40)]
+    assert_logs_close(js.compound(js.table(counts), js.table(sizes, -1)).logpmf(x), log_of(counts @ sums))
 
 
 @pytest.mark.only("float64")

@@ -35,6 +35,8 @@ _SHORTEST_TRANSFORM, _LONGEST_TRANSFORM = 2**6, 2**14
 _USUAL_SIZE = 2**10
 # An answer is trusted if it is at least exp(this) times the mass that was cut off the counts and the claims.
 _CLEAR_OF_CUT = 30
+# A law on so few values is convolved claim by claim from the start, which spares compiling the tilts.
+_FEW_TOTALS = 128
 
 
 @pytree
@@ -127,17 +129,23 @@ class Compound(Law):
 
     def _answer(self, x: Array, quantity: Quantity, depth: Depth) -> Scaled:
         """`[2, queries]`: the lower and upper side."""
-        process = self.process()
-        sides, answered, _ = by_tilting(process, x, quantity, depth)
-        if most := most_claims(len(self.pieces), len(process.values()), self.possible):
-            exact = in_passes(
-                lambda _, given: given[0]._by_claims(most, given[1], quantity, depth), ~answered.all(), (self, x)
-            )
-            sides = Scaled.where(answered, sides, exact)
+        process, count = self.process(), self.pieces[0].count
+        if isinstance(count, Table) and len(count.probs) * len(process.values()) <= _FEW_TOTALS:
+            sides = self._by_claims(len(count.probs), x, quantity, depth)
         else:
-            sides = Scaled(nan_unless(answered, sides.mantissa), sides.scale)
+            sides = self._tilted_or_by_claims(process, x, quantity, depth)
         is_clear = self._is_clear_of_cuts(lax.stop_gradient(process), x, lax.stop_gradient(sides), quantity, depth)
         return Scaled(nan_unless(is_clear, sides.mantissa), sides.scale)
+
+    def _tilted_or_by_claims(self, process: Process, x: Array, quantity: Quantity, depth: Depth) -> Scaled:
+        sides, answered, _ = by_tilting(process, x, quantity, depth)
+        most = most_claims(len(self.pieces), len(process.values()), self.possible)
+        if not most:
+            return Scaled(nan_unless(answered, sides.mantissa), sides.scale)
+        exact = in_passes(
+            lambda _, given: given[0]._by_claims(most, given[1], quantity, depth), ~answered.all(), (self, x)
+        )
+        return Scaled.where(answered, sides, exact)
 
     def _is_clear_of_cuts(self, process: Process, x: Array, sides: Scaled, quantity: Quantity, depth: Depth) -> Array:
         """Whether the mass that the tables of the counts and the claims lack could not change each answer."""
