@@ -105,7 +105,11 @@ class TiltableSum(Terms):
             if quantity != Quantity.MASS:
                 anchor, shift, _ = self.moments()
                 moment = jnp.where(upper, 1, -1) * (difference(anchor, y) + shift)
-                found += wrapped_part(jnp.ones(()), moment, period, theta, quantity, scale)
+                wrapped = wrapped_part(jnp.ones(()), moment, period, theta, quantity, scale)
+                # This part alone is divided by the tilt's factor, and so bears the rounding of each term's share of it.
+                roundings = plan.copies / 2 if plan.copies <= _FEW_ROUNDINGS else 1
+                noise += roundings * _precision.epsilon() * abs(lax.stop_gradient(wrapped))
+                found += wrapped
         else:
             found, noise, peak = _by_table(terms, y, theta, quantity, upper)
         answers = Scaled(found, scale)
