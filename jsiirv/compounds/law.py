@@ -1,6 +1,7 @@
 """The law of the total of a random number of independent claims."""
 
 import dataclasses
+import functools
 import math
 
 import jax.numpy as jnp
@@ -26,7 +27,7 @@ from jsiirv.numerics.bands import by_tilting
 from jsiirv.numerics.floats import as_float, as_value
 from jsiirv.numerics.passes import in_passes
 from jsiirv.numerics.scaled import Depth, Quantity, Scaled
-from jsiirv.numerics.sides import both_excesses
+from jsiirv.numerics.sides import both_excesses, tails_of
 from jsiirv.sums.convolution import cut_below
 
 # The transforms of a point query have between these many cells, unless the claims need more.
@@ -180,11 +181,7 @@ class Compound(Law):
         return self._answer(x, Quantity.MASS, depth).take(0)
 
     def member_tails(self, depth: Depth) -> Tails:
-        def tails(x: Array) -> tuple[Scaled, Scaled]:
-            sides = self._answer(x, Quantity.TAILS, depth)
-            return sides.take(0), sides.take(1)
-
-        return tails
+        return functools.partial(tails_of, self._answer, depth)
 
     def member_excesses(self, x: Array) -> tuple[Array, Array]:
         below, above = self._answer(x, Quantity.EXCESSES, Depth.FLOAT).value()

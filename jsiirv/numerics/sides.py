@@ -6,13 +6,19 @@ import jax.numpy as jnp
 from jax import Array
 
 from jsiirv.numerics.floats import difference
-from jsiirv.numerics.scaled import Scaled
+from jsiirv.numerics.scaled import Depth, Quantity, Scaled
 
 
 def both_tails(upper: Array, tail: Scaled) -> tuple[Scaled, Scaled]:
     """The lower and upper tail, from whichever is not near 1."""
     rest = Scaled.plain(1 - tail.value())
     return Scaled.where(upper, rest, tail), Scaled.where(upper, tail, rest)
+
+
+def tails_of(answer: Callable[[Array, Quantity, Depth], Scaled], depth: Depth, x: Array) -> tuple[Scaled, Scaled]:
+    """The lower and upper tail, from a function that answers with `[2, queries]`."""
+    sides = answer(x, Quantity.TAILS, depth)
+    return sides.take(0), sides.take(1)
 
 
 def both_excesses(

@@ -1,6 +1,7 @@
 """The law of a sum of independent integer random variables."""
 
 import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -24,7 +25,7 @@ from jsiirv.laws.law import Law
 from jsiirv.laws.moments import Moments
 from jsiirv.numerics.runs import count_runs
 from jsiirv.numerics.scaled import Depth, Quantity, Scaled
-from jsiirv.numerics.sides import both_excesses
+from jsiirv.numerics.sides import both_excesses, tails_of
 from jsiirv.sums import few_terms, point_queries
 from jsiirv.sums.plan import Layout, Own, Plan
 from jsiirv.sums.planning import plain_layout
@@ -130,11 +131,7 @@ class Sum(Stretched):
         return self._answer(t, Quantity.MASS, depth).take(0)
 
     def _inner_tails(self, depth: Depth) -> Tails:
-        def tails(t: Array) -> tuple[Scaled, Scaled]:
-            sides = self._answer(t, Quantity.TAILS, depth)
-            return sides.take(0), sides.take(1)
-
-        return tails
+        return functools.partial(tails_of, self._answer, depth)
 
     def _inner_excesses(self, t: Array) -> tuple[Array, Array]:
         below, above = self._answer(t, Quantity.EXCESSES, Depth.FLOAT).value()

@@ -1,5 +1,6 @@
 """The sum of two independent laws that cannot both be listed as terms."""
 
+import functools
 from typing import TypeVar
 
 import jax
@@ -17,6 +18,7 @@ from jsiirv.laws.moments import Moments
 from jsiirv.numerics.dynamic_sum import dynamic_sum
 from jsiirv.numerics.floats import as_float
 from jsiirv.numerics.scaled import Depth, Quantity, Scaled
+from jsiirv.numerics.sides import tails_of
 
 T = TypeVar("T")
 
@@ -69,11 +71,7 @@ class Pair(Law):
         return self._answers(x, Quantity.MASS, depth).take(0)
 
     def member_tails(self, depth: Depth) -> Tails:
-        def tails(x: Array) -> tuple[Scaled, Scaled]:
-            both = self._answers(x, Quantity.TAILS, depth)
-            return both.take(0), both.take(1)
-
-        return tails
+        return functools.partial(tails_of, self._answers, depth)
 
     def member_excesses(self, x: Array) -> tuple[Array, Array]:
         if self.listed is not None:
