@@ -17,6 +17,7 @@ from jsiirv import _devices
 from jsiirv._jaxprs import steps_of
 from jsiirv._sharding import free_axes
 from jsiirv._trees import Shape, for_leaves, is_shared, map_batch, map_leaves, reshape_batch
+from jsiirv._xla.fusion import cpu_barrier
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -82,7 +83,10 @@ def _map_rows(function: Callable[..., T], arguments: tuple[Any, ...], count: int
         return padded.reshape(rounds, size, *leaf.shape[1:])
 
     # With the checkpoint, reverse mode keeps the intermediate results of one chunk only.
-    results = jax.lax.map(jax.checkpoint(lambda leaves: jax.vmap(of_row)(*leaves)), [*map(in_rounds, leaves)])
+    # XLA's CPU back end does not vectorise a loop that contains a dynamic slice, so the barrier keeps the slice that
+    # takes each chunk out of the kernels that read it.
+    of_chunk = jax.checkpoint(lambda leaves: jax.vmap(of_row)(*cpu_barrier(leaves)))
+    results = jax.lax.map(of_chunk, [*map(in_rounds, leaves)])
     return jax.tree.map(lambda leaf: leaf.reshape(rounds * size, *leaf.shape[2:])[:count], results)
 
 

@@ -22,4 +22,4 @@ def in_passes(one_pass: Callable[[Array, T], Scaled], passes: Array, given: T) -
         size = lax.stop_gradient(jnp.where(mantissa > jnp.finfo(mantissa.dtype).tiny, mantissa, 1))
         return jnp.stack([mantissa / size, scale + jnp.log(size)])
 
-    return Scaled(*dynamic_sum(as_floats, passes, given))
+    return Scaled(*dynamic_sum(as_floats, passes, given, is_rare=True))

@@ -194,9 +194,11 @@ def _of_one_query(probs: Array, places: Array, quantity: Quantity) -> Scaled:
     reach, cells = len(first) - 1, len(first) + len(second) - 1
 
     def read(own: Array, other: Array, cell: Array) -> Array:
-        other = jnp.pad(other, (reach + 1, reach + 1))
-        for _ in range(quantity):
-            other = running_total(other)
+        if quantity == Quantity.TAILS:
+            other = jnp.pad(jnp.pad(running_total(other), (0, reach + 1), mode="edge"), (reach + 1, 0))
+        else:
+            other = jnp.pad(other, (reach + 1, reach + 1))
+            other = other if quantity == Quantity.MASS else running_total(running_total(other))
         return jnp.sum(own * lax.dynamic_slice_in_dim(other, jnp.clip(cell, -1, cells) + 1, reach + 1))
 
     lower = read(first[::-1], second, places[0, 0])

@@ -75,7 +75,7 @@ class _Question(NamedTuple):
 def by_frequencies(terms: Terms, modes: Array, y: Array, theta: Array, quantity: Quantity, upper: Array) -> Inverted:
     """`modes[rows]` are the rows' likeliest values, as floats, and y is counted from their sum."""
     plan, probs, fixed = terms.layout.plan, terms.by_value(), lax.stop_gradient(terms)
-    masses, distances = lax.stop_gradient(probs), as_float(jnp.arange(1, len(probs)))[:, None]
+    masses, distances = cpu_barrier(lax.stop_gradient(probs)), as_float(jnp.arange(1, len(probs)))[:, None]
     above, below = (
         functools.reduce(
             jnp.add, (jnp.where(modes + side * distances == value, mass, 0) for value, mass in enumerate(masses))

@@ -8,6 +8,7 @@ from jax import Array, lax
 
 from jsiirv import _precision
 from jsiirv._xla.angles import half_angle
+from jsiirv._xla.fusion import cpu_barrier
 from jsiirv._xla.indexing import rank
 from jsiirv._xla.reducing import in_stacks, over_values, partial_sums
 from jsiirv.numerics.floats import as_float, safe_log
@@ -85,8 +86,9 @@ class Terms(NamedTuple):
     def row_ends(self) -> tuple[Array, Array]:
         """Each row's least and greatest possible value."""
         values, possible = self.values(), self.mantissas > 0
-        most = over_values(jnp.maximum, jnp.where(possible, values, 0))
-        return over_values(jnp.minimum, jnp.where(possible, values, most)), most
+        # Without the barriers, XLA would find a row's ends again for each of its values.
+        most = cpu_barrier(over_values(jnp.maximum, jnp.where(possible, values, 0)))
+        return cpu_barrier(over_values(jnp.minimum, jnp.where(possible, values, most))), most
 
     def support(self) -> tuple[Array, Array]:
         least, most = self.row_ends()

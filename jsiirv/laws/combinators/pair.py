@@ -64,7 +64,9 @@ class Pair(Law):
             return jnp.stack(pair_answers(*given, quantity, depth))
 
         asked = jnp.where(doubtful, x, -_precision.largest_value() - 1)
-        exact = dynamic_sum(from_operands, doubtful.any(), (*_without_lists((self.first, self.second)), asked))
+        exact = dynamic_sum(
+            from_operands, doubtful.any(), (*_without_lists((self.first, self.second)), asked), is_rare=True
+        )
         return Scaled.where(doubtful, Scaled(*exact), found)
 
     def member_mass(self, x: Array, depth: Depth) -> Scaled:

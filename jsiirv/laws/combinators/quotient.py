@@ -91,7 +91,7 @@ class Quotient(MonotoneImage):
             return jnp.stack(sum_series(_BlockSeries(depth, width), given_at, asked, width * law.breadth()).take(0))
 
         asked = jnp.where(is_doubtful, x, -_precision.largest_value() - 1)
-        added = Scaled(*dynamic_sum(by_adding, is_doubtful.any(), (self, asked)))
+        added = Scaled(*dynamic_sum(by_adding, is_doubtful.any(), (self, asked), is_rare=True))
         return Scaled.where(is_doubtful, added, Scaled(whole - rest, scale))
 
     def member_tails(self, depth: Depth) -> Tails:
