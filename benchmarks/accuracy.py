@@ -1,27 +1,23 @@
-"""The learners' errors beside the best simple estimate. Run: python benchmarks/accuracy.py [--data FOLDER]
+"""`Auto`'s errors beside the best simple estimate. Run: python benchmarks/accuracy.py [--data FOLDER] [--rows]
 
-All estimators see the same draws. The peer is chosen with hindsight for each sum and sample size: the histogram, the
-discretised normal fit, the Gaussian kernel estimate at its best bandwidth, or a discretised normal times the residues'
-shares, at its best stride.
+All estimators see the same draws. The peer is chosen with hindsight for each law and sample size.
 """
 
 import argparse
+import functools
 from pathlib import Path
 
 import jax
 import numpy as np
+import populations
 from scipy import signal, special, stats
 
 import jsiirv as js
 
 jax.config.update("jax_enable_x64", True)
 
-SAMPLES = [10**3, 10**4, 10**5, 10**6]
+# Room for estimates to spill into.
 MARGIN = 64
-CASES = js.theory.named_sums()
-# These had no part in the tuning or the design.
-HELD_OUT = set(list(CASES)[2::3]) - {"30 terms, k = 10"}
-PEERS = ["histogram", "normal", "kernel", "lattice normal"]
 
 
 def mean_tv(estimates, probs):
@@ -53,81 +49,102 @@ def normal_error(shares, probs, stride):
     return min(error(centre, less) for centre in centres for less in (0, stride**2 / 12))
 
 
-def peer_errors(shares, probs, k):
-    """In the order of `PEERS`. The last tries every stride from 2 to below k."""
-    x = np.arange(len(probs))
-    variance = shares @ x**2 - (shares @ x) ** 2
-
-    def smoothed(bandwidth):
-        kernel = stats.norm.pdf(np.arange(-int(5 * bandwidth) - 1, int(5 * bandwidth) + 2) / bandwidth)
-        return signal.fftconvolve(shares, kernel[None] / kernel.sum(), "same", axes=1)
-
-    bandwidths = np.geomspace(0.25, np.sqrt(variance.mean()), 24)
-    kernel = min(mean_tv(smoothed(bandwidth), probs) for bandwidth in bandwidths)
-    lattice = min((normal_error(shares, probs, stride) for stride in range(2, k)), default=np.inf)
-    return mean_tv(shares, probs), normal_error(shares, probs, 1), kernel, lattice
+def mean_loss(estimates, probs):
+    """The log loss on new samples, less that of the truth."""
+    held = probs > 0
+    return np.mean(np.log(probs[held] / np.maximum(estimates[:, held], 1e-300)) @ probs[held])
 
 
-def errors(probs, samples, learners, trials, k=2):
-    """The peers' mean errors, then each learner's."""
-    # Room for estimates to spill into, and few sizes to compile.
-    probs = np.pad(probs / probs.sum(), (MARGIN, MARGIN + -len(probs) % 1024))
-    counts = np.random.default_rng(samples).multinomial(samples, probs, trials)
-    x = np.arange(len(probs))
-    data = js.Histogram(*map(jax.numpy.asarray, np.broadcast_arrays(x, counts)))
-    fitted = [np.asarray(js.learn(data, learner).law.pmf(x[:, None])).T for learner in learners]
-    return [*peer_errors(counts / samples, probs, k), *(mean_tv(estimates, probs) for estimates in fitted)]
+class Draws:
+    """Histograms of one law, and the errors of each estimate from them."""
 
+    def __init__(self, masses, samples, trials):
+        self.low, self.samples = np.flatnonzero(masses)[0], samples
+        self.probs = np.pad(masses[self.low :], MARGIN)
+        self.counts = np.zeros((trials, len(self.probs)), int)
+        self.counts[:, self.probs > 0] = np.random.default_rng(samples).multinomial(samples, masses[masses > 0], trials)
 
-def sums(trials):
-    print(
-        "| Sum | Best peer at 1e4 | Its error | `Auto` over the peer, at 1e3 | 1e4 | 1e5 | 1e6 | `Fourier`, all sizes |"
-    )
-    print("|---" * 8 + "|")
-    ratios = []
-    for name, case in CASES.items():
-        table = np.asarray(case.law.table().probs)
-        learners = [js.learners.Auto(), js.learners.Fourier(case.k)]
-        probs = np.trim_zeros(table * (table > 1e-14))
-        peers, ours = np.split(
-            np.transpose([errors(probs, m, learners, trials, case.k) for m in SAMPLES]), [len(PEERS)]
+    def fitted(self, learner):
+        """Its masses where the law has any. Cells are padded, so that few sizes compile."""
+        cells = np.flatnonzero(self.probs)
+        extra = next(size for size in (256, 2048, 2**15) if size >= len(cells)) - len(cells)
+        x, counts = (
+            np.pad(cells + self.low - MARGIN, (0, extra), "edge"),
+            np.pad(self.counts[:, cells], ((0, 0), (0, extra))),
         )
-        auto, fourier = ours / peers.min(axis=0)
-        ratios.append((auto, fourier, ours[0] / peers[:-1].min(axis=0)))
-        cells = [name + " *" * (name in HELD_OUT), PEERS[peers[:, 1].argmin()], f"{peers[:, 1].min():.4f}"]
-        print("|", " | ".join(cells + [f"{ratio:.2f}" for ratio in (*auto, stats.gmean(fourier))]), "|", flush=True)
-    print(
-        "\n| Sums | `Auto` over the peer | Its median | Its worst case | `Fourier` over the peer "
-        "| `Auto` over the peers that ignore lattices |"
-    )
-    print("|---" * 6 + "|")
-    lattice, held = np.array([(case.has_lattice, name in HELD_OUT) for name, case in CASES.items()]).T
-    groups = {"With a lattice": lattice, "Without": ~lattice}
-    for name, chosen in (groups | {f"{name}, held out": kind & held for name, kind in groups.items()}).items():
-        auto, fourier, plain = np.array(ratios)[chosen].swapaxes(0, 1).reshape(3, -1)
-        figures = stats.gmean(auto), np.median(auto), auto.max(), stats.gmean(fourier), stats.gmean(plain)
-        print(f"| {name} |", " | ".join(f"{figure:.2f}" for figure in figures), "|")
+        law = js.learn(js.Histogram(*map(jax.numpy.asarray, np.broadcast_arrays(x, counts))), learner).law
+        estimates = np.zeros(self.counts.shape)
+        estimates[:, cells] = np.asarray(law.pmf(x[:, None])).T[:, : len(cells)]
+        return estimates
+
+    @functools.cached_property
+    def kernels(self):
+        """The error and the loss of a Gaussian kernel estimate, each at its best bandwidth."""
+        found, spread = [], np.sqrt(np.cov(np.arange(len(self.probs)), aweights=self.probs, ddof=0))
+        for bandwidth in np.geomspace(0.25, spread, 24):
+            kernel = stats.norm.pdf(np.arange(-int(6 * bandwidth) - 1, int(6 * bandwidth) + 2) / bandwidth)
+            estimates = signal.fftconvolve(self.counts / self.samples, kernel[None] / kernel.sum(), "same", axes=1)
+            # The floor forgives the estimate for the values that it misses.
+            found.append((mean_tv(estimates, self.probs), mean_loss(np.maximum(estimates, 1e-12), self.probs)))
+        return np.min(found, axis=0)
+
+    def histogram(self):
+        return mean_tv(self.counts / self.samples, self.probs)
+
+    def kernel(self):
+        return min(self.histogram(), self.kernels[0])
+
+    def normal(self, k):
+        errors = (normal_error(self.counts / self.samples, self.probs, stride) for stride in range(1, k))
+        return min(self.histogram(), *errors)
+
+    def least_loss(self):
+        """Add-a-half and Good and Turing's estimate are told the law's range."""
+        width, seen = len(self.probs) - 2 * MARGIN, self.counts > 0
+        unseen = np.maximum(np.sum(self.counts == 1, axis=1, keepdims=True), 0.5) / self.samples
+        each = unseen / np.maximum(width - seen.sum(axis=1, keepdims=True), 1)
+        estimates = (
+            (self.counts + 0.5) / (self.samples + width / 2),
+            np.where(seen, self.counts / self.samples * (1 - unseen), each),
+        )
+        return min(self.kernels[1], *(mean_loss(own, self.probs) for own in estimates))
 
 
-def populations(folder, trials):
-    print(
-        "\n| Population | Samples | Histogram's error | Best kernel over it | `Auto` over it |\n|---|---|---|---|---|"
-    )
-    for path in sorted(folder.glob("sample_*.csv")):
-        values, counts = np.loadtxt(path, delimiter=",", skiprows=1, dtype=int).T
-        for samples in [20, 100, 500, 5000, 10**5, 10**7] if "nfl" in path.name else [500]:
-            plain, _, kernel, _, auto = errors(np.bincount(values, counts), samples, [js.learners.Auto()], trials)
-            name = path.stem.removeprefix("sample_").replace("_", " ")
-            print(f"| {name} | {samples:,} | {plain:.2g} | {kernel / plain:.3f} | {auto / plain:.3f} |", flush=True)
+def groups(folder):
+    """Each group's laws, its sample sizes, and its peer as a function of the law's name and the draws."""
+    sums = {name: masses for name, (masses, _) in populations.sums().items()}
+    sizes = [10**3, 10**4, 10**5]
+    yield "Counts", populations.counts(), sizes, lambda _, draws: draws.kernel()
+    yield "Smooth laws", populations.smooth(), sizes, lambda _, draws: draws.kernel()
+    yield "Smooth laws, 100 samples", populations.smooth(), [100], lambda _, draws: draws.kernel()
+    yield "Long strides", populations.long_strides(), [10**3, 30_000], lambda _, draws: draws.histogram()
+    yield "Sums", sums, [10**3, 30_000], lambda name, draws: draws.normal(populations.sums()[name][1])
+    if folder:
+        yield "Real tables", populations.real_tables(folder), [200, 2000], lambda _, draws: draws.histogram()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--trials", type=int, default=200)
+    parser.add_argument("--data", type=Path, help="a folder of tables: sample_*.csv, with a value and a count a row")
+    parser.add_argument("--rows", action="store_true", help="print each law's ratios too")
+    options = parser.parse_args()
+    print("| Laws | Error over the peer's | Worst | Log loss over the peer's | Worst |\n" + "|---" * 5 + "|")
+    for group, laws, sizes, peer in groups(options.data):
+        ratios = {"": [], ", held out": []}
+        for name, masses in laws.items():
+            for samples in sizes:
+                draws = Draws(masses, samples, options.trials)
+                estimates = draws.fitted(js.learners.Auto())
+                error = mean_tv(estimates, draws.probs) / peer(name, draws)
+                loss = mean_loss(estimates, draws.probs) / draws.least_loss()
+                ratios[", held out" * name.endswith("*")].append((error, loss))
+                if options.rows:
+                    print(f"| {name}, {samples:,} samples | {error:.2f} | | {loss:.2f} | |", flush=True)
+        for part, found in ratios.items():
+            figures = np.ravel([stats.gmean(found), np.max(found, axis=0)], "F")
+            print(f"| {group}{part} |", " | ".join(f"{figure:.2f}" for figure in figures), "|", flush=True)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=200)
-    parser.add_argument(
-        "--data", type=Path, help="a folder of populations: sample_*.csv, with a value and a count a row"
-    )
-    options = parser.parse_args()
-    sums(options.trials)
-    if options.data:
-        populations(options.data, options.trials)
+    main()

@@ -28,6 +28,7 @@ from jsiirv.laws.combinators.pair import Pair
 from jsiirv.laws.combinators.quotient import Quotient
 from jsiirv.laws.families.atoms import Atoms
 from jsiirv.laws.families.binomial import Binomial
+from jsiirv.laws.families.combed_curve import CombedCurve
 from jsiirv.laws.families.curve import Curve
 from jsiirv.laws.families.flat import Flat
 from jsiirv.laws.families.floored_poisson import FlooredPoisson
@@ -51,7 +52,7 @@ from jsiirv.trials.estimate import Estimate
 from jsiirv.trials.grid import Sweep
 from jsiirv.trials.results import Trial, Trials
 
-VERSION = 4
+VERSION = 5
 
 # By name: NumPy arrays, plain Python data, and other objects, which pickle by their own kinds.
 Parts = dict[str, Any]
@@ -166,6 +167,7 @@ KINDS = {
     "atoms": Kind(Atoms),
     "binomial": Kind(Binomial),
     "clipped": Kind(Clipped),
+    "combed curve": Kind(CombedCurve),
     "compound": Kind(Compound, _compound_parts, sized),
     "compound part": Kind(Part, _part_parts, _part),
     "curve": Kind(Curve),
@@ -239,7 +241,7 @@ def load(version: int, kind: str, precision: str | None, parts: Parts) -> object
     Raises:
         ValueError: if the version or the kind is unknown, or the precision is not the one that is set.
     """
-    # Versions 2 and 3 only lacked some kinds, and some parts for which the constructors have defaults.
+    # Versions 2 to 4 only lacked some kinds, and some parts for which the constructors have defaults.
     if version > VERSION:
         raise ValueError(f"this pickle has format version {version}, but this release reads {VERSION}; upgrade jsiirv")
     if kind not in KINDS:

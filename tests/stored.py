@@ -62,11 +62,12 @@ def results(law):
     scores = js.ScheffeScores(*jnp.arange(12.0).reshape(3, 2, 2) / 16)
     probe = sys.modules[js.SampleComplexity.__module__].Probe
     draws, flags = jnp.array([4, 7]), jnp.array([True, False])
+    learnt = js.learn([[1, 1, 1], [0, 500, 1000]], js.learners.Sparse(width=3, eps=0.01))
     return {
         "given sum": js.poisson_binomial(CHANCES).given_sum(1.5, at_least=True),
         "histogram": js.histogram([3, 3, -1]),
         "fit": fit,
-        "fits, one of them failed": js.learn([[1, 1, 1], [0, 500, 1000]], js.learners.Sparse(width=3, eps=0.01)),
+        "fits, one of them failed": js.Fit(learnt.law, learnt.status),
         "fit check": js.FitCheck(fit, *jnp.array([0.5, 0.125, 0.25, 0.75])),
         "selection": js.Selection(codes[0], law, scores, codes[0]),
         "trials": js.Trials(floats, codes),
@@ -141,10 +142,20 @@ def new_in_version_4(found):
     }
 
 
+def new_in_version_5(found):
+    pieces, shapes = (jnp.array([-4, 0, 8]), jnp.array([0.25, 0.75]), jnp.array([0.5, -1])), jnp.ones((2, 1))
+    parameters, shares = {"mean": jnp.array(0.5), "residues": jnp.array([1.0, 0])}, jnp.array([0.25, 0.75])
+    return {
+        "combed curve": law_class("CombedCurve")(*pieces, shapes, jnp.array([[0.0], [1.0]]), jnp.array(2)),
+        "fit with parameters": dataclasses.replace(found["fit"], parameters=parameters, shares=shares),
+        "Auto within bounds": js.learners.Auto(low=-3, high=9),
+    }
+
+
 def examples(version):
     found = laws()
     found |= results(found["sum"]) | settings()
-    for newer in (new_in_version_2, new_in_version_3, new_in_version_4)[: version - 1]:
+    for newer in (new_in_version_2, new_in_version_3, new_in_version_4, new_in_version_5)[: version - 1]:
         found |= newer(found)
     return found
 

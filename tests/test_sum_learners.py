@@ -41,7 +41,8 @@ def test_auto_finds_the_stride_and_says_so():
     probs, counts = drawn(LATTICE, 10_000)
     fit, masses = learnt(counts, Auto())
     assert (fit.stride == 5).all()
-    assert not masses[:, np.isin(X % 5, [1, 3])].any()
+    # Only the floor, a tenth of a sample, is off the lattice.
+    assert masses[:, np.isin(X % 5, [1, 3])].sum(axis=1).max() < 0.1 / 10_000
     assert error(masses, probs) < 0.35 * error(counts / 10_000, probs)
     assert repr(fit[0]).startswith("Fit(a normal curve")
     assert ", stride 5, mean 25" in repr(fit[0])
@@ -60,7 +61,7 @@ NOT_SUMS = {
     "heavy tail": (1 / (X + 1), 0.4),
     "a spike": (stats.norm.pdf(X, 250, 50) + 0.1 * (X == 260), 0.4),
     "a comb of no stride": (stats.norm.pdf(X, 250, 50) * np.random.default_rng(1).exponential(size=512), 1.05),
-    "a stride too long": (stats.norm.pdf(X, 250, 50) * (X % 17 == 0), 1.05),
+    "a stride too long": (stats.norm.pdf(X, 250, 50) * (X % 67 == 0), 1.05),
 }
 
 
@@ -84,8 +85,8 @@ def test_auto_learns_a_huge_sum_as_well_as_a_small_one():
 def test_a_learnt_curve_is_compared_exactly_however_wide():
     fit = js.learn(np.random.default_rng(3).integers(0, 2 * 10**9, 60) // 2 * 2)
     target = js.lattice(js.flat([0, 10**9], [1.0]), [1, 0])
-    x = np.arange(-(10**8), 21 * 10**8, 10**4)
-    sampled = np.abs(np.asarray(fit.law.pmf(x), float) - (x >= 0) * (x < 2 * 10**9) / 1e9).sum() * 10**4 / 4
+    x = np.arange(0, 2 * 10**9, 10**4)
+    sampled = 1 - np.minimum(np.asarray(fit.law.pmf(x), float), 1e-9).sum() * 10**4 / 2
     assert js.tv(fit.law, target) == approx(sampled, abs=1e-3)
 
 

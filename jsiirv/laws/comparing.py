@@ -9,8 +9,11 @@ from jsiirv import _input, _precision
 from jsiirv._xla.fusion import cpu_barrier
 from jsiirv.laws.forms import FlatPieces, Form, LinearPieces, PointMasses, as_lines, refine, refine_lines
 from jsiirv.laws.law import Law
+from jsiirv.numerics.dynamic_sum import dynamic_sum
 from jsiirv.numerics.floats import with_value
 from jsiirv.numerics.streaming import MOST_POINTS, sum_over
+
+_RESIDUES_TOGETHER = 4
 
 # Adds up terms over some points.
 Total = Callable[[Array], Array]
@@ -30,12 +33,28 @@ def sum_over_pair(term: Term, a: Law, b: Law, *, linear: bool = True) -> Array:
             return _over_points(term, points, b)
         return _over_points(lambda of_b, of_a, total: term(of_a, of_b, total), points, a)
     if steps := flat_pair(first, second):
-        of_a, of_b, counts = refine(*steps)
-    elif linear and (lines := _common_lines(first, second)):
-        of_a, of_b, counts = refine_lines(lines, lambda x: jnp.stack([a.member_pmf(x), b.member_pmf(x)]))
-    else:
-        return _over_common_bulk(term, a, b)
+        return _over_parts(term, *refine(*steps))
+    if linear and (lines := _common_lines(first, second)):
+        return _over_lines(term, lines, a, b)
+    return _over_common_bulk(term, a, b)
+
+
+def _over_parts(term: Term, of_a: Array, of_b: Array, counts: Array) -> Array:
     return term(of_a, of_b, lambda terms: jnp.sum(counts * terms))
+
+
+def _over_lines(term: Term, lines: LinearPieces, a: Law, b: Law) -> Array:
+    """A few residues at a time, so that the work follows the stride and not the bound on it."""
+    together = min(lines.longest, _RESIDUES_TOGETHER)
+
+    def of_block(block: Array, given: tuple[Array, Array, Law, Law]) -> Array:
+        edges, period, *laws = given
+        residues = block * together + jnp.arange(together)
+        return _over_parts(
+            term, *refine_lines(edges, period, residues, lambda x: jnp.stack([law.member_pmf(x) for law in laws]))
+        )
+
+    return dynamic_sum(of_block, -(-lines.stride // together), (jnp.sort(lines.edges), lines.stride, a, b))
 
 
 def fewest_points(*forms: Form | None) -> PointMasses | None:
@@ -47,7 +66,9 @@ def fewest_points(*forms: Form | None) -> PointMasses | None:
 
 def _common_lines(first: Form | None, second: Form | None) -> LinearPieces | None:
     both = as_lines(first).joined(as_lines(second)) if first and second else None
-    return both if both and 4 * len(both.edges) * both.longest <= _precision.max_cells() else None
+    return (
+        both if both and 4 * len(both.edges) * min(both.longest, _RESIDUES_TOGETHER) <= _precision.max_cells() else None
+    )
 
 
 def flat_pair(first: Form | None, second: Form | None) -> tuple[FlatPieces, FlatPieces] | None:

@@ -113,14 +113,17 @@ def as_lines(form: Form) -> LinearPieces:
     return LinearPieces(form.edges, form.stride, len(form.residues)) if isinstance(form, FlatPieces) else form
 
 
-def refine_lines(knots: LinearPieces, masses: Callable[[Array], Array]) -> tuple[Array, Array, Array]:
-    """As `refine`, for two laws that are linear on `knots`. `masses(x)` gives both laws' masses, as `[2, len(x)]`.
+def refine_lines(
+    edges: Array, period: Array, residues: Array, masses: Callable[[Array], Array]
+) -> tuple[Array, Array, Array]:
+    """As `refine`, at some residues, for two laws that are linear along each between these sorted edges.
+
+    `masses(x)` gives both laws' masses, as `[2, len(x)]`.
 
     Each run of one residue between two edges is split where the two lines cross, so that one law is the larger
     throughout each part. The results are each law's mean mass on each part, and the number of points in it.
     """
-    edges, period = jnp.sort(knots.edges), knots.stride
-    step, residue = period.astype(_precision.word_type()), jnp.arange(knots.longest)[:, None]
+    step, residue = period.astype(_precision.word_type()), residues[:, None]
     turns, left = jnp.divmod(distance(edges[1:], edges[:-1]), step)
     count = jnp.where(residue < period, turns + (residue < left.astype(period.dtype)), 0)
     ends = edges[:-1] + residue + period * jnp.stack([0 * count, jnp.maximum(count, 1) - 1]).astype(period.dtype)

@@ -14,7 +14,7 @@ from jax.tree_util import Partial
 
 from jsiirv import _devices, _input, _precision
 from jsiirv._chunks import map_batch_in_chunks
-from jsiirv._input import ArrayLike
+from jsiirv._input import ArrayLike, nan_unless
 from jsiirv._programs import kernel
 from jsiirv._staging import is_settled, staged
 from jsiirv._trees import index_batch, pytree, static
@@ -51,6 +51,9 @@ class Fit:
         stride: `[...]`, the stride found by a learner that looks for a lattice; else None.
         choice: `[...]`, the winner's index in `families` for a learner that chooses among several; else None.
         families: their names. `family` is the winner's.
+        parameters: the fitted numbers by name, each `[...]` or `[..., n]`. It is empty if the law itself is all that
+            was fitted.
+        shares: `[..., families]`, how much of each family the fit holds, for a learner that blends them; else None.
 
     Example:
         >>> import jsiirv as js
@@ -64,6 +67,8 @@ class Fit:
     stride: Array | None = None
     choice: Array | None = None
     families: tuple[str, ...] = static(default=())
+    parameters: dict[str, Array] = dataclasses.field(default_factory=dict)
+    shares: Array | None = None
 
     @property
     def family(self) -> str | np.ndarray | None:
@@ -95,7 +100,14 @@ class Fit:
         # Enough digits to place the mean well within a standard deviation, however large it is.
         digits = 4 + max(0, round(math.log10((abs(anchor) + 1) / (variance**0.5 + 1))))
         moments = f"mean {anchor + shift:.{min(digits, 17)}g}, standard deviation {variance**0.5:.4g}"
-        return f"Fit({self.family or repr(self.law)}{stride}, {moments})"
+        return f"Fit({self._contents()}{stride}, {moments})"
+
+    def _contents(self) -> str:
+        if self.shares is None:
+            return str(self.family or repr(self.law))
+        parts = sorted(zip(np.asarray(self.shares).tolist(), self.families, strict=True), reverse=True)
+        shown = [f"{name} {share:.0%}" for share, name in parts if round(100 * share)]
+        return " + ".join(shown) if len(shown) > 1 else parts[0][1]
 
 
 AnyLearner = Callable[[Array, Histogram], Law | Fit]
@@ -130,8 +142,16 @@ def fit_one(learner: AnyLearner, key: Array, data: Histogram) -> Fit:
 
 
 def with_status(fit: Fit, status: Array) -> Fit:
-    """`fit` with this status, and with a law of NaN where that is not `OK`."""
-    return dataclasses.replace(fit, law=poisoned_law(fit.law, status == Status.OK), status=status)
+    """`fit` with this status, and with a law and numbers of NaN where that is not `OK`."""
+    good = status == Status.OK
+
+    def poisoned(numbers: Array) -> Array:
+        return nan_unless(jnp.expand_dims(good, range(good.ndim, jnp.ndim(numbers))), jnp.asarray(numbers))
+
+    parameters, shares = jax.tree.map(poisoned, (fit.parameters, fit.shares))
+    return dataclasses.replace(
+        fit, law=poisoned_law(fit.law, good), status=status, parameters=parameters, shares=shares
+    )
 
 
 def keys_for(key: Array, data: Histogram) -> Array:
@@ -210,7 +230,7 @@ class Learner(abc.ABC):
             data: a `Histogram` without batch axes, with `values` and `counts` of shape `[cells]`. It may be traced.
 
         Returns:
-            A law without batch axes; or a `Fit`, to give a status, a stride or a choice as well.
+            A law without batch axes; or a `Fit`, to give a status, parameters or a choice as well.
 
         Example:
             >>> import jax.numpy as jnp, jsiirv as js

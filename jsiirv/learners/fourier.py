@@ -70,13 +70,15 @@ class Fourier(Learner):
     def fit_histogram(self, key: Array, data: Histogram) -> Fit:
         longest = longest_stride(self.k)
         core = core_of(data, _SLACK_IN_TERMS * self.k)
-        comb = find_comb(data, core.median, longest)
+        low, high = possible_range(data, *self.domain())
+        comb = find_comb(data, low, longest)
+        origin = core.median - (core.median - comb.phase) % comb.stride
         stride, total, size = comb.stride, core.total, _PIECES * longest
         # The window has `_PIECES` pieces, each of `length` turns of the lattice.
         reach = jnp.sqrt(core.variance * 2 * jnp.log(total)) + self.k / 2
         length = jnp.ceil(2 * reach / as_float(stride) / _PIECES)
-        centre = jnp.round((difference(core.median, comb.origin) + core.shift) / as_float(stride))
-        edges = edges_at(comb.origin, centre + length * (jnp.arange(_PIECES + 1) - _PIECES // 2), stride)
+        centre = jnp.round((difference(core.median, origin) + core.shift) / as_float(stride))
+        edges = edges_at(origin, centre + length * (jnp.arange(_PIECES + 1) - _PIECES // 2), stride)
         piece = rank(edges, data.values, inclusive=True) - 1
         inside = (piece >= 0) & (piece < _PIECES) & (core.counts > 0)
         binned = as_float(tally(inside * (piece * stride + comb.residue), inside * data.counts, size))
@@ -102,4 +104,5 @@ class Fourier(Learner):
         tilts = jnp.clip((around[2:] - around[:-2]) / (4 * jnp.where(masses > 0, masses, 1)), -1, 1)
         # The barrier stops XLA from working the curve out again in each kernel of the cut, which also normalises it.
         curve = cpu_barrier(Curve(edges, masses, tilts, stride))
-        return Fit(curve.within(*possible_range(data, *self.domain())), jnp.asarray(Status.OK), stride)
+        parameters = {"stride": stride, "mean": as_float(core.median) + core.shift, "variance": core.variance}
+        return Fit(curve.within(low, high), jnp.asarray(Status.OK), stride, parameters=parameters)

@@ -11,8 +11,9 @@ from jsiirv._xla.dividing import normalised
 from jsiirv._xla.indexing import tally
 from jsiirv.histogram import Histogram
 from jsiirv.laws.combinators.lattice import Lattice
-from jsiirv.learners.base import Learner
+from jsiirv.learners.base import Fit, Learner
 from jsiirv.learners.decomposition import checked_parts, flatten_quotients
+from jsiirv.status import Status
 
 
 def parts_for_normal(eps: float) -> int:
@@ -59,6 +60,7 @@ class Heavy(Learner):
         self._settle(stride=stride, eps=_input.as_fraction("eps", self.eps))
         parts_for_normal(self.eps)
 
-    def fit_histogram(self, key: Array, data: Histogram) -> Lattice:
+    def fit_histogram(self, key: Array, data: Histogram) -> Fit:
         stride = jnp.asarray(self.stride, _precision.int_type())
-        return fit_stride(data, stride, self.stride, parts_for_normal(self.eps))
+        law = fit_stride(data, stride, self.stride, parts_for_normal(self.eps))
+        return Fit(law, jnp.asarray(Status.OK), parameters={"residues": law.residues})

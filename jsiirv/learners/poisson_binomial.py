@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -10,7 +11,6 @@ from jsiirv.histogram import Histogram
 from jsiirv.laws.combinators.mixture import Mixture
 from jsiirv.laws.families.floored_poisson import FlooredPoisson
 from jsiirv.laws.families.poisson import TranslatedPoisson, translated_poisson
-from jsiirv.laws.law import Law
 from jsiirv.learners.base import Fit, Learner, halves
 from jsiirv.learners.bounds import possible_range
 from jsiirv.learners.order_statistics import packed
@@ -19,6 +19,7 @@ from jsiirv.learners.smoothing.core import core_of
 from jsiirv.numerics.floats import as_float
 from jsiirv.selection.rules import MinimumDistance, choose
 from jsiirv.selection.scores import score
+from jsiirv.status import Status
 from jsiirv.sums.assembling import check_terms
 from jsiirv.sums.building import poisson_binomial
 
@@ -71,12 +72,14 @@ class PoissonBinomial(Learner):
     def domain(self) -> tuple[int | None, int | None]:
         return (None, None) if self.terms is None else (0, self.terms)
 
-    def fit_histogram(self, key: Array, data: Histogram) -> Law | Fit:
+    def fit_histogram(self, key: Array, data: Histogram) -> Fit:
         if self.terms is not None:
             sizes = group_sizes(self.terms)
             # Empty cells among the others would change how the sums over cells round, and the search magnifies that.
             core = core_of(packed(data), _SLACK)
-            return poisson_binomial(logits=fit_chances(core, sizes), counts=sizes)
+            logits = fit_chances(core, sizes)
+            parameters = {"p": jax.nn.sigmoid(logits), "counts": jnp.asarray(sizes)}
+            return Fit(poisson_binomial(logits=logits, counts=sizes), jnp.asarray(Status.OK), parameters=parameters)
         training, held_out = halves(key, data)
         candidates = Mixture.of(jnp.ones(2), (training.law(), _poisson(training))).groups
         index, status = choose(MinimumDistance(), score(candidates, held_out))
@@ -86,4 +89,6 @@ class PoissonBinomial(Learner):
         poisson = dataclasses.replace(poisson, fraction=jnp.nan_to_num(poisson.fraction))
         low, _ = possible_range(data, *self.domain())
         law = Mixture.of(as_float(jnp.arange(2) == index), (data.law(), FlooredPoisson.of(poisson, low)))
-        return Fit(law, status, choice=index, families=_FAMILIES)
+        moments = poisson.member_moments()
+        parameters = {"mean": moments.mean(), "rate": moments.variance, "shift": poisson.least}
+        return Fit(law, status, choice=index, families=_FAMILIES, parameters=parameters)

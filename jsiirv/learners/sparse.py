@@ -52,4 +52,4 @@ class Sparse(Learner):
         first = jnp.minimum(low, _precision.largest_value() - self.width)
         counts = jnp.diff(ordered.count_below(jnp.clip(first + jnp.arange(self.width + 2), low, high + 1)))
         status = jnp.where(distance(high, low) <= self.width, Status.OK, Status.TOO_WIDE)
-        return Fit(Table(normalised(counts), first), status)
+        return Fit(Table(normalised(counts), first), status, parameters={"low": low, "high": high})

@@ -102,7 +102,9 @@ class SparseOrHeavy(Learner):
         pieces = max(len(sparse.probs), 2 * parts + 1)
         finalists = (_with_pieces(law, pieces) for law in (as_lattice, best_heavy))
         law = jax.tree.map(lambda a, b: jnp.where(index == 0, a, b), *finalists)
-        return Fit(law, status, law.stride, jnp.minimum(index, 1), _FAMILIES)
+        return Fit(
+            law, status, law.stride, jnp.minimum(index, 1), _FAMILIES, {"stride": law.stride, "residues": law.residues}
+        )
 
 
 def _with_pieces(law: Lattice, pieces: int) -> Lattice:

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from jsiirv.histogram import Histogram
-from jsiirv.laws.families.flat import Flat
-from jsiirv.learners.base import Learner
+from jsiirv.learners.base import Fit, Learner
 from jsiirv.learners.monotone import falling_edges, mirrored
 from jsiirv.learners.order_statistics import OrderStatistics, flattened, packed
-from jsiirv.numerics.floats import as_float, difference
+from jsiirv.numerics.floats import as_float, difference, distance
+from jsiirv.status import Status
 
 
 def _plateau(data: Histogram) -> tuple[Array, Array]:
@@ -54,11 +54,15 @@ class Unimodal(Learner):
 
     fits_a_shape = True
 
-    def fit_histogram(self, key: Array, data: Histogram) -> Flat:
+    def fit_histogram(self, key: Array, data: Histogram) -> Fit:
         low, high = _plateau(data)
         sides = jax.tree.map(lambda *pair: jnp.stack(pair), mirrored(data), data)
         (left, right), _ = jax.vmap(falling_edges)(sides, jnp.stack([-high, low]), jnp.stack([1 - low, high + 1]))
         # Each side's first piece covers the plateau, and the two become one. It is no lower than the lower of
         # them, so at most one neighbour can stand above it.
         left, right = (jnp.maximum(side, side.min(where=side > side[0], initial=side[-1])) for side in (left, right))
-        return flattened(data, jnp.concatenate([1 - left[:0:-1], right[1:]]))
+        law = flattened(data, jnp.concatenate([1 - left[:0:-1], right[1:]]))
+        widths = distance(law.edges[1:], law.edges[:-1])
+        top = jnp.argmax(law.masses / jnp.maximum(as_float(widths), 1))
+        mode = law.edges[top] + ((widths[top] - 1) >> 1).astype(low.dtype)
+        return Fit(law, jnp.asarray(Status.OK), parameters={"mode": mode})

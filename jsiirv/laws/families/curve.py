@@ -1,6 +1,7 @@
 """Piecewise linear laws with one line for each residue: smooth shapes on a lattice, at a fixed size."""
 
 import itertools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,8 +19,7 @@ from jsiirv.random import alias
 from jsiirv.random.stream import fine_uniform, uniform_below
 
 
-@pytree
-class Curve(Piecewise):
+class Lines(Piecewise):
     """Mass `masses[..., j, r]` on every `stride`-th value from `edges[..., j] + r` to below `edges[..., j + 1]`.
 
     Along those values the mass rises linearly, from near `1 - tilt` to near `1 + tilt` times its mean, with
@@ -27,40 +27,17 @@ class Curve(Piecewise):
     """
 
     edges: Array
-    masses: Array
-    tilts: Array
     stride: Array
+    # Fields, or properties.
+    masses: Any
+    tilts: Any
 
     @property
     def batch_shape(self) -> Shape:
         return self.stride.shape
 
-    def padded(self, pieces: int) -> "Curve":
-        """With empty pieces at the end, so that curves of different kinds have one shape."""
-        extra = (0, pieces - len(self.masses))
-        masses, tilts = (jnp.pad(part, (extra, (0, 0))) for part in (self.masses, self.tilts))
-        return Curve(jnp.pad(self.edges, extra, mode="edge"), masses, tilts, self.stride)
-
-    def within(self, low: Array, high: Array) -> "Curve":
-        """Given that the value lies in `low..high`. It has two more pieces, for the turns that hold those ends."""
-        ends = jnp.clip(jnp.stack([low, high]), self.edges[0], self.edges[-1] - 1)
-        (first, last), outer = ends - self._turns(ends, self.edges[0])[1], self._piece(ends)
-        inner = jnp.clip(self.edges, first + self.stride, jnp.maximum(last, first + self.stride))
-        edges = jnp.concatenate([first[None], inner, last[None] + self.stride])
-        # Each new piece is empty, or is a run of turns in an old one and keeps that part of its line.
-        start, stop, masses, tilts = (
-            jnp.concatenate([part[outer[:1]], part, part[outer[1:]]])
-            for part in (self.edges[:-1], self.edges[1:], self.masses, self.tilts)
-        )
-        before, width, after = (
-            as_float(distance(b, a))[:, None] for a, b in itertools.pairwise([start, edges[:-1], edges[1:], stop])
-        )
-        whole = jnp.maximum(before + width + after, 1)
-        height = (1 + tilts) * (before + width / 2) + (1 - tilts) * (after + width / 2)
-        values = edges[:-1, None] + jnp.arange(masses.shape[1])
-        masses = masses * (width / whole) * (height / whole) * ((values >= low) & (values <= high))
-        tilts = jnp.clip(tilts * width / jnp.where(masses > 0, height, 1), -1, 1)
-        return Curve(edges, normalised(masses), tilts, self.stride)
+    def _line(self, piece: Array, residue: Array) -> tuple[Array, Array]:
+        return self.masses[piece, residue], self.tilts[piece, residue]
 
     def _turns(self, high: Array, low: Array) -> tuple[Array, Array]:
         """The number of whole strides, or turns, from `low` to `high`, as an unsigned integer; and what is left."""
@@ -77,10 +54,14 @@ class Curve(Piecewise):
     def _totals(self) -> Array:
         return self.masses.sum(axis=1)
 
+    def mass_in(self, piece: Array, turn: Array, residue: Array) -> Array:
+        """The mass of the value that lies this many turns, and this much more, into its piece."""
+        mass, tilt = self._line(piece, residue)
+        return mass * _share(tilt, turn, self._lengths()[piece])
+
     def member_mass(self, x: Array, depth: Depth) -> Scaled:
         piece = self._piece(x)
-        turn, residue = self._turns(x, self.edges[piece])
-        mass = self.masses[piece, residue] * _share(self.tilts[piece, residue], turn, self._lengths()[piece])
+        mass = self.mass_in(piece, *self._turns(x, self.edges[piece]))
         return Scaled.plain(jnp.where((x >= self.edges[0]) & (x < self.edges[-1]), mass, 0))
 
     def _cut(self, piece: Array, cut: Array) -> Cut:
@@ -130,6 +111,37 @@ class Curve(Piecewise):
     def member_opened(self) -> "Curve":
         held = (self.edges[1:] > self.edges[:-1])[:, None] & (jnp.arange(self.masses.shape[1]) < self.stride)
         return Curve(self.edges, filled(self.masses, held), self.tilts, self.stride)
+
+
+@pytree
+class Curve(Lines):
+    """Lines that are all listed."""
+
+    edges: Array
+    masses: Array
+    tilts: Array
+    stride: Array
+
+    def within(self, low: Array, high: Array) -> "Curve":
+        """Given that the value lies in `low..high`. It has two more pieces, for the turns that hold those ends."""
+        ends = jnp.clip(jnp.stack([low, high]), self.edges[0], self.edges[-1] - 1)
+        (first, last), outer = ends - self._turns(ends, self.edges[0])[1], self._piece(ends)
+        inner = jnp.clip(self.edges, first + self.stride, jnp.maximum(last, first + self.stride))
+        edges = jnp.concatenate([first[None], inner, last[None] + self.stride])
+        # Each new piece is empty, or is a run of turns in an old one and keeps that part of its line.
+        start, stop, masses, tilts = (
+            jnp.concatenate([part[outer[:1]], part, part[outer[1:]]])
+            for part in (self.edges[:-1], self.edges[1:], self.masses, self.tilts)
+        )
+        before, width, after = (
+            as_float(distance(b, a))[:, None] for a, b in itertools.pairwise([start, edges[:-1], edges[1:], stop])
+        )
+        whole = jnp.maximum(before + width + after, 1)
+        height = (1 + tilts) * (before + width / 2) + (1 - tilts) * (after + width / 2)
+        values = edges[:-1, None] + jnp.arange(masses.shape[1])
+        masses = masses * (width / whole) * (height / whole) * ((values >= low) & (values <= high))
+        tilts = jnp.clip(tilts * width / jnp.where(masses > 0, height, 1), -1, 1)
+        return Curve(edges, normalised(masses), tilts, self.stride)
 
 
 def _share(tilt: Array, turn: Array, length: Array) -> Array:

@@ -99,6 +99,10 @@ class Flat(Piecewise):
         first, last = self.piece.member_ends()
         return self.edges[first], self.edges[last + 1] - 1
 
+    def member_bulk(self) -> tuple[Array, Array]:
+        first, last = self.piece.member_bulk()
+        return self.edges[first], self.edges[last + 1] - 1
+
     def member_moments(self) -> Moments:
         widths = self._widths()
         return weighted_moments(self.masses, Moments(self.edges[:-1], (widths - 1) / 2, (widths**2 - 1) / 12))

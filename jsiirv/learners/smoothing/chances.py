@@ -1,5 +1,6 @@
 """The probabilities of 0/1 terms whose sum is nearest to some samples."""
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -7,9 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jsiirv._xla.fusion import cpu_barrier, repeat_while
+from jsiirv._xla.reducing import sum_of
 from jsiirv._xla.solving import solve_definite
 from jsiirv.learners.smoothing.core import Core
 from jsiirv.numerics.floats import as_float
+from jsiirv.numerics.inversion import Complex, wave_less_one
 from jsiirv.numerics.search import bisect
 
 # The numbers here steer a search. Where no reason is given, the value is a rule of thumb with no derivation.
@@ -24,8 +28,10 @@ _RIDGE = 3e-3
 # The fit's variance may differ from the samples' by this share, and beyond it pays this penalty. Without that, data
 # that no such sum fits could draw the fit onto one of their humps.
 _LEEWAY, _PENALTY = 0.3, 1e3
-# The steps of each descent, and the factors on its damping after a step that helps and after one that does not.
-_STEPS, _AFTER_SUCCESS, _AFTER_FAILURE = 50, 0.4, 4
+# Every start takes a few steps, and then the best goes on alone, until a step gains less than so many nats.
+_FIRST_STEPS, _MOST_STEPS, _LEAST_GAIN = 3, 50, 0.002
+# The damping at first, and its factors after a step that helps and after one that does not.
+_DAMPING, _AFTER_SUCCESS, _AFTER_FAILURE = 0.1, 0.25, 6
 # A narrow law has local minima, so each guess is tried with these shares of `_MOST_MOVED` given to the single terms.
 _SHARES_MOVED = (0.0, 0.6, 1.0)
 # Two thirds of the variance that the single terms can hold, which is 1/4 each.
@@ -44,10 +50,18 @@ _LARGEST_ODDS, _LARGEST_TILT = 60, 64.0
 _LEAST_MOMENT, _LEAST_CHANCE, _TINY, _NEARLY_ONE = 1e-9, 1e-15, 1e-30, 1 - 1e-6
 
 
-class _Descent(NamedTuple):
+class _Point(NamedTuple):
     roots: Array  # Each group's probability is sin(root)**2, which no step can take out of 0..1.
     loss: Array
+    gaps: Array  # Of the features, from the samples'.
+    slopes: Array  # Of those, in each root.
+
+
+class _Descent(NamedTuple):
+    point: _Point
     damping: Array
+    steps: Array
+    is_done: Array
 
 
 def group_sizes(terms: int) -> np.ndarray:
@@ -110,52 +124,65 @@ def fit_chances(core: Core, sizes: np.ndarray) -> Array:
     # In these units a step of 1 moves the mean of a group by up to about a standard deviation.
     units = jnp.minimum(1, jnp.sqrt(jnp.sqrt(variance) / counts))
 
-    def descend(high: Array, start: Array, to_singles: Array) -> tuple[Array, Array]:
-        # Groups that are likelier than not are described by their failures, so that nothing large is subtracted.
-        sign, target = jnp.where(high, -1, 1), as_float(core.median - jnp.sum(high * sizes)) + core.shift
+    turn = wave_less_one(angles)
 
-        def misfit(roots: Array) -> Array:
-            chance = jnp.sin(roots)[:, None] ** 2
-            fall = 2 * chance * jnp.sin(angles / 2) ** 2
-            logs = jnp.log1p(-jnp.minimum(2 * fall * (1 - chance), _NEARLY_ONE)) / 2
-            phases = sign[:, None] * jnp.arctan2(chance * jnp.sin(angles), 1 - fall)
-            log, phase = (jnp.sum(counts[:, None] * part, axis=0) for part in (logs, phases))
-            return (
-                jnp.ravel(jnp.exp(log) * jnp.stack([wave(phase - angles * target) for wave in (jnp.cos, jnp.sin)]))
-                - observed
-            )
+    def signs(high: Array) -> tuple[Array, Array]:
+        """Groups that are likelier than not are described by their failures, so that nothing large is subtracted."""
+        return jnp.where(high, -1, 1), as_float(core.median - jnp.sum(high * sizes)) + core.shift
 
-        def loss(roots: Array) -> Array:
-            excess = abs(jnp.sum(counts * jnp.sin(2 * roots) ** 2) / 4 / variance - 1) - _LEEWAY
-            gaps = misfit(roots)
-            return jnp.einsum("i,ij,j", gaps, inverse, gaps, precision="highest") + _PENALTY * jnp.maximum(excess, 0)
+    def at(high: Array, roots: Array) -> _Point:
+        (sign, target), (sine, cosine) = signs(high), cpu_barrier((jnp.sin(roots), jnp.cos(roots)))
+        # Rows are angles, and columns groups. Each factor of the characteristic function is 1 plus `less_one`.
+        step = Complex(turn.real[:, None], turn.imag[:, None] * sign)
+        less_one = Complex(step.real * sine**2, step.imag * sine**2)
+        square = jnp.minimum(-2 * less_one.real * cosine**2, _NEARLY_ONE)
+        log, phase = (
+            sum_of(counts * part, 1) for part in (jnp.log1p(-square) / 2, jnp.arctan2(less_one.imag, 1 + less_one.real))
+        )
+        found = cpu_barrier(Complex(log, phase - angles * target).exp())
+        rates = step.times(Complex(1 + less_one.real, -less_one.imag)).times(
+            Complex(*(part[:, None] for part in found))
+        )
+        slopes = jnp.concatenate(rates) * jnp.tile(2 * counts * sine * cosine * units / (1 - square), (2, 1))
+        gaps, excess = jnp.concatenate(found) - observed, abs(jnp.sum(counts * (sine * cosine) ** 2) / variance - 1)
+        loss = sum_of(gaps * inverse * gaps[:, None]) + _PENALTY * jnp.maximum(excess - _LEEWAY, 0)
+        return _Point(roots, loss, gaps, slopes)
 
-        def levenberg_marquardt(_: int, state: _Descent) -> _Descent:
-            slopes = jax.jacfwd(misfit)(state.roots) * units
-            system = jnp.matmul(slopes, slopes.T, precision="highest") + state.damping * covariance
-            step = jnp.matmul(solve_definite(system, misfit(state.roots)[:, None])[:, 0], slopes, precision="highest")
-            trial = state.roots - units * step
-            found = loss(trial)
-            helps = found < state.loss
-            damping = state.damping * jnp.where(helps, _AFTER_SUCCESS, _AFTER_FAILURE)
-            return _Descent(jnp.where(helps, trial, state.roots), jnp.fmin(found, state.loss), damping)
+    def levenberg_marquardt(high: Array, state: _Descent) -> _Descent:
+        roots, loss, gaps, slopes = state.point
+        system = jnp.matmul(slopes, slopes.T, precision="highest") + state.damping * covariance
+        trial = at(high, roots - units * sum_of(solve_definite(system, gaps[:, None]) * slopes, 0))
+        helps = (trial.loss < loss) & ~state.is_done
+        is_done = state.is_done | (abs(trial.loss - loss) * core.total < 2 * _LEAST_GAIN) & (
+            state.steps >= _FIRST_STEPS
+        )
+        point = jax.tree.map(functools.partial(jnp.where, helps), trial, state.point)
+        return _Descent(
+            point, state.damping * jnp.where(helps, _AFTER_SUCCESS, _AFTER_FAILURE), state.steps + 1, is_done
+        )
 
+    def first_steps(high: Array, start: Array, to_singles: Array) -> _Descent:
         phases = _GOLDEN_ANGLE * np.arange(len(sizes))
         nudge = _NUDGE * units * np.cos(phases + _NUDGE_PHASE) * jnp.minimum(1, jnp.sqrt(variance))
         moved = to_singles * jnp.minimum(variance, _MOST_MOVED)
         parts = moved / np.sum(sizes == 1) * (_MEAN_PART + np.sin(phases))
         chances = jnp.minimum(start * (1 - moved / variance) + (sizes == 1) * parts, _HIGHEST_START)
-        roots = jnp.arcsin(jnp.sqrt(chances)) + nudge
-        best = lax.fori_loop(0, _STEPS, levenberg_marquardt, _Descent(roots, loss(roots), jnp.ones(())))
-        odds = jnp.clip(2 * jnp.log(abs(jnp.tan(best.roots))), -_LARGEST_ODDS, _LARGEST_ODDS)
-
-        def mean_is_too_high(tilt: Array) -> Array:
-            return jnp.sum(sign * counts * jax.nn.sigmoid(odds + sign * tilt)) > target
-
-        # The most likely sum has the samples' mean. Adding one number to all the log odds gives this one that mean too.
-        below, above = bisect(mean_is_too_high, *jnp.array([-_LARGEST_TILT, _LARGEST_TILT]))
-        return best.loss, sign * odds + (below + above) / 2
+        point = at(high, jnp.arcsin(jnp.sqrt(chances)) + nudge)
+        state = _Descent(point, as_float(jnp.asarray(_DAMPING)), jnp.int32(0), jnp.asarray(False))
+        return lax.fori_loop(0, _FIRST_STEPS, lambda _, state: levenberg_marquardt(high, state), state)
 
     guess, to_singles = np.tile([0, 1], len(_SHARES_MOVED)), jnp.asarray(np.repeat(_SHARES_MOVED, 2))
-    losses, odds = jax.vmap(descend)(highs[guess], starts[guess], to_singles)
-    return jnp.where(core.variance > 0, odds[jnp.nanargmin(losses)], jnp.where(highs[1], jnp.inf, -jnp.inf))
+    tried = highs[guess], jax.vmap(first_steps)(highs[guess], starts[guess], to_singles)
+    high, best = jax.tree.map(lambda leaf: leaf[jnp.nanargmin(tried[1].point.loss)], tried)
+    best = repeat_while(
+        lambda state: ~state.is_done & (state.steps < _MOST_STEPS), functools.partial(levenberg_marquardt, high), best
+    )
+    (sign, target), odds = signs(high), 2 * jnp.log(abs(jnp.tan(best.point.roots)))
+    odds = jnp.clip(odds, -_LARGEST_ODDS, _LARGEST_ODDS)
+
+    def mean_is_too_high(tilt: Array) -> Array:
+        return jnp.sum(sign * counts * jax.nn.sigmoid(odds + sign * tilt)) > target
+
+    # The most likely sum has the samples' mean. Adding one number to all the log odds gives this one that mean too.
+    below, above = bisect(mean_is_too_high, *jnp.array([-_LARGEST_TILT, _LARGEST_TILT]))
+    return jnp.where(core.variance > 0, sign * odds + (below + above) / 2, jnp.where(highs[1], jnp.inf, -jnp.inf))

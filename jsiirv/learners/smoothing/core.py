@@ -13,6 +13,9 @@ _DECILES_AND_MEDIAN = (0.1, 0.5, 0.9)
 # A stray is farther from the median than this many times the distance between the first and last deciles. For a
 # normal law that is 7.7 standard deviations, which one sample in 7e13 exceeds.
 _REACH = 3
+# No curve should be stretched to reach a few samples that are farther than this many times that distance, and this many
+# values more.
+_FAR_REACH, _FAR_SLACK = 10, 64
 
 
 class Core(NamedTuple):
@@ -29,7 +32,7 @@ class Core(NamedTuple):
         return self.counts.sum()
 
 
-def core_of(data: Histogram, slack: int) -> Core:
+def core_of(data: Histogram, slack: float) -> Core:
     """A sample within `slack` of the median is never a stray, however alike the others are."""
     low, median, high = OrderStatistics.of(data).quantiles(jnp.array(_DECILES_AND_MEDIAN))
     steps = difference(data.values, median)
@@ -39,3 +42,11 @@ def core_of(data: Histogram, slack: int) -> Core:
     deviations = jnp.where(inside, steps - shift, 0)
     variance = jnp.sum(counts * deviations**2) / jnp.maximum(counts.sum() - 1, 1)
     return Core(median, shift, variance, deviations, counts)
+
+
+def far_from_the_rest(data: Histogram) -> Array:
+    """The cells of such samples, unless so many that leaving them as atoms costs as much as a parameter."""
+    ordered = OrderStatistics.of(data)
+    low, median, high = ordered.quantiles(jnp.array(_DECILES_AND_MEDIAN))
+    is_far = abs(difference(data.values, median)) > _FAR_REACH * difference(high, low) + _FAR_SLACK
+    return is_far & (as_float(jnp.sum(data.counts, where=is_far)) <= jnp.sqrt(as_float(ordered.total)) / 2)

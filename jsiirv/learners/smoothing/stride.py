@@ -3,62 +3,121 @@
 import math
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jsiirv._xla.indexing import tally
+from jsiirv._xla.reducing import sum_of
 from jsiirv.histogram import Histogram
-from jsiirv.numerics.floats import as_float
+from jsiirv.learners.order_statistics import OrderStatistics
+from jsiirv.numerics.floats import as_float, difference
 
+# Every stride up to this is tested on all the samples. Of the longer ones, only that which a few samples suggest is.
+_LONGEST_TESTED = 12
+_FEW = 64
+# Multiples of the golden ratio spread evenly over 0..1, and fall into step with no lattice.
+_LEVELS = tuple(np.arange(1, _FEW + 1) * (5**0.5 - 1) / 2 % 1)
 # A stride must show this much evidence, and this much more for each residue after the first. Tuned.
-_LEAST_EVIDENCE, _EVIDENCE_PER_RESIDUE = 4.5, 2.7
-# Power up to this level beside a peak is taken for noise. The power of noise is exponential with mean 1, so it is
-# higher once in exp(6), or 400, times.
-_NOISE_POWER = 6.0
+_LEAST_EVIDENCE, _EVIDENCE_PER_RESIDUE = 4.5, 2.0
+# Power between the peaks is taken for noise up to this many of its standard deviations above its mean. Beyond that it
+# shows jagged data, whose peaks may by chance have the second number times as much. Tuned.
+_NOISE, _JAGGEDNESS = 2.0, 3.0
+# Two humps are no lattice: the deciles must span this many turns, unless most samples have one residue.
+_FEWEST_TURNS = 2
+# Of two strides that pass, one that parts the samples into more residues must gain this much for each, and as much
+# for each doubling of its length. Tuned.
+_GAIN_PER_RESIDUE = 3.0
 # An allowance for the rounding of the evidence, in machine epsilons for each residue.
 _ROUNDING = 8
 
 
 class Comb(NamedTuple):
-    """The lattice of the samples. Residues are counted from `origin`, which lies within a stride of the median."""
+    """The lattice of the samples. Its turns start at `phase`, which is in 0..stride-1, and every stride from there."""
 
     stride: Array
-    origin: Array
-    residue: Array  # Of each cell.
-    counts: Array  # Of each residue, padded to the longest stride.
+    phase: Array
+    residue: Array  # Of each cell, from the start of its turn.
+    turn: Array
 
 
-def find_comb(data: Histogram, median: Array, longest: int) -> Comb:
-    stride = _best_stride(data, longest) if longest > 1 else jnp.ones_like(median)
-    origin = median - stride // 2
-    # This is (values - origin) % stride, without that difference, which might overflow.
-    residue = (data.values + (stride - origin % stride)) % stride
-    return Comb(stride, origin, residue, as_float(tally(residue, data.counts, longest)))
+def find_comb(data: Histogram, low: Array, longest: int) -> Comb:
+    """The turns start at `low` if the first of them holds a sample, and otherwise where the residues are sparse."""
+    ordered = OrderStatistics.of(data)
+    stride = _best_stride(data, ordered, longest) if longest > 1 else jnp.ones_like(low)
+    least = ordered.ends()[0]
+    turn, residue = jnp.divmod(data.values, stride)
+    # Counted from the least sample, so that a shift of all samples changes nothing.
+    start = least % stride
+    counts = as_float(tally(residue - start + stride * (residue < start), data.counts, longest))
+    phase = jnp.where(least - stride < low, low, start + _tightest_start(counts, as_float(stride))) % stride
+    return Comb(stride, phase, residue - phase + stride * (residue < phase), turn - (residue < phase))
 
 
-def _best_stride(data: Histogram, longest: int) -> Array:
-    """A stride c shows as peaks of the characteristic function at multiples of 1 / c.
+def _tightest_start(counts: Array, stride: Array) -> Array:
+    """The residue that has samples, and from which they vary least. Those before it move up by a stride."""
+    shares, residues = counts / counts.sum(), np.arange(len(counts))
+    deviations = residues - jnp.sum(shares * residues)
+    moved, moment = jnp.matmul(
+        jnp.stack([shares, shares * deviations]), np.tri(len(counts), k=-1).T, precision="highest"
+    )
+    return jnp.argmin(jnp.where(counts > 0, 2 * moment + stride * moved * (1 - moved), jnp.inf))
 
-    Narrow or jagged data have power there too, but as much halfway between, so only the rise above that counts.
-    """
-    strides, slots = np.arange(2, longest + 1), np.arange(2 * longest)
 
-    # Stride c needs only the counts modulo 2 * c. A long histogram is first folded by a multiple of all those moduli.
-    values, counts, common = data.values, data.counts, math.lcm(*(2 * strides).tolist())
+def _counts_modulo(values: Array, counts: Array, moduli: Array | np.ndarray, most: int) -> Array:
+    """`[moduli, most]`, as floats."""
+    slots = values % jnp.asarray(moduli, values.dtype)[:, None] + most * jnp.arange(len(moduli))[:, None]
+    return as_float(tally(slots.reshape(-1), jnp.tile(counts, len(moduli)), len(moduli) * most)).reshape(-1, most)
+
+
+def _suggested_stride(ordered: OrderStatistics, longest: int) -> Array:
+    """The long stride at which unequal samples most often share a residue, beside chance."""
+    strides, samples = np.arange(_LONGEST_TESTED + 1, longest + 1), ordered.quantiles(np.array(_LEVELS))
+    ties = as_float(jnp.sum(samples == samples[:, None]))
+    shared = sum_of(_counts_modulo(samples, jnp.ones(_FEW, jnp.int32), strides, longest) ** 2, 1) - ties
+    return strides[0] + jnp.argmax((shared * strides - (_FEW**2 - ties)) / np.sqrt(strides))
+
+
+class _Power(NamedTuple):
+    """Of the characteristic function, times the number of samples, for each of some strides c."""
+
+    peaks: Array  # At the multiples of 1 / c.
+    between: Array  # Halfway between those.
+    residues: Array  # How many have a sample.
+
+
+def _power(counts: Array, strides: Array) -> _Power:
+    """From the counts modulo twice each stride. By Parseval's identity, both powers are sums of squares."""
+    slots, size, total = np.arange(counts.shape[1] // 2), as_float(strides), counts[0].sum()
+    first, second = counts[:, : len(slots)], jnp.take_along_axis(counts, strides[:, None] + slots, axis=1)
+    parts = (first + second - total / size[:, None]) ** 2, (first - second) ** 2, as_float(first + second > 0)
+    peaks, between, residues = jnp.sum(jnp.stack(parts), axis=2, where=slots < strides[:, None])
+    return _Power(peaks * size / total, between * size / total, residues)
+
+
+def _best_stride(data: Histogram, ordered: OrderStatistics, longest: int) -> Array:
+    """A stride shows as peaks. Narrow or jagged data have power there too, but as much between them."""
+    short = np.arange(2, min(longest, _LONGEST_TESTED) + 1)
+    # A long histogram is first folded by a multiple of all the moduli.
+    values, counts, common = data.values, data.counts, math.lcm(*(2 * short).tolist())
     if len(values) > common:
         values, counts = jnp.arange(common), tally(values % common, counts, common)
-    slot = values % (2 * strides[:, None]).astype(values.dtype) + len(slots) * jnp.arange(len(strides))[:, None]
-    counts = as_float(tally(slot.reshape(-1), jnp.tile(counts, len(strides)), len(strides) * len(slots)))
-    counts = counts.reshape(len(strides), -1)
-    angles = np.pi * slots[:, None] * slots / strides[:, None, None]
-    waves = jnp.einsum("sr,wsfr->wsf", counts, np.stack([np.cos(angles), np.sin(angles)]), precision="highest")
-    # Entry [c - 2, f] is at the frequency f / (2 * c), so an even f is a peak and an odd f lies between two.
-    size = jnp.sqrt((waves[0] ** 2 + waves[1] ** 2) / counts[0].sum())
-    beside = jnp.sqrt(jnp.maximum(jnp.maximum(size[:, 1:-1:2], size[:, 3::2]) ** 2 - _NOISE_POWER, 0))
-    rise = jnp.where(slots[1:longest] < strides[:, None], jnp.maximum(size[:, 2::2] - beside, 0), 0)
+    strides = jnp.asarray(short, values.dtype)
+    power = _power(_counts_modulo(values, counts, 2 * short, 2 * int(short[-1])), strides)
+    if longest > _LONGEST_TESTED:
+        long = _suggested_stride(ordered, longest)[None]
+        of_long = _power(_counts_modulo(data.values, data.counts, 2 * long, 2 * longest), long)
+        strides, power = jax.tree.map(jnp.append, (strides, power), (long, of_long))
+    size, (low, high) = as_float(strides), ordered.quantiles(np.array([0.1, 0.9]))
+    # The noise in the power grows with this, which runs from 1 for even residues to the stride for one alone.
+    crowding = 1 + power.peaks / as_float(ordered.total)
+    rise = power.peaks - _JAGGEDNESS * jnp.maximum(power.between - size - _NOISE * jnp.sqrt(2 * size * crowding), 0)
     # A multiple of the stride has the same peaks, so rounding alone must not be able to favour it.
-    evidence = jnp.sum(rise**2, axis=1) / 2 * (1 - _ROUNDING * jnp.finfo(size.dtype).eps * strides)
-    return 1 + jnp.argmax(jnp.pad(evidence - _LEAST_EVIDENCE - _EVIDENCE_PER_RESIDUE * (strides - 1), (1, 0))).astype(
-        data.values.dtype
+    rise -= _ROUNDING * jnp.finfo(size.dtype).eps * size * power.peaks
+    passes = rise / 2 > _LEAST_EVIDENCE + _EVIDENCE_PER_RESIDUE * (size - 1)
+    passes &= (difference(high, low) >= _FEWEST_TURNS * size) | (crowding > size / 2 + 0.5)
+    gains = rise / 2 / jnp.max(crowding, where=passes, initial=1) - _GAIN_PER_RESIDUE * (
+        power.residues + jnp.log2(size)
     )
+    return jnp.where(passes.any(), strides[jnp.argmax(jnp.where(passes, gains, -jnp.inf))], 1)

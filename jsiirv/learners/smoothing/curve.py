@@ -1,0 +1,100 @@
+"""The smooth part of the default fit: the mean of all candidate curves, on the lattice of the samples."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jsiirv import _precision
+from jsiirv._xla.dividing import normalised
+from jsiirv._xla.indexing import tally
+from jsiirv.histogram import Histogram
+from jsiirv.laws.families.combed_curve import CombedCurve
+from jsiirv.laws.families.flat import Flat
+from jsiirv.learners.smoothing.candidates import TINY, Candidate, Family, averaged
+from jsiirv.learners.smoothing.core import core_of, far_from_the_rest
+from jsiirv.learners.smoothing.floor import floor_law
+from jsiirv.learners.smoothing.grid import INNER, Grid, gathered, node_reach
+from jsiirv.learners.smoothing.parametric import corrected, count_laws, normal_curve
+from jsiirv.learners.smoothing.residues import residue_factors
+from jsiirv.learners.smoothing.segments import segments
+from jsiirv.learners.smoothing.series import smoothed
+from jsiirv.learners.smoothing.stride import find_comb
+from jsiirv.numerics.floats import as_float, difference
+
+# A sample this many turns from the median is never a stray: a sum of rare events may put one there when most are equal.
+_SLACK = 12
+
+
+class Smooth(NamedTuple):
+    curve: CombedCurve
+    floor: Flat
+    counts: Array  # Of each cell, as far as the curve stands for them.
+    expected: Array  # The count that it predicts in each cell.
+    freedom: Array
+    shares: Array  # Of each `Family` in it.
+    parameters: dict[str, Array]
+
+
+# Jitted, so that finding its shapes and running it share one trace.
+@functools.partial(jax.jit, static_argnums=3)
+def smooth_fit(data: Histogram, low: Array, high: Array, longest: int) -> Smooth:
+    stride, phase, residue, turn = find_comb(data, low, longest)
+    first, last = -((phase - low) // stride), (high + 1 - phase) // stride - 1
+    # The curve holds only whole turns. Samples in a turn that a bound cuts are left to the histogram.
+    turns = Histogram(jnp.clip(turn, first, last), data.counts * ((turn >= first) & (turn <= last)))
+    turns = Histogram(turns.values, turns.counts * ~far_from_the_rest(turns))
+    grid, piece = gathered(turns, first, last)
+    is_bounded = jnp.stack([-low, high]) < _precision.largest_value()
+    trials = jnp.where(
+        is_bounded[1], jnp.maximum(difference(last + ((high + 1 - phase) % stride > 0), first), 1), jnp.inf
+    )
+    best = averaged(grid, _candidates(grid, turns, first, trials, is_bounded[0]))
+
+    (left, right), masses = best.masses, normalised(best.masses.sum(axis=0))
+    tilts = (
+        (right - left)
+        / jnp.maximum(right + left, TINY)
+        * grid.lengths
+        / (2 * jnp.maximum(node_reach(grid.lengths), 0.5))
+    )
+    shapes, teeth, freedom = residue_factors(
+        grid.places.mean(axis=0), masses, piece, residue, turns.counts, stride, longest
+    )
+    edges = stride * grid.edges + phase
+    curve = CombedCurve(edges, masses, jnp.clip(tilts, -1, 1), shapes, teeth, stride)
+    floor = floor_law(edges[INNER][0], edges[INNER][-1], as_float(stride) * grid.scales, low, high)
+    expected = grid.total * curve.mass_in(piece, turns.values - grid.edges[piece], residue) * (turns.counts > 0)
+    start = jnp.where(is_bounded[0], first, 0)
+    parameters = _of_turns(grid, best.masses, start) | {"origin": stride * start + phase, "stride": stride}
+    parameters["residues"] = normalised(tally(residue, turns.counts, longest))
+    return Smooth(curve, floor, turns.counts, expected, best.freedom + freedom, best.shares, parameters)
+
+
+def _of_turns(grid: Grid, masses: Array, start: Array) -> dict[str, Array]:
+    """The moments of the turns from `start`, and SciPy's parameters of the count law that has them."""
+    shift = jnp.sum(masses * grid.places)
+    mean, variance = difference(grid.centre, start) + shift, jnp.sum(masses * (grid.places - shift) ** 2)
+    p = jnp.where(variance < mean, 1 - variance / mean, mean / variance)
+    return {"mean": mean, "variance": variance, "n": mean**2 / abs(mean - variance), "p": p}
+
+
+def _candidates(grid: Grid, turns: Histogram, first: Array, trials: Array, are_counts: Array) -> Candidate:
+    def joined(*parts: Candidate) -> Candidate:
+        return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *parts)
+
+    def stacked(*parts: Candidate) -> Candidate:
+        return jax.tree.map(lambda *leaves: jnp.stack(leaves), *parts)
+
+    # A skewed count law has samples that a normal curve would take for strays.
+    counts = count_laws(grid, core_of(turns, jnp.inf), first, trials, are_counts)
+    bases = stacked(normal_curve(grid, core_of(turns, _SLACK)), jax.tree.map(lambda leaf: leaf[0], counts))
+    kinds, rough = jnp.array([Family.CORRECTED, Family.CORRECTED_COUNTS]), segments(grid)
+    return joined(
+        jax.vmap(corrected, (None, 0, 0))(grid, bases, kinds),
+        jax.tree.map(lambda leaf: leaf[1:], counts),
+        stacked(rough),
+        smoothed(grid, rough.masses),
+    )

@@ -1,0 +1,51 @@
+"""A smooth free-form curve: the log of a rough one, as a series of polynomials that are shrunk towards 0."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jsiirv._xla.fusion import cpu_barrier
+from jsiirv._xla.reducing import sum_of
+from jsiirv._xla.running import running_total
+from jsiirv.learners.smoothing.candidates import TINY, Candidate, Family
+from jsiirv.learners.smoothing.grid import Grid, both_ways, node_reach
+from jsiirv.learners.smoothing.polynomials import orthonormal, series_in, standardised
+
+_DEGREE = 24
+# The polynomials are in the running total of the density to one of these powers. The first gives the value itself, and
+# the second draws long tails and gaps in. Tuned.
+_WARPS = (0.0, 0.25)
+# Under a prior, the signal at degree k is (d / k) ** power times the noise. These are the choices of both. Tuned.
+_CROSSINGS, _POWERS = np.geomspace(1.5, 2 * _DEGREE, 12), (4.0, 12.0)
+_SIGNALS = np.concatenate([(_CROSSINGS[:, None] / np.arange(1, _DEGREE + 1)) ** power for power in _POWERS])
+# The step from the rough curve is right only to second order, so the log of a mass may move by at most this.
+_LONGEST_STEP = 1.5
+
+
+def smoothed(grid: Grid, rough: Array) -> Candidate:
+    """A candidate for each warp, by one step of Newton's method on the penalised likelihood from the masses `rough`."""
+    return jax.vmap(functools.partial(_in_warp, grid, rough))(jnp.array(_WARPS))
+
+
+def _in_warp(grid: Grid, rough: Array, warp: Array) -> Candidate:
+    densities = cpu_barrier(jnp.log(jnp.maximum(rough / jnp.maximum(grid.lengths, 1), TINY)))
+    widths = jnp.add(*jnp.exp(warp * densities)) * grid.lengths
+    warped = running_total(widths) + widths * (both_ways(node_reach(grid.lengths)) / jnp.maximum(grid.lengths, 1) - 0.5)
+    terms = orthonormal(standardised(warped / widths.sum(), rough, TINY)[0], rough, _DEGREE)
+    level = sum_of(rough * densities)
+    scores = rough * (densities - level - 1) + grid.counts / grid.total
+    coefficients = sum_of(terms * scores, (1, 2))
+    evidence = (
+        -(
+            jnp.matmul(1 / (1 + _SIGNALS), grid.total * coefficients**2, precision="highest")
+            + np.log1p(_SIGNALS).sum(axis=1)
+        )
+        / 2
+    )
+    kept = jnp.matmul(jax.nn.softmax(evidence), _SIGNALS / (1 + _SIGNALS), precision="highest")
+    step = level + series_in(terms, kept * coefficients) - densities
+    masses = rough * jnp.exp(jnp.clip(step, -_LONGEST_STEP, _LONGEST_STEP))
+    return Candidate.of(masses, kept.sum(), 0, Family.FREE_FORM)
