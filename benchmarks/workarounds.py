@@ -20,7 +20,7 @@ from jax import lax
 
 from jsiirv._xla.indexing import occurrences, occurrences_by_sorting, rank, tally
 from jsiirv._xla.padding import divisible
-from jsiirv._xla.reducing import over_values, sum_of
+from jsiirv._xla.reducing import over_values
 from jsiirv._xla.running import running_max, running_total
 from jsiirv._xla.sliding import convolve
 
@@ -87,13 +87,6 @@ def reduction_cases():
         for values, terms in ((2, 2**17), (8, 2**15)):
             case = compared(*sides, f"`jnp.{built_in.__name__}`", RNG.random((values, terms)))
             yield f"`over_values`: {terms:,} terms of {values} values", case
-
-    def log_likelihoods(add_up, counts, masses):
-        return add_up(counts[:, None] * jnp.log(masses / counts[:, None]), (2, 3))
-
-    sides = (functools.partial(log_likelihoods, add_up) for add_up in (sum_of, jnp.sum))
-    given = RNG.random((32, 2, 144)), RNG.random((32, 7, 2, 144))
-    yield "`sum_of`: the likelihoods of 7 curves in 32 trials", compared(*sides, "`jnp.sum`", *given)
 
 
 def padding_cases():

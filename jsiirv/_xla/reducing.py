@@ -8,8 +8,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jsiirv._xla.fusion import cpu_barrier
-
 # Up to this many values of a term are written out one by one.
 MOST_UNROLLED_VALUES = 8
 # `partial_sums` fills vector registers with up to this many sums, each of up to this many entries.
@@ -27,12 +25,6 @@ class _Ufunc(Protocol):
 def over_values(ufunc: _Ufunc, array: Array) -> Array:
     """Reduce the first axis. Over a short one, XLA's own reduction is many times slower."""
     return functools.reduce(ufunc, array) if len(array) <= MOST_UNROLLED_VALUES else ufunc.reduce(array, axis=0)
-
-
-def sum_of(array: Array, axis: int | tuple[int, ...] | None = None) -> Array:
-    """`jnp.sum` in a kernel of its own. XLA's CPU back end would hand the steps around it to a library that is slow
-    at broadcasting and at logs."""
-    return cpu_barrier(jnp.sum(cpu_barrier(array), axis))
 
 
 def in_stacks(array: Array) -> Array:

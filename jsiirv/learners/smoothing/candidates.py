@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jsiirv._xla.reducing import sum_of
 from jsiirv.learners.smoothing.grid import INNER, Grid
 
 # A floor that keeps logs and quotients finite in float32.
@@ -53,7 +52,7 @@ class Candidate(NamedTuple):
     def of(masses: Array, freedom: Array | float, cost: Array | float, family: Array | Family) -> "Candidate":
         """From masses of any total."""
         shares = (np.arange(len(Family)) == jnp.asarray(family)).astype(masses.dtype)
-        total, freedom, cost = sum_of(masses), *(jnp.asarray(part, masses.dtype) for part in (freedom, cost))
+        total, freedom, cost = jnp.sum(masses), *(jnp.asarray(part, masses.dtype) for part in (freedom, cost))
         return Candidate(masses / jnp.maximum(total, TINY), freedom, jnp.where(total > TINY, cost, jnp.inf), shares)
 
 
@@ -62,7 +61,7 @@ def averaged(grid: Grid, candidates: Candidate) -> Candidate:
     expected = grid.total * candidates.masses + _STRAYS * grid.lengths / (2 * grid.lengths[INNER].sum())
     # Each term is near 0 where the fit is good, so that the sum keeps its digits however many samples there are.
     terms = grid.counts * jnp.log(jnp.maximum(expected, TINY) / jnp.maximum(grid.counts, 1))
-    scores = sum_of(terms, (1, 2)) - _COST_OF_PARAMETER * candidates.freedom - candidates.cost
+    scores = jnp.sum(terms, (1, 2)) - _COST_OF_PARAMETER * candidates.freedom - candidates.cost
     weights = jax.nn.softmax(scores)
     finite = candidates._replace(cost=jnp.zeros_like(weights))
     return jax.tree.map(lambda leaf: jnp.einsum("c,c...", weights, leaf, precision="highest"), finite)

@@ -9,7 +9,6 @@ import numpy as np
 from jax import Array, lax
 
 from jsiirv._xla.fusion import cpu_barrier, repeat_while
-from jsiirv._xla.reducing import sum_of
 from jsiirv._xla.solving import solve_definite
 from jsiirv.learners.smoothing.core import Core
 from jsiirv.numerics.floats import as_float
@@ -137,7 +136,8 @@ def fit_chances(core: Core, sizes: np.ndarray) -> Array:
         less_one = Complex(step.real * sine**2, step.imag * sine**2)
         square = jnp.minimum(-2 * less_one.real * cosine**2, _NEARLY_ONE)
         log, phase = (
-            sum_of(counts * part, 1) for part in (jnp.log1p(-square) / 2, jnp.arctan2(less_one.imag, 1 + less_one.real))
+            jnp.sum(counts * part, 1)
+            for part in (jnp.log1p(-square) / 2, jnp.arctan2(less_one.imag, 1 + less_one.real))
         )
         found = cpu_barrier(Complex(log, phase - angles * target).exp())
         rates = step.times(Complex(1 + less_one.real, -less_one.imag)).times(
@@ -145,13 +145,13 @@ def fit_chances(core: Core, sizes: np.ndarray) -> Array:
         )
         slopes = jnp.concatenate(rates) * jnp.tile(2 * counts * sine * cosine * units / (1 - square), (2, 1))
         gaps, excess = jnp.concatenate(found) - observed, abs(jnp.sum(counts * (sine * cosine) ** 2) / variance - 1)
-        loss = sum_of(gaps * inverse * gaps[:, None]) + _PENALTY * jnp.maximum(excess - _LEEWAY, 0)
+        loss = jnp.sum(gaps * inverse * gaps[:, None]) + _PENALTY * jnp.maximum(excess - _LEEWAY, 0)
         return _Point(roots, loss, gaps, slopes)
 
     def levenberg_marquardt(high: Array, state: _Descent) -> _Descent:
         roots, loss, gaps, slopes = state.point
         system = jnp.matmul(slopes, slopes.T, precision="highest") + state.damping * covariance
-        trial = at(high, roots - units * sum_of(solve_definite(system, gaps[:, None]) * slopes, 0))
+        trial = at(high, roots - units * jnp.sum(solve_definite(system, gaps[:, None]) * slopes, 0))
         helps = (trial.loss < loss) & ~state.is_done
         is_done = state.is_done | (abs(trial.loss - loss) * core.total < 2 * _LEAST_GAIN) & (
             state.steps >= _FIRST_STEPS

@@ -6,7 +6,6 @@ import numpy as np
 from jax import Array
 
 from jsiirv._xla.fusion import cpu_barrier
-from jsiirv._xla.reducing import sum_of
 from jsiirv._xla.running import running_total
 from jsiirv.learners.smoothing.candidates import TINY, Candidate, Family
 from jsiirv.learners.smoothing.core import Core
@@ -77,7 +76,7 @@ def corrected(grid: Grid, base: Candidate, family: Array) -> Candidate:
     """`base`, times a polynomial of as high a degree as the samples support. A degree above 2 makes it of `family`."""
     z = jnp.clip(standardised(grid.places, base.masses, _LEAST_SPREAD)[0], -_LARGEST_Z, _LARGEST_Z)
     terms, shares = orthonormal(z, base.masses, len(_TERM_COSTS)), grid.counts / grid.total
-    means, squares = (sum_of(part * shares, (1, 2)) for part in (terms, terms**2))
+    means, squares = (jnp.sum(part * shares, (1, 2)) for part in (terms, terms**2))
     # One far sample makes a high moment look significant, but inflates its variance as much.
     kept = chance_of_reaching(grid.total * means**2 / jnp.maximum(squares - means**2, 1) / 2 - np.array(_TERM_COSTS))
     factors = jnp.maximum(1 + series_in(terms, kept * means), _LEAST_FACTOR)

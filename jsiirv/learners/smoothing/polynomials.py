@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jsiirv._xla.fusion import cpu_barrier
-from jsiirv._xla.reducing import in_stacks, partial_sums, sum_of
+from jsiirv._xla.reducing import in_stacks, partial_sums
 from jsiirv._xla.running import running_total
 
 # A polynomial that is this small before it is scaled is rounding alone: there are too few nodes for its degree.
@@ -30,7 +30,7 @@ def orthonormal(variable: Array, masses: Array, degree: int) -> Array:
         return (last * (square * scale), raised * scale, moment * scale**2), raised * scale
 
     zero = jnp.zeros((), variable.dtype)
-    start = jnp.zeros_like(variable), jnp.ones_like(variable), sum_of(masses * variable)
+    start = jnp.zeros_like(variable), jnp.ones_like(variable), jnp.sum(masses * variable)
     return lax.scan(raise_degree, start, length=degree)[1].reshape(degree, *shape)
 
 
@@ -41,8 +41,8 @@ def series_in(terms: Array, coefficients: Array) -> Array:
 
 def standardised(variable: Array, masses: Array, least_spread: float) -> tuple[Array, Array]:
     """In standard deviations from the mean; and the standard deviation."""
-    centred = variable - sum_of(masses * variable)
-    spread = jnp.maximum(jnp.sqrt(sum_of(masses * centred**2)), least_spread)
+    centred = variable - jnp.sum(masses * variable)
+    spread = jnp.maximum(jnp.sqrt(jnp.sum(masses * centred**2)), least_spread)
     return jnp.clip(centred / spread, -_LARGEST, _LARGEST), spread
 
 

@@ -5,7 +5,6 @@ import numpy as np
 from jax import Array
 
 from jsiirv._xla.fusion import cpu_barrier
-from jsiirv._xla.reducing import sum_of
 from jsiirv._xla.running import running_total
 from jsiirv.learners.smoothing.candidates import Candidate, Family
 from jsiirv.learners.smoothing.grid import INNER, PIECES_IN_PART, TAIL_PIECES, Grid, both_ways, node_reach
@@ -93,5 +92,5 @@ def _heights(knots: Array, before: Array, within: Array) -> tuple[Array, Array, 
     weight, tilt = cpu_barrier((chances * count / width**2, tilt))
     falling = running_total(weight * (1 - tilt))[:-1] * forward[:-1]
     rising = running_total((weight * (1 + tilt)).T, reverse=True)[1:] * forward.T[1:]
-    left, right = (sum_of((falling - rising) * ends, 1) for ends in (span[:-1], span[1:]))
-    return left, right, sum_of(chances * jnp.where(width > 1, _SEGMENT_FREEDOM, 1)) - 1
+    left, right = (jnp.sum((falling - rising) * ends, 1) for ends in (span[:-1], span[1:]))
+    return left, right, jnp.sum(chances * jnp.where(width > 1, _SEGMENT_FREEDOM, 1)) - 1

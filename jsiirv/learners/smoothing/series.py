@@ -8,7 +8,6 @@ import numpy as np
 from jax import Array
 
 from jsiirv._xla.fusion import cpu_barrier
-from jsiirv._xla.reducing import sum_of
 from jsiirv._xla.running import running_total
 from jsiirv.learners.smoothing.candidates import TINY, Candidate, Family
 from jsiirv.learners.smoothing.grid import Grid, both_ways, node_reach
@@ -35,9 +34,9 @@ def _in_warp(grid: Grid, rough: Array, warp: Array) -> Candidate:
     widths = jnp.add(*jnp.exp(warp * densities)) * grid.lengths
     warped = running_total(widths) + widths * (both_ways(node_reach(grid.lengths)) / jnp.maximum(grid.lengths, 1) - 0.5)
     terms = orthonormal(standardised(warped / widths.sum(), rough, TINY)[0], rough, _DEGREE)
-    level = sum_of(rough * densities)
+    level = jnp.sum(rough * densities)
     scores = rough * (densities - level - 1) + grid.counts / grid.total
-    coefficients = sum_of(terms * scores, (1, 2))
+    coefficients = jnp.sum(terms * scores, (1, 2))
     evidence = (
         -(
             jnp.matmul(1 / (1 + _SIGNALS), grid.total * coefficients**2, precision="highest")

@@ -9,7 +9,6 @@ import numpy as np
 from jax import Array
 
 from jsiirv._xla.indexing import tally
-from jsiirv._xla.reducing import sum_of
 from jsiirv.histogram import Histogram
 from jsiirv.learners.order_statistics import OrderStatistics
 from jsiirv.numerics.floats import as_float, difference
@@ -75,7 +74,7 @@ def _suggested_stride(ordered: OrderStatistics, longest: int) -> Array:
     """The long stride at which unequal samples most often share a residue, beside chance."""
     strides, samples = np.arange(_LONGEST_TESTED + 1, longest + 1), ordered.quantiles(np.array(_LEVELS))
     ties = as_float(jnp.sum(samples == samples[:, None]))
-    shared = sum_of(_counts_modulo(samples, jnp.ones(_FEW, jnp.int32), strides, longest) ** 2, 1) - ties
+    shared = jnp.sum(_counts_modulo(samples, jnp.ones(_FEW, jnp.int32), strides, longest) ** 2, 1) - ties
     return strides[0] + jnp.argmax((shared * strides - (_FEW**2 - ties)) / np.sqrt(strides))
 
 
