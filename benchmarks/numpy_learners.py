@@ -3,9 +3,11 @@
 They work on dense cells and skip what rare data need, such as `Auto`'s refits without spikes, which favours them.
 """
 
+import functools
+
 import numpy as np
 from peers import minimum_distance
-from scipy import optimize, special
+from scipy import optimize, sparse, special
 
 
 def shares(rng, counts):
@@ -129,58 +131,89 @@ def sparse_or_heavy(k, eps, rng, counts):
     return candidates[np.arange(len(counts)), minimum_distance(candidates, held_out)]
 
 
-def strides(counts, longest=12):
-    x, total, evidence = np.arange(counts.shape[1]), counts[0].sum(), [np.zeros(len(counts))]
-    for stride in range(2, longest + 1):
-        power = (
-            abs(np.fft.fft(counts @ (x[:, None] % (2 * stride) == np.arange(2 * stride)).astype(float))) ** 2 / total
-        )
-        beside = np.sqrt(np.maximum(np.maximum(power[:, 1:-1:2], power[:, 3::2]) - 6, 0))
-        rise = np.maximum(np.sqrt(power[:, 2::2]) - beside, 0)
-        evidence.append(np.sum(rise**2, axis=1) / 2 - 4.5 - 2.7 * (stride - 1))
-    return 1 + np.argmax(evidence, axis=0)
+def strides(counts):
+    """Of dense cells, every stride up to 64 is tested by one product of matrices."""
+    x, total, sizes = np.arange(counts.shape[1]), counts[0].sum(), np.arange(2, 65)
+    starts = np.append(0, sizes.cumsum()[:-1])
+    halves = [counts @ folding for folding in foldings(len(x))]
+    peaks = np.add.reduceat((halves[0] + halves[1]) ** 2, starts, axis=1) * sizes / total - total
+    between = np.add.reduceat((halves[0] - halves[1]) ** 2, starts, axis=1) * sizes / total
+    crowding = 1 + peaks / total
+    rise = peaks - 3 * np.maximum(between - sizes - 2 * np.sqrt(2 * sizes * crowding), 0)
+    passes = rise / 2 > 4.5 + 2 * (sizes - 1)
+    residues = np.add.reduceat(halves[0] + halves[1] > 0, starts, axis=1, dtype=int)
+    gains = rise / 2 / np.max(crowding, 1, where=passes, initial=1, keepdims=True) - 3 * (residues + np.log2(sizes))
+    return np.where(passes.any(axis=1), sizes[np.where(passes, gains, -np.inf).argmax(axis=1)], 1)
+
+
+@functools.cache
+def foldings(cells):
+    """From cells to the first and to the second half of their residues modulo twice each stride."""
+    x = np.arange(cells)[:, None]
+    return [
+        sparse.csc_array(np.hstack([x % (2 * size) == np.arange(size) + half * size for size in range(2, 65)]) * 1.0)
+        for half in range(2)
+    ]
 
 
 def reached(gains):
     return special.softmax(np.pad(gains.cumsum(axis=0), ((1, 0), (0, 0))), axis=0)[::-1].cumsum(axis=0)[-2::-1]
 
 
-def hermite(grid):
-    x, total, counts = np.arange(grid[0].size).reshape(grid[0].shape), grid[0].sum(), grid.sum(axis=1)
-    z = x - np.einsum("tyr,yr->t", grid, x)[:, None, None] / total
-    z /= np.sqrt(np.einsum("tyr,tyr->t", grid, z**2) / (total - 1))[:, None, None]
-    terms = [np.ones_like(z), z]
-    for degree in range(1, 8):
-        terms.append((z * terms[-1] - degree**0.5 * terms[-2]) / (degree + 1) ** 0.5)
-    terms = np.array(terms[1:])
-    sums = np.einsum("jtyr,tyr->jtr", terms, grid)
-    means, freedom = sums.sum(axis=2) / total, np.count_nonzero(counts, axis=1) - 1
-    noise = np.maximum(np.einsum("jtyr,jtyr,tyr->jt", terms, terms, grid) / total - means**2, 1)
-    shared = reached(total * means[2:] ** 2 / noise[2:] / 2 - np.array([2, 3.5, 2, 2, 2, 2])[:, None])
-    gaps = sums[:4] / np.maximum(counts, 1) - means[:4, :, None]
-    surplus = np.maximum(np.sum(counts * gaps**2, axis=2) / noise[:4] - freedom, 0)
-    signal = surplus[:, :, None] * counts / np.maximum(total - np.sum(counts**2, axis=1, keepdims=True) / total, 1)
-    gains = (surplus - freedom * np.log1p(surplus / np.maximum(freedom, 1))) / 2 - np.array([0.5, 1, 1, 1])[:, None]
-    kept, weights = reached(gains)[:, :, None] * signal / (1 + signal), np.zeros(sums.shape)
-    weights[2:] += (shared * means[2:])[:, :, None]
-    weights[:4] += kept * gaps
-    masses = np.exp(-(z**2) / 2) * np.maximum(1 + np.einsum("jtr,jtyr->tyr", weights, terms), 0.02)
-    used = 2 + shared.sum(axis=0) + kept.sum(axis=(0, 2)) * freedom / (freedom + 1)
-    return masses * (counts / total / masses.sum(axis=1))[:, None], used
+def dot(a, b):
+    return np.einsum("tx,tx->t", a, b)[:, None]
+
+
+def orthonormal(variable, masses, degree):
+    terms, norm = [0, np.ones(masses.shape)], 0
+    for _ in range(degree):
+        raised = variable * terms[-1] - norm * terms[-2]
+        raised -= dot(masses * raised, terms[-1]) * terms[-1]
+        norm = np.sqrt(dot(masses * raised, raised))
+        terms.append(raised / norm)
+    return np.array(terms[2:])
+
+
+def unit(masses):
+    return masses / masses.sum(axis=1, keepdims=True)
+
+
+def katz(turns, mean, dispersion):
+    ratios = (mean + (dispersion - 1) * turns[:-1]) / (dispersion * turns[1:])
+    return special.softmax(np.pad(np.log(np.maximum(ratios, 1e-17)).cumsum(axis=1), ((0, 0), (1, 0))), axis=1)
+
+
+def corrected(base, z, shares, total):
+    terms = orthonormal(z, base, 8)
+    means, squares = np.einsum("jtx,tx->jt", terms, shares), np.einsum("jtx,jtx,tx->jt", terms, terms, shares)
+    costs = np.array([0, 0, 2.5, 3, 2, 2, 2, 2])[:, None]
+    kept = reached(total * means**2 / np.maximum(squares - means**2, 1) / 2 - costs)
+    return unit(base * np.maximum(1 + np.einsum("jt,jtx->tx", kept * means, terms), 0.02)), 2 + kept[2:].sum(axis=0)
+
+
+def smoothed(rough, shares, total, warp):
+    signals = np.vstack([(np.geomspace(1.5, 64, 14)[:, None] / np.arange(1, 33)) ** power for power in (4, 12)])
+    logs, widths = np.log(rough), rough**warp
+    terms, level = orthonormal(4 * unit(widths).cumsum(axis=1) - 2 * unit(widths), rough, 32), dot(rough, logs)
+    coefficients = np.einsum("jtx,tx->tj", terms, rough * (logs - level - 1) + shares)
+    evidence = -(total * coefficients**2 @ (1 / (1 + signals.T)) + np.log1p(signals).sum(axis=1)) / 2
+    kept = special.softmax(evidence, axis=1) @ (signals / (1 + signals))
+    step = level + np.einsum("tj,jtx->tx", kept * coefficients, terms) - logs
+    return unit(rough * np.exp(np.clip(step, -1.5, 1.5))), kept.sum(axis=1)
 
 
 def knots_of(below):
     total = below[0, -1]
-    positions = np.round(np.sin(np.linspace(0, np.pi / 2, 17)) ** 2 * (total - 1))
-    knots = ranks(below, np.tile(positions, (len(below), 1))) - 1 + (np.arange(17) == 16)
-    for _ in range(6):
+    positions = np.round(np.sin(np.linspace(0, np.pi / 2, 13)) ** 2 * (total - 1))
+    knots = ranks(below, np.tile(positions, (len(below), 1))) - 1 + (np.arange(13) == 12)
+    for _ in range(5):
         low, width = knots[:, :-1], np.diff(knots)
         quarter = np.minimum(np.maximum(width // 4, 1), width // 2)
         left, middle, right = np.diff(
             [pick(below, low + step) for step in (0, quarter, width - quarter, width)], axis=0
         )
         bend = left + right - (left + middle + right) * 2 * quarter / np.maximum(width, 1)
-        worst = np.argsort(np.where(width > 1, abs(bend) + 0.1 * abs(left - right), -1), axis=1)[:, -8:]
+        worst = np.argsort(np.where(width > 1, abs(bend) + 0.1 * abs(left - right), -1), axis=1)[:, -4:]
         knots = np.sort(np.hstack([knots, pick(low + width // 2, worst)]), axis=1)
     return knots
 
@@ -196,26 +229,58 @@ def segments(counts):
     scores = 0.6 * (count * (log_share - np.log(width)) + tilt * lean - tilt**2 * information / 2)
     scores += 0.45 * log_share * (width > 1) - 3.8
     allowed = (span > 0) & np.pad(rises, ((0, 0), (0, 1)))[:, :, None] & np.pad(rises, ((0, 0), (1, 0)))[:, None]
-    scores = np.where(allowed, scores, np.where((span == 0) & np.eye(65, k=1, dtype=bool), 0, -1e30))
+    scores = np.where(allowed, scores, np.where((span == 0) & np.eye(33, k=1, dtype=bool), 0, -1e30))
     onward, chances, visits = np.zeros(knots.shape), np.zeros(scores.shape), np.zeros(knots.shape)
-    for knot in reversed(range(64)):
+    for knot in reversed(range(32)):
         row = scores[:, knot, knot + 1 :] + onward[:, knot + 1 :]
         top = row.max(axis=1, keepdims=True)
         row = np.exp(row - top)
         chances[:, knot, knot + 1 :] = row / row.sum(axis=1, keepdims=True)
         onward[:, knot] = top[:, 0] + np.log(row.sum(axis=1))
     visits[:, 0] = 1
-    for knot in range(64):
+    for knot in range(32):
         chances[:, knot] *= visits[:, knot, None]
         visits += chances[:, knot]
     chances *= span > 0
     slope = 2 * chances * count / total * tilt / width**2
     level = chances * count / total * (1 - tilt) / width - slope * knots[:, :, None]
-    piece = np.clip(ranks(knots, np.tile(y, (len(knots), 1))) - 1, 0, 64)
+    piece = np.clip(ranks(knots, np.tile(y, (len(knots), 1))) - 1, 0, 32)
     level, slope = (pick(np.cumsum(part.sum(axis=2) - part.sum(axis=1), axis=1), piece) for part in (level, slope))
     return np.maximum(level + slope * y, 1e-30) * (y > knots[:, :1]), np.sum(
         chances * np.where(width > 1, 2.5, 1), (1, 2)
     ) - 1
+
+
+def averaged(counts):
+    """The mean of the candidate curves for the counts of the turns, and its degrees of freedom."""
+    turns, total, (mean, variance) = np.arange(counts.shape[1]), counts[0].sum(), moments(counts)
+    z, shares, (rough, freedom) = (turns - mean) / np.sqrt(variance), counts / total, segments(counts)
+    rough, remote = unit(rough), np.log1p(mean**2 / variance / 25)[:, 0]
+    candidates = [
+        (*corrected(unit(np.exp(-(z**2) / 2)), z, shares, total), 0),
+        (*corrected(katz(turns, mean, variance / mean), z, shares, total), remote),
+        (katz(turns, mean, 1), 1 + 0 * freedom, remote - 1),
+        (rough, freedom, 8),
+        *((*smoothed(rough, shares, total, warp), 0) for warp in (0.1, 0.35)),
+    ]
+    scores = [
+        dot(counts, np.log(own + 0.2 / total / len(turns)))[:, 0] - 1.7 * used - cost for own, used, cost in candidates
+    ]
+    weights = special.softmax(scores, axis=0)
+    return (np.einsum("ct,ct...->t...", weights, [own[part] for own in candidates]) for part in range(2))
+
+
+def with_residues(curve, grid):
+    """Each residue gets its share of the samples, and the shrunk first three terms of its difference in shape."""
+    turns, counts, total = np.arange(grid.shape[1]), grid.sum(axis=1), grid[0].sum()
+    terms, others = orthonormal(turns - (curve @ turns)[:, None], curve, 3), np.count_nonzero(counts, axis=1) - 1
+    sums = np.einsum("jty,tyr->jtr", terms, grid)
+    gaps = sums / np.maximum(counts, 1) - sums.sum(axis=2, keepdims=True) / total
+    surplus = np.maximum(np.sum(counts * gaps**2, axis=2) - others, 0)
+    signal = surplus[:, :, None] * counts / np.maximum(total - np.sum(counts**2, axis=1, keepdims=True) / total, 1)
+    kept = reached((surplus - others * np.log1p(surplus / np.maximum(others, 1))) / 2 - 1.5)[:, :, None]
+    masses = curve[:, :, None] * (1 + np.einsum("jtr,jty->tyr", kept * signal / (1 + signal) * gaps, terms) / 2) ** 2
+    return masses * (counts / total / masses.sum(axis=1))[:, None]
 
 
 def auto(rng, counts):
@@ -224,17 +289,13 @@ def auto(rng, counts):
     for stride in np.unique(found):
         own = counts[found == stride]
         grid = by_turn(own, stride)
-        (normal, used), (free, freedom) = hermite(grid), segments(grid.sum(axis=2))
-        free = free[:, :, None] * grid.sum(axis=1)[:, None] / total
-        normal, free = (curve.reshape(len(own), -1)[:, : own.shape[1]] for curve in (normal, free))
-        ratio = np.minimum(np.log((free + 1e-300) / (normal + 1e-300)), 4 + np.log1p(own) ** 2)
-        is_free = np.sum(own * ratio, axis=1) + used > 2.5 + 1.7 * freedom
-        curve, used = np.where(is_free[:, None], free, normal), np.where(is_free, freedom, used) + stride - 1
+        curve, used = averaged(grid.sum(axis=2))
+        curve, used = with_residues(curve, grid).reshape(len(own), -1)[:, : own.shape[1]], used + stride - 1
         gap = np.where(
             own > 0, (own - 1) / (total - 1) / np.maximum(curve, 1e-30) * np.exp(used / total)[:, None] - 1, 0
         )
         scores = np.einsum("tx,wtx->tw", own, np.log1p(weights[:, None, None] * gap))
-        scores[:, 0] += 0.5 + 0.7 * np.log(np.count_nonzero(own, axis=1))
+        scores[:, 0] += 1.5 + 0.7 * np.log(np.count_nonzero(own, axis=1))
         chances = special.softmax(scores, axis=1)
         weight = (chances @ weights * (chances[:, 0] <= 0.5))[:, None]
         result[found == stride] = (1 - weight) * curve + weight * own / total

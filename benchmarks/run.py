@@ -16,10 +16,17 @@ import learning_cases
 import study_cases
 import table_cases
 import trial_cases
+import whole_jobs
 from case import best_times, milliseconds, peak_megabytes, seconds
 
 CASES = (
-    table_cases.CASES | job_cases.CASES | law_cases.CASES | learning_cases.CASES | trial_cases.CASES | study_cases.CASES
+    whole_jobs.CASES
+    | table_cases.CASES
+    | job_cases.CASES
+    | law_cases.CASES
+    | learning_cases.CASES
+    | trial_cases.CASES
+    | study_cases.CASES
 )
 
 

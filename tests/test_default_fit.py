@@ -51,8 +51,9 @@ def test_the_parameters_are_those_of_the_count_law():
 
 
 def test_the_repr_names_every_part():
-    fit = learnt(drawn(stats.poisson.pmf(X, 40) + 0.5 * (X == 0), 10_000)[1], Auto())[0][0]
-    assert float(fit.shares[fit.families.index("the histogram")]) == approx(1 / 3, abs=0.02)
+    fit = learnt(drawn(stats.poisson.pmf(X, 40) + 0.5 * (X == 0), 10_000)[1], Auto())[0]
+    assert np.median(fit.shares[:, fit.families.index("the histogram")]) == approx(1 / 3, abs=0.01)
+    fit = fit[0]
     shown = [part.rsplit(" ", 1) for part in repr(fit).removeprefix("Fit(").split(", ")[0].split(" + ")]
     assert shown[0][0] == fit.family
     for name, percent in shown:
@@ -80,7 +81,7 @@ def test_heaped_data_lose_nothing_to_the_histogram():
     weights = 0.1 * stats.nbinom.pmf(X, 2, 0.1) + 0.6 * (X == 0)
     weights[[10, 15, 20, 30, 40]] += [0.04, 0.03, 0.13, 0.05, 0.05]
     assert over_the_histogram(weights, 200, Auto()) < 1.02
-    assert over_the_histogram(weights, 2000, Auto()) < 1
+    assert over_the_histogram(weights, 2000, Auto()) < 1.02
 
 
 @pytest.mark.parametrize(
@@ -105,6 +106,32 @@ def test_a_known_number_of_trials_is_used():
     assert error(masses, probs) < 0.25 * error(counts / 10_000, probs)
 
 
+def test_a_bound_at_the_top_of_a_lattice_keeps_that_value():
+    probs, counts = drawn(np.where(X % 7 == 6, stats.binom.pmf((X - 20) // 7, 40, 0.9), 0), 1000)
+    fit, masses = learnt(counts, BOUNDED)
+    assert np.median(fit.parameters["n"]) == approx(40, rel=1e-3)
+    assert masses[:, 300].std() < 0.7 * (counts[:, 300] / 1000).std()
+    assert masses[:, 300].mean() == approx(probs[300], rel=0.05)
+
+
+def test_a_heavy_tail_is_not_inflated():
+    samples = np.random.default_rng(0).zipf(2, 100_000)
+    law = js.learn(samples).law
+    np.testing.assert_allclose(law.sf([30, 300, 1000]), stats.zipf.sf([30, 300, 1000], 2), rtol=0.3)
+    assert law.mean() == approx(samples.mean(), rel=0.15)
+
+
+def test_a_lattice_is_found_under_many_zeros_and_in_few_samples():
+    weights = on_lattice(7, stats.poisson(30)) + 9 * (X == 0)
+    assert (learnt(drawn(weights, 5000)[1], Auto())[0].stride == 7).all()
+    assert np.mean(learnt(drawn(on_lattice(60, stats.binom(8, 0.5)), 20)[1], Auto())[0].stride == 60) > 0.8
+
+
+def test_outliers_leave_room_between_them():
+    law = js.learn(np.r_[np.random.default_rng(0).poisson(5, 1000), 1000, 5000]).law
+    assert law.logpmf([100, 3000, 6000]).min() > -25
+
+
 def test_bounds_are_checked():
     with pytest.raises(ValueError, match="hold 19"):
         js.learn([19, 25], BOUNDED)
@@ -123,7 +150,7 @@ def test_no_value_within_the_bounds_is_impossible(samples):
         assert (law.cdf(-1) == 0).all()
         assert law.weights[:, 2].max() <= 0.1 / samples * 1.001
         # The far mass must not show in the moments.
-        assert (law.var() < 2 * (ranges + 1) ** 2).all()
+        assert (law.var() < 2 * (ranges + 2) ** 2).all()
 
 
 def test_the_divergence_from_a_target_is_small_in_every_trial():

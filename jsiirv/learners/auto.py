@@ -18,12 +18,15 @@ from jsiirv.learners.bounds import possible_range
 from jsiirv.learners.smoothing.blending import histogram_weight, in_spikes
 from jsiirv.learners.smoothing.candidates import FAMILY_NAMES, Family
 from jsiirv.learners.smoothing.curve import Smooth, smooth_fit
+from jsiirv.learners.smoothing.floor import floor_law
 from jsiirv.numerics.floats import as_float
 from jsiirv.status import Status
 
 _LONGEST_BY_DEFAULT = 64
 # Setting spikes aside may uncover smaller ones. Each pass costs a whole fit.
 _MOST_PASSES = 3
+# With more than this share of the samples in spikes, the histogram will get the weight anyway. Then only a spike that
+# holds that share alone is set aside, as that of inflated zeros may hide a lattice.
 _MOST_IN_SPIKES = 0.8
 # The floor weighs as much as this many samples.
 _FLOOR = 0.1
@@ -78,14 +81,16 @@ class Auto(Learner):
 
     def fit_histogram(self, key: Array, data: Histogram) -> Fit:
         longest = _LONGEST_BY_DEFAULT if self.k is None else longest_stride(self.k)
-        smooth = _without_spikes(data, *possible_range(data, *self.domain()), longest)
+        bounds = possible_range(data, *self.domain())
+        smooth = _without_spikes(data, *bounds, longest)
         kept = as_float(smooth.counts)
-        heaps = as_float(jnp.sum(data.counts > smooth.counts + 1))
-        weight = histogram_weight(kept, smooth.expected, smooth.freedom, heaps)
+        spikes = as_float(jnp.sum(data.counts > smooth.counts + 1))
+        weight = histogram_weight(kept, smooth.expected, smooth.freedom, spikes)
         atoms = as_float(data.counts - smooth.counts) + weight * kept
         weights = normalised(jnp.stack([(1 - weight) * kept.sum(), atoms.sum(), _FLOOR]))
         atoms = jnp.where(weights[1] > 0, atoms, as_float(data.counts))
-        law = Mixture.of(weights, (smooth.curve, Atoms(data.values, normalised(atoms)), smooth.floor))
+        floor = floor_law(data, smooth.ends, smooth.scales, *bounds)
+        law = Mixture.of(weights, (smooth.curve, Atoms(data.values, normalised(atoms)), floor))
         shares = normalised((weights[0] * smooth.shares).at[Family.HISTOGRAM].set(weights[1]))
         status, stride = jnp.asarray(Status.OK), smooth.curve.stride
         return Fit(law, status, stride, jnp.argmax(shares), FAMILY_NAMES, smooth.parameters, shares)
@@ -98,8 +103,9 @@ def _without_spikes(data: Histogram, low: Array, high: Array, longest: int) -> S
         smooth = smooth_fit(Histogram(data.values, state.counts), low, high, longest)
         may_hide = (smooth.shares[Family.FREE_FORM] > 0.5) & (smooth.curve.stride == 1)
         spikes, total = in_spikes(data.values, smooth.counts, smooth.expected, may_hide), as_float(smooth.counts.sum())
-        # If nearly all samples are in spikes, none is set aside: the histogram will get the weight anyway.
-        spikes *= (as_float(spikes.sum()) <= _MOST_IN_SPIKES * total) & (state.passes + 1 < _MOST_PASSES)
+        is_main = as_float(spikes) > _MOST_IN_SPIKES * total
+        spikes *= ((as_float(spikes.sum()) <= _MOST_IN_SPIKES * total) | is_main) & (state.passes + 1 < _MOST_PASSES)
+        spikes *= spikes.sum() < smooth.counts.sum()
         return _Refit(state.passes + 1, spikes.any(), smooth, state.counts - spikes)
 
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(lambda: smooth_fit(data, low, high, longest)))

@@ -15,10 +15,10 @@ class CombedCurve(Lines):
     """
 
     edges: Array
-    heights: Array
-    slopes: Array
-    shapes: Array
-    teeth: Array
+    heights: Array  # [pieces]
+    slopes: Array  # [pieces]
+    shapes: Array  # [pieces, terms]: a few functions of the piece, of which the first is 1.
+    teeth: Array  # [residues, terms]: each residue's coefficients of those. The first is about the root of its share.
     stride: Array
 
     @property

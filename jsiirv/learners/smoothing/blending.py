@@ -19,8 +19,8 @@ _SPIKE_EVIDENCE = 6.0
 _LOG_ODDS = np.linspace(-5, 9, 15)
 # The log prior of the weight 0 over each of the others, and its growth with the log of the number of cells. Tuned.
 _PRIOR_OF_NONE, _PRIOR_PER_LOG_CELLS = 1.5, 0.7
-# What each heap after the first adds to the log prior of the weight 1. Tuned.
-_PRIOR_PER_HEAP = 3.0
+# What each spike after the first adds to the log prior of the weight 1. Tuned.
+_PRIOR_PER_SPIKE = 3.0
 # A floor that leaves room in float32 for a numerator as large as any count.
 _TINY_UNDER_A_COUNT = 1e-20
 
@@ -56,13 +56,13 @@ def in_spikes(values: Array, counts: Array, expected: Array, may_hide: Array) ->
     return jnp.where(is_spike, counts - left.astype(counts.dtype), 0)
 
 
-def histogram_weight(counts: Array, expected: Array, freedom: Array, heaps: Array) -> Array:
-    """Its weight beside a curve that predicts these counts, with so many degrees of freedom and heaps set aside."""
-    weight = jnp.maximum(_by_prediction(counts, expected, freedom, heaps), _by_steins_rule(counts, expected, freedom))
+def histogram_weight(counts: Array, expected: Array, freedom: Array, spikes: Array) -> Array:
+    """Its weight beside a curve that predicts these counts, with so many degrees of freedom and of spikes set aside."""
+    weight = jnp.maximum(_by_prediction(counts, expected, freedom, spikes), _by_steins_rule(counts, expected, freedom))
     return jnp.maximum(weight, _NEARLY_ALL * _is_scattered(counts, expected))
 
 
-def _by_prediction(counts: Array, expected: Array, freedom: Array, heaps: Array) -> Array:
+def _by_prediction(counts: Array, expected: Array, freedom: Array, spikes: Array) -> Array:
     """The posterior mean, by how well each blend predicts every sample from the others."""
     total = counts.sum()
     # As in Akaike's criterion, a fit without a sample gives it about freedom / total nats less.
@@ -72,8 +72,8 @@ def _by_prediction(counts: Array, expected: Array, freedom: Array, heaps: Array)
     gap = jnp.where(counts > 0, by_histogram / jnp.maximum(by_curve, _TINY_UNDER_A_COUNT) - 1, 0)
     prior = _PRIOR_OF_NONE + _PRIOR_PER_LOG_CELLS * jnp.log(jnp.sum(counts > 0))
     gains = sum_in_blocks(lambda counts, gap: jnp.sum(counts * jnp.log1p(weights[1:, None] * gap), axis=1), counts, gap)
-    # Where several values are heaped, others are likely to be too, though too little to show one by one.
-    gains += _PRIOR_PER_HEAP * jnp.maximum(heaps - 1, 0) * weights[1:]
+    # Where several values have spikes, as round numbers do, others likely have some too small to show one by one.
+    gains += _PRIOR_PER_SPIKE * jnp.maximum(spikes - 1, 0) * weights[1:]
     chances = jax.nn.softmax(jnp.append(prior, gains))
     # The curve stands alone if that is likelier than all the blends together.
     return jnp.where(chances[0] > 0.5, 0, jnp.sum(chances * weights))
@@ -87,7 +87,9 @@ def _by_steins_rule(counts: Array, expected: Array, freedom: Array) -> Array:
     cells, roots = jnp.sum(jnp.sqrt(counts / counts.sum())) ** 2, jnp.sqrt(jnp.maximum(counts + expected, 1))
     noise = jnp.sum(counts / roots) * jnp.maximum(1 - _CELLS_PER_FREEDOM * (freedom + 1) / cells, 0.1)
     misfit = jnp.maximum(jnp.sum((counts - expected) ** 2 / roots), noise)
-    return (1 - noise / misfit) / (1 + (cells / _FEW_CELLS) ** 4)
+    # Few samples, each alone, are no sign of few cells.
+    repeated = 1 - jnp.sum(counts == 1) / counts.sum()
+    return repeated * (1 - noise / misfit) / (1 + (cells / _FEW_CELLS) ** 4)
 
 
 def _is_scattered(counts: Array, expected: Array) -> Array:

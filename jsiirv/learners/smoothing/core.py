@@ -16,6 +16,9 @@ _REACH = 3
 # No curve should be stretched to reach a few samples that are farther than this many times that distance, and this many
 # values more.
 _FAR_REACH, _FAR_SLACK = 10, 64
+# The last few samples of a heavy tail can rule the mean, and a curve through them would raise it. Among many samples,
+# leaving these as atoms costs next to nothing.
+_OUTERMOST, _MANY = 4, 2000
 
 
 class Core(NamedTuple):
@@ -45,8 +48,10 @@ def core_of(data: Histogram, slack: float) -> Core:
 
 
 def far_from_the_rest(data: Histogram) -> Array:
-    """The cells of such samples, unless so many that leaving them as atoms costs as much as a parameter."""
+    """Which cells lie beyond `_FAR_REACH`. If as atoms they would cost as much as a parameter, only the outermost."""
     ordered = OrderStatistics.of(data)
     low, median, high = ordered.quantiles(jnp.array(_DECILES_AND_MEDIAN))
     is_far = abs(difference(data.values, median)) > _FAR_REACH * difference(high, low) + _FAR_SLACK
-    return is_far & (as_float(jnp.sum(data.counts, where=is_far)) <= jnp.sqrt(as_float(ordered.total)) / 2)
+    are_few = as_float(jnp.sum(data.counts, where=is_far)) <= jnp.sqrt(as_float(ordered.total)) / 2
+    is_outermost = (ordered.before[1:] <= _OUTERMOST) | (ordered.total - ordered.before[:-1] <= _OUTERMOST)
+    return is_far & (are_few | is_outermost & (ordered.total > _MANY))

@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jsiirv import _precision
+from jsiirv._input import nan_unless
 from jsiirv._xla.dividing import normalised
 from jsiirv._xla.indexing import tally
 from jsiirv.histogram import Histogram
 from jsiirv.laws.families.combed_curve import CombedCurve
-from jsiirv.laws.families.flat import Flat
 from jsiirv.learners.smoothing.candidates import TINY, Candidate, Family, averaged
 from jsiirv.learners.smoothing.core import core_of, far_from_the_rest
-from jsiirv.learners.smoothing.floor import floor_law
 from jsiirv.learners.smoothing.grid import INNER, Grid, gathered, node_reach
 from jsiirv.learners.smoothing.parametric import corrected, count_laws, normal_curve
 from jsiirv.learners.smoothing.residues import residue_factors
@@ -30,7 +30,8 @@ _SLACK = 12
 
 class Smooth(NamedTuple):
     curve: CombedCurve
-    floor: Flat
+    ends: Array  # The first value that it was fitted to, and that after the last.
+    scales: Array  # As in `Grid`, but in values.
     counts: Array  # Of each cell, as far as the curve stands for them.
     expected: Array  # The count that it predicts in each cell.
     freedom: Array
@@ -42,15 +43,16 @@ class Smooth(NamedTuple):
 @functools.partial(jax.jit, static_argnums=3)
 def smooth_fit(data: Histogram, low: Array, high: Array, longest: int) -> Smooth:
     stride, phase, residue, turn = find_comb(data, low, longest)
-    first, last = -((phase - low) // stride), (high + 1 - phase) // stride - 1
-    # The curve holds only whole turns. Samples in a turn that a bound cuts are left to the histogram.
+    is_bounded = jnp.stack([-low, high]) < _precision.largest_value() - longest
+    # The curve holds only whole turns, and samples in a turn that a bound cuts are left to the histogram. But a cut
+    # that takes only residues that no sample has, as at the top of a lattice, takes nothing.
+    whole, cut = jnp.divmod(high + 1 - phase, stride)
+    is_kept = is_bounded[1] & ~jnp.any((residue >= cut) & (data.counts > 0))
+    first, last = -((phase - low) // stride), whole - 1 + is_kept
     turns = Histogram(jnp.clip(turn, first, last), data.counts * ((turn >= first) & (turn <= last)))
     turns = Histogram(turns.values, turns.counts * ~far_from_the_rest(turns))
     grid, piece = gathered(turns, first, last)
-    is_bounded = jnp.stack([-low, high]) < _precision.largest_value()
-    trials = jnp.where(
-        is_bounded[1], jnp.maximum(difference(last + ((high + 1 - phase) % stride > 0), first), 1), jnp.inf
-    )
+    trials = jnp.where(is_bounded[1], jnp.maximum(difference(whole - (cut == 0), first), 1), jnp.inf)
     best = averaged(grid, _candidates(grid, turns, first, trials, is_bounded[0]))
 
     (left, right), masses = best.masses, normalised(best.masses.sum(axis=0))
@@ -65,20 +67,32 @@ def smooth_fit(data: Histogram, low: Array, high: Array, longest: int) -> Smooth
     )
     edges = stride * grid.edges + phase
     curve = CombedCurve(edges, masses, jnp.clip(tilts, -1, 1), shapes, teeth, stride)
-    floor = floor_law(edges[INNER][0], edges[INNER][-1], as_float(stride) * grid.scales, low, high)
     expected = grid.total * curve.mass_in(piece, turns.values - grid.edges[piece], residue) * (turns.counts > 0)
     start = jnp.where(is_bounded[0], first, 0)
-    parameters = _of_turns(grid, best.masses, start) | {"origin": stride * start + phase, "stride": stride}
+    parameters = _of_turns(grid, best.masses, start, is_bounded[0]) | {
+        "origin": stride * start + phase,
+        "stride": stride,
+    }
     parameters["residues"] = normalised(tally(residue, turns.counts, longest))
-    return Smooth(curve, floor, turns.counts, expected, best.freedom + freedom, best.shares, parameters)
+    return Smooth(
+        curve,
+        edges[INNER][np.array([0, -1])],
+        as_float(stride) * grid.scales,
+        turns.counts,
+        expected,
+        best.freedom + freedom,
+        best.shares,
+        parameters,
+    )
 
 
-def _of_turns(grid: Grid, masses: Array, start: Array) -> dict[str, Array]:
+def _of_turns(grid: Grid, masses: Array, start: Array, are_counts: Array) -> dict[str, Array]:
     """The moments of the turns from `start`, and SciPy's parameters of the count law that has them."""
     shift = jnp.sum(masses * grid.places)
     mean, variance = difference(grid.centre, start) + shift, jnp.sum(masses * (grid.places - shift) ** 2)
     p = jnp.where(variance < mean, 1 - variance / mean, mean / variance)
-    return {"mean": mean, "variance": variance, "n": mean**2 / abs(mean - variance), "p": p}
+    n, p = (nan_unless(are_counts, part) for part in (mean**2 / abs(mean - variance), p))
+    return {"mean": mean, "variance": variance, "n": n, "p": p}
 
 
 def _candidates(grid: Grid, turns: Histogram, first: Array, trials: Array, are_counts: Array) -> Candidate:

@@ -5,6 +5,7 @@ import numpy as np
 from jax import Array
 
 from jsiirv._xla.dividing import normalised
+from jsiirv.histogram import Histogram
 from jsiirv.laws.families.curve import edges_at
 from jsiirv.laws.families.flat import Flat
 from jsiirv.laws.families.table import Table
@@ -13,16 +14,22 @@ from jsiirv.numerics.scaled import Scaled
 
 # Beyond the samples, its pieces end at these multiples of the tail's scale, and then at the bound.
 _ENDS = (1, 2, 4, 8, 16, 1024)
-# The logs of their masses, beside that of the piece that holds the samples. The last two are outside the bulk, and the
-# last is so light that even at the end of the integers it does not move the variance.
+# The logs of their masses, relative to that of the piece that holds the samples. The last two are below what a table
+# keeps, and the last is so light that even at the end of the integers it does not move the variance.
 _LOG_MASSES = (-2.0, -2.7, -3.5, -6.0, -12.0, -38.0, -110.0)
+# The floor is flat out to an outlier that is up to this far from the curve's samples. A wider one would be slow to sum.
+_FARTHEST = 2.0**16
 
 
-def floor_law(first: Array, end: Array, scales: Array, low: Array, high: Array) -> Flat:
-    """Flat from `first` to below `end`, and falling from there to `low` and to `high` on these two `scales`."""
-    # Heaped samples may end in a crowd, with rarer values well beyond it. So the bulk reaches at least as far again.
+def floor_law(data: Histogram, ends: Array, scales: Array, low: Array, high: Array) -> Flat:
+    """Flat over the samples, and falling from there to `low` and to `high`. `ends` and `scales` are the curve's."""
+    seen, one = data.counts > 0, jnp.ones_like(low)
+    reach = edges_at(ends, jnp.array([-_FARTHEST, _FARTHEST]), one)
+    first = jnp.maximum(data.values.min(where=seen, initial=high), reach[0])
+    end = jnp.minimum(data.values.max(where=seen, initial=low) + 1, reach[1])
+    # Heaped samples may end in a crowd, with rarer values well beyond it. So the tails reach at least as far again.
     scales = jnp.maximum(scales, as_float(distance(end, first)) / _ENDS[-2])
-    steps, one = jnp.ceil(scales[:, None]) * np.array(_ENDS), jnp.ones_like(first)
+    steps = jnp.ceil(scales[:, None]) * np.array(_ENDS)
     outer = [edges_at(first, -steps[0, ::-1], one), jnp.stack([first, end]), edges_at(end, steps[1], one)]
     edges = jnp.concatenate([low[None], jnp.clip(jnp.concatenate(outer), low, high + 1), high[None] + 1])
     widths = as_float(distance(edges[1:], edges[:-1]))

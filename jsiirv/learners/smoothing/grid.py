@@ -19,11 +19,14 @@ _QUANTILES, _ROUNDS, _CUTS, PIECES_IN_PART = 12, 5, 4, 4
 _LEVELS = tuple(np.sin(np.linspace(0, np.pi / 2, _QUANTILES + 1)[:-1]) ** 2)
 # What a part's slope counts, beside its bend, in choosing the parts to halve. Tuned.
 _WEIGHT_OF_SLOPE = 0.1
-# Those are trusted beyond this many of their standard deviations. Tuned.
+# A bend or a slope is trusted only beyond this many standard deviations of its noise. Tuned.
 _NOISE = 1.5
 # A bend that the samples are too few to show is taken to be this share of a part as wide as the middle 70% of them, and
 # to fall as the square of the width. That is about what a normal curve has.
 _USUAL_BEND = 0.15
+# Where the first of these shares of a part's samples lie in an outer quarter, as in a heavy tail, halving would gain
+# too little. The cut then leaves the second share of them beyond it.
+_HUDDLED, _BEYOND = 0.85, 0.2
 # Fewer samples than this that share a value, or huddle at one end of a part, may do so by chance. Tuned.
 _CROWD = 5
 # Beyond the samples, pieces end at these multiples of the tail's scale, and each holds at least one value.
@@ -112,13 +115,18 @@ def _knots(ordered: OrderStatistics) -> Array:
         bend = left + right - (left + middle + right) * 2 * as_float(quarter) / jnp.maximum(as_float(width), 1)
         count = left + middle + right
         seen = jnp.maximum(abs(bend) + _WEIGHT_OF_SLOPE * abs(left - right) - _NOISE * jnp.sqrt(count), 0)
+        # Measured against the noise, so that a part with few samples is mended too, as a long tail needs.
+        seen *= jnp.sqrt(as_float(ordered.total) / _QUANTILES / jnp.maximum(count, 1))
         usual = _USUAL_BEND * count * jnp.minimum(as_float(width) / spread, 1) ** 2
         worst = lax.top_k(jnp.where(width > 1, seen + usual, -1), _CUTS)[1]
         start, stop = before[0, worst], before[3, worst]
-        first, last = ordered.value_at(jnp.clip(jnp.stack([start, stop - 1]), 0, ordered.total - 1))
-        # Where one half would be empty, the cut moves to the edge of the samples, and so finds the ends of a gap.
+        beyond = (_BEYOND * count[worst]).astype(start.dtype)
+        places = jnp.stack([start, stop - 1, start + beyond, stop - 1 - beyond])
+        first, last, early, late = ordered.value_at(jnp.clip(places, 0, ordered.total - 1))
         half = low[worst] + (width[worst] >> 1).astype(low.dtype)
-        cuts = jnp.where(stop - start >= _CROWD, jnp.clip(half, first, last + 1), half)
+        huddled = jnp.select([side[worst] > _HUDDLED * count[worst] for side in (left, right)], [late + 1, early], half)
+        # Where one side would be empty, the cut moves to the edge of the samples, and so finds the ends of a gap.
+        cuts = jnp.where(stop - start >= _CROWD, jnp.clip(huddled, first, last + 1), half)
         return jnp.sort(knots.at[-_CUTS:].set(cuts))
 
     return lax.fori_loop(0, _ROUNDS, cut_worst, knots)

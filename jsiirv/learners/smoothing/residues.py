@@ -14,8 +14,8 @@ from jsiirv.numerics.floats import as_float
 _TERM_COSTS = (1.5, 1.5, 1.5)
 # The polynomials are held at their values this many standard deviations out, so that a heavy tail cannot rule them.
 _LARGEST_Z = 4.5
-# If a sum's terms off the lattice spread over less than a turn, every residue has the same turns. If over many, it has
-# the same values, so that a later residue has earlier turns. These are the steps between the two.
+# In cZ + Y, a Y that stays within one turn is independent of the turn. A Y that spreads over many leaves the residue
+# independent of the value, so that a higher residue comes with a slightly lower turn. Blurs run from one to the other.
 _BLURS = (0.0, 0.25, 0.5, 0.75, 1.0)
 # The prior on the blur is centred on how full the last residue is, with this standard deviation. Tuned.
 _DOUBT_OF_BLUR = 0.3

@@ -13,12 +13,12 @@ from jsiirv.learners.smoothing.candidates import TINY, Candidate, Family
 from jsiirv.learners.smoothing.grid import Grid, both_ways, node_reach
 from jsiirv.learners.smoothing.polynomials import orthonormal, series_in, standardised
 
-_DEGREE = 24
-# The polynomials are in the running total of the density to one of these powers. The first gives the value itself, and
-# the second draws long tails and gaps in. Tuned.
-_WARPS = (0.0, 0.25)
+_DEGREE = 32
+# The polynomials are in the running total of the density to one of these powers. The power 0 would give the value
+# itself, and a higher one draws long tails and gaps in. Tuned.
+_WARPS = (0.1, 0.35)
 # Under a prior, the signal at degree k is (d / k) ** power times the noise. These are the choices of both. Tuned.
-_CROSSINGS, _POWERS = np.geomspace(1.5, 2 * _DEGREE, 12), (4.0, 12.0)
+_CROSSINGS, _POWERS = np.geomspace(1.5, 2 * _DEGREE, 14), (4.0, 12.0)
 _SIGNALS = np.concatenate([(_CROSSINGS[:, None] / np.arange(1, _DEGREE + 1)) ** power for power in _POWERS])
 # The step from the rough curve is right only to second order, so the log of a mass may move by at most this.
 _LONGEST_STEP = 1.5

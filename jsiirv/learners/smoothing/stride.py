@@ -26,7 +26,7 @@ _NOISE, _JAGGEDNESS = 2.0, 3.0
 # Two humps are no lattice: the deciles must span this many turns, unless most samples have one residue.
 _FEWEST_TURNS = 2
 # Of two strides that pass, one that parts the samples into more residues must gain this much for each, and as much
-# for each doubling of its length. Tuned.
+# for each doubling of their number. Tuned.
 _GAIN_PER_RESIDUE = 3.0
 # An allowance for the rounding of the evidence, in machine epsilons for each residue.
 _ROUNDING = 8
@@ -117,6 +117,6 @@ def _best_stride(data: Histogram, ordered: OrderStatistics, longest: int) -> Arr
     passes = rise / 2 > _LEAST_EVIDENCE + _EVIDENCE_PER_RESIDUE * (size - 1)
     passes &= (difference(high, low) >= _FEWEST_TURNS * size) | (crowding > size / 2 + 0.5)
     gains = rise / 2 / jnp.max(crowding, where=passes, initial=1) - _GAIN_PER_RESIDUE * (
-        power.residues + jnp.log2(size)
+        power.residues + jnp.log2(power.residues)
     )
     return jnp.where(passes.any(), strides[jnp.argmax(jnp.where(passes, gains, -jnp.inf))], 1)
