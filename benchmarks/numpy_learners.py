@@ -261,7 +261,7 @@ def averaged(counts):
         (*corrected(katz(turns, mean, variance / mean), z, shares, total), remote),
         (katz(turns, mean, 1), 1 + 0 * freedom, remote - 1),
         (rough, freedom, 8),
-        *((*smoothed(rough, shares, total, warp), 0) for warp in (0.1, 0.35)),
+        (*smoothed(rough, shares, total, np.interp(dot(rough, np.square(z**2)), (3, 6), (0.1, 0.35))), 0),
     ]
     scores = [
         dot(counts, np.log(own + 0.2 / total / len(turns)))[:, 0] - 1.7 * used - cost for own, used, cost in candidates

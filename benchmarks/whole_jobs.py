@@ -21,8 +21,8 @@ def item_fit(items=40, nodes=49):
     weights = special.softmax(-(ability**2) / 2)
 
     def ours():
-        others = js.poisson_binomial(p).leave_one_out().table(items).probs
-        right, wrong = (np.einsum("qi,qis->si", weights[:, None] * chance, others) for chance in (p, 1 - p))
+        others = np.asarray(js.poisson_binomial(p).leave_one_out().pmf(np.arange(items)[:, None, None]))
+        right, wrong = (np.einsum("qi,sqi->si", weights[:, None] * chance, others) for chance in (p, 1 - p))
         return right[scores - 1] / (right[scores - 1] + wrong[scores])
 
     def peer():

@@ -82,7 +82,7 @@ class Auto(Learner):
     def fit_histogram(self, key: Array, data: Histogram) -> Fit:
         longest = _LONGEST_BY_DEFAULT if self.k is None else longest_stride(self.k)
         bounds = possible_range(data, *self.domain())
-        smooth = _without_spikes(data, *bounds, longest)
+        smooth = _without_spikes(data, *bounds, longest, self.high is not None)
         kept = as_float(smooth.counts)
         spikes = as_float(jnp.sum(data.counts > smooth.counts + 1))
         weight = histogram_weight(kept, smooth.expected, smooth.freedom, spikes)
@@ -96,11 +96,11 @@ class Auto(Learner):
         return Fit(law, status, stride, jnp.argmax(shares), FAMILY_NAMES, smooth.parameters, shares)
 
 
-def _without_spikes(data: Histogram, low: Array, high: Array, longest: int) -> Smooth:
+def _without_spikes(data: Histogram, low: Array, high: Array, longest: int, has_high: bool) -> Smooth:
     """The curve for the samples that are left once those that it cannot explain are set aside."""
 
     def refit(state: _Refit) -> _Refit:
-        smooth = smooth_fit(Histogram(data.values, state.counts), low, high, longest)
+        smooth = smooth_fit(Histogram(data.values, state.counts), low, high, longest, has_high)
         may_hide = (smooth.shares[Family.FREE_FORM] > 0.5) & (smooth.curve.stride == 1)
         spikes, total = in_spikes(data.values, smooth.counts, smooth.expected, may_hide), as_float(smooth.counts.sum())
         is_main = as_float(spikes) > _MOST_IN_SPIKES * total
@@ -108,7 +108,7 @@ def _without_spikes(data: Histogram, low: Array, high: Array, longest: int) -> S
         spikes *= spikes.sum() < smooth.counts.sum()
         return _Refit(state.passes + 1, spikes.any(), smooth, state.counts - spikes)
 
-    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(lambda: smooth_fit(data, low, high, longest)))
+    blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(lambda: smooth_fit(data, low, high, longest, has_high)))
     start = _Refit(jnp.int32(0), jnp.asarray(True), blank, data.counts)
     # Where no spike was found, another pass gives the same fit.
     return repeat_while(lambda state: state.found_spikes, refit, start).smooth

@@ -40,20 +40,20 @@ class Smooth(NamedTuple):
 
 
 # Jitted, so that finding its shapes and running it share one trace.
-@functools.partial(jax.jit, static_argnums=3)
-def smooth_fit(data: Histogram, low: Array, high: Array, longest: int) -> Smooth:
+@functools.partial(jax.jit, static_argnums=(3, 4))
+def smooth_fit(data: Histogram, low: Array, high: Array, longest: int, has_high: bool) -> Smooth:
     stride, phase, residue, turn = find_comb(data, low, longest)
-    is_bounded = jnp.stack([-low, high]) < _precision.largest_value() - longest
+    has_low = low > -_precision.largest_value()
     # The curve holds only whole turns, and samples in a turn that a bound cuts are left to the histogram. But a cut
     # that takes only residues that no sample has, as at the top of a lattice, takes nothing.
     whole, cut = jnp.divmod(high + 1 - phase, stride)
-    is_kept = is_bounded[1] & ~jnp.any((residue >= cut) & (data.counts > 0))
+    is_kept = (high < _precision.largest_value() - longest) & ~jnp.any((residue >= cut) & (data.counts > 0))
     first, last = -((phase - low) // stride), whole - 1 + is_kept
     turns = Histogram(jnp.clip(turn, first, last), data.counts * ((turn >= first) & (turn <= last)))
     turns = Histogram(turns.values, turns.counts * ~far_from_the_rest(turns))
     grid, piece = gathered(turns, first, last)
-    trials = jnp.where(is_bounded[1], jnp.maximum(difference(whole - (cut == 0), first), 1), jnp.inf)
-    best = averaged(grid, _candidates(grid, turns, first, trials, is_bounded[0]))
+    trials = jnp.maximum(difference(whole - (cut == 0), first), 1) if has_high else None
+    best = averaged(grid, _candidates(grid, turns, first, trials, has_low))
 
     (left, right), masses = best.masses, normalised(best.masses.sum(axis=0))
     tilts = (
@@ -68,8 +68,8 @@ def smooth_fit(data: Histogram, low: Array, high: Array, longest: int) -> Smooth
     edges = stride * grid.edges + phase
     curve = CombedCurve(edges, masses, jnp.clip(tilts, -1, 1), shapes, teeth, stride)
     expected = grid.total * curve.mass_in(piece, turns.values - grid.edges[piece], residue) * (turns.counts > 0)
-    start = jnp.where(is_bounded[0], first, 0)
-    parameters = _of_turns(grid, best.masses, start, is_bounded[0]) | {
+    start = jnp.where(has_low, first, 0)
+    parameters = _of_turns(grid, best.masses, start, has_low) | {
         "origin": stride * start + phase,
         "stride": stride,
     }
@@ -95,7 +95,7 @@ def _of_turns(grid: Grid, masses: Array, start: Array, are_counts: Array) -> dic
     return {"mean": mean, "variance": variance, "n": n, "p": p}
 
 
-def _candidates(grid: Grid, turns: Histogram, first: Array, trials: Array, are_counts: Array) -> Candidate:
+def _candidates(grid: Grid, turns: Histogram, first: Array, trials: Array | None, are_counts: Array) -> Candidate:
     def joined(*parts: Candidate) -> Candidate:
         return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *parts)
 
@@ -109,6 +109,5 @@ def _candidates(grid: Grid, turns: Histogram, first: Array, trials: Array, are_c
     return joined(
         jax.vmap(corrected, (None, 0, 0))(grid, bases, kinds),
         jax.tree.map(lambda leaf: leaf[1:], counts),
-        stacked(rough),
-        smoothed(grid, rough.masses),
+        stacked(rough, smoothed(grid, rough.masses)),
     )

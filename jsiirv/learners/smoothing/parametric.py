@@ -36,28 +36,26 @@ def normal_curve(grid: Grid, core: Core) -> Candidate:
     return Candidate.of(jnp.exp(-(z**2) / 2) * grid.lengths, 2, 0, Family.NORMAL)
 
 
-def count_laws(grid: Grid, core: Core, low: Array, trials: Array, applies: Array) -> Candidate:
-    """Three laws from `low` on with the samples' mean: one with their variance too, Poisson's, and a binomial law.
+def count_laws(grid: Grid, core: Core, low: Array, trials: Array | None, applies: Array) -> Candidate:
+    """Laws from `low` on with the samples' mean: one with their variance, Poisson's, and the binomial law of `trials`.
 
-    The last has this many `trials`. All are of the family in Katz,
-    "Unified Treatment of a Broad Class of Discrete Probability Distributions".
+    All are of the family in Katz, "Unified Treatment of a Broad Class of Discrete Probability Distributions".
     """
     shift = difference(core.median, grid.centre) + core.shift
     mean = jnp.maximum(difference(grid.centre, low) + shift, TINY)
-    dispersions = jnp.maximum(jnp.stack([core.variance / mean, 1, 1 - mean / trials]), TINY)
     remoteness = jnp.log1p(mean**2 / jnp.maximum(core.variance, 1) / _FAR_FROM_LOW**2)
-    costs = jnp.stack([remoteness, remoteness, jnp.where(trials < jnp.inf, 0, jnp.inf)])
-    costs += np.array([_COST_OF_FREE, _COST_OF_FIXED, _COST_OF_FIXED])
-    kinds = jnp.stack(
-        [jnp.where(dispersions[0] < 1, Family.BINOMIAL, Family.NEGATIVE_BINOMIAL), Family.POISSON, Family.BINOMIAL]
-    )
+    kind = jnp.where(core.variance < mean, Family.BINOMIAL, Family.NEGATIVE_BINOMIAL)
+    laws = [
+        (core.variance / mean, 2, remoteness + _COST_OF_FREE, kind),
+        (1, 1, remoteness + _COST_OF_FIXED, Family.POISSON),
+        *([] if trials is None else [(1 - mean / trials, 1, _COST_OF_FIXED, Family.BINOMIAL)]),
+    ]
 
-    def of_dispersion(dispersion: Array, freedom: Array, cost: Array, family: Array) -> Candidate:
-        return Candidate.of(
-            _katz_masses(grid, shift, mean, dispersion), freedom, jnp.where(applies, cost, jnp.inf), family
-        )
+    def of_law(dispersion: Array, freedom: Array, cost: Array, family: Array) -> Candidate:
+        masses = _katz_masses(grid, shift, mean, jnp.maximum(dispersion, TINY))
+        return Candidate.of(masses, freedom, jnp.where(applies, cost, jnp.inf), family)
 
-    return jax.vmap(of_dispersion)(dispersions, jnp.array([2, 1, 1]), costs, kinds)
+    return jax.vmap(of_law)(*(jnp.array(column) for column in zip(*laws, strict=True)))
 
 
 def _katz_masses(grid: Grid, shift: Array, mean: Array, dispersion: Array) -> Array:
@@ -76,7 +74,7 @@ def corrected(grid: Grid, base: Candidate, family: Array) -> Candidate:
     """`base`, times a polynomial of as high a degree as the samples support. A degree above 2 makes it of `family`."""
     z = jnp.clip(standardised(grid.places, base.masses, _LEAST_SPREAD)[0], -_LARGEST_Z, _LARGEST_Z)
     terms, shares = orthonormal(z, base.masses, len(_TERM_COSTS)), grid.counts / grid.total
-    means, squares = (jnp.sum(part * shares, (1, 2)) for part in (terms, terms**2))
+    means, squares = (jnp.sum(part * cpu_barrier(shares.reshape(-1)), axis=1) for part in (terms, terms**2))
     # One far sample makes a high moment look significant, but inflates its variance as much.
     kept = chance_of_reaching(grid.total * means**2 / jnp.maximum(squares - means**2, 1) / 2 - np.array(_TERM_COSTS))
     factors = jnp.maximum(1 + series_in(terms, kept * means), _LEAST_FACTOR)

@@ -17,9 +17,9 @@ _LARGEST = 1e6
 
 
 def orthonormal(variable: Array, masses: Array, degree: int) -> Array:
-    """Those of degree 1 to `degree` on a first axis, by Stieltjes' recurrence. `variable` has a variance near 1."""
+    """`[degree, nodes]`: those from degree 1 on, by Stieltjes' recurrence. `variable` has a variance near 1."""
 
-    shape, (variable, masses) = variable.shape, cpu_barrier((variable.reshape(-1), masses.reshape(-1)))
+    variable, masses = cpu_barrier((variable.reshape(-1), masses.reshape(-1)))
 
     def raise_degree(state: tuple[Array, Array, Array], _: None) -> tuple[tuple[Array, Array, Array], Array]:
         previous, last, middle = state
@@ -31,12 +31,13 @@ def orthonormal(variable: Array, masses: Array, degree: int) -> Array:
 
     zero = jnp.zeros((), variable.dtype)
     start = jnp.zeros_like(variable), jnp.ones_like(variable), jnp.sum(masses * variable)
-    return lax.scan(raise_degree, start, length=degree)[1].reshape(degree, *shape)
+    return lax.scan(raise_degree, start, length=degree)[1]
 
 
 def series_in(terms: Array, coefficients: Array) -> Array:
+    """At the two nodes of each piece."""
     terms, coefficients = cpu_barrier((terms, coefficients))
-    return cpu_barrier(functools.reduce(jnp.add, map(jnp.multiply, terms, coefficients)))
+    return cpu_barrier(functools.reduce(jnp.add, map(jnp.multiply, terms, coefficients))).reshape(2, -1)
 
 
 def standardised(variable: Array, masses: Array, least_spread: float) -> tuple[Array, Array]:

@@ -1,7 +1,5 @@
 """A smooth free-form curve: the log of a rough one, as a series of polynomials that are shrunk towards 0."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,9 +12,9 @@ from jsiirv.learners.smoothing.grid import Grid, both_ways, node_reach
 from jsiirv.learners.smoothing.polynomials import orthonormal, series_in, standardised
 
 _DEGREE = 32
-# The polynomials are in the running total of the density to one of these powers. The power 0 would give the value
-# itself, and a higher one draws long tails and gaps in. Tuned.
-_WARPS = (0.1, 0.35)
+# The polynomials are in the running total of the density to a power. The power 0 would give the value itself, and a
+# higher one draws long tails in. It rises through the first range as the kurtosis does through the second. Tuned.
+_WARPS, _KURTOSES = (0.1, 0.35), (3.0, 6.0)
 # Under a prior, the signal at degree k is (d / k) ** power times the noise. These are the choices of both. Tuned.
 _CROSSINGS, _POWERS = np.geomspace(1.5, 2 * _DEGREE, 14), (4.0, 12.0)
 _SIGNALS = np.concatenate([(_CROSSINGS[:, None] / np.arange(1, _DEGREE + 1)) ** power for power in _POWERS])
@@ -25,18 +23,16 @@ _LONGEST_STEP = 1.5
 
 
 def smoothed(grid: Grid, rough: Array) -> Candidate:
-    """A candidate for each warp, by one step of Newton's method on the penalised likelihood from the masses `rough`."""
-    return jax.vmap(functools.partial(_in_warp, grid, rough))(jnp.array(_WARPS))
-
-
-def _in_warp(grid: Grid, rough: Array, warp: Array) -> Candidate:
+    """One step of Newton's method on the penalised likelihood, from the masses `rough`."""
+    kurtosis = jnp.sum(rough * standardised(grid.places, rough, 1)[0] ** 4)
+    warp = _WARPS[0] + np.ptp(_WARPS) * jnp.clip((kurtosis - _KURTOSES[0]) / np.ptp(_KURTOSES), 0, 1)
     densities = cpu_barrier(jnp.log(jnp.maximum(rough / jnp.maximum(grid.lengths, 1), TINY)))
     widths = jnp.add(*jnp.exp(warp * densities)) * grid.lengths
     warped = running_total(widths) + widths * (both_ways(node_reach(grid.lengths)) / jnp.maximum(grid.lengths, 1) - 0.5)
     terms = orthonormal(standardised(warped / widths.sum(), rough, TINY)[0], rough, _DEGREE)
     level = jnp.sum(rough * densities)
     scores = rough * (densities - level - 1) + grid.counts / grid.total
-    coefficients = jnp.sum(terms * scores, (1, 2))
+    coefficients = jnp.sum(terms * cpu_barrier(scores.reshape(-1)), axis=1)
     evidence = (
         -(
             jnp.matmul(1 / (1 + _SIGNALS), grid.total * coefficients**2, precision="highest")

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jsiirv._xla.fusion import cpu_barrier
 from jsiirv._xla.indexing import tally
 from jsiirv.histogram import Histogram
 from jsiirv.learners.order_statistics import OrderStatistics
@@ -15,7 +16,7 @@ from jsiirv.numerics.floats import as_float, difference
 
 # Every stride up to this is tested on all the samples. Of the longer ones, only that which a few samples suggest is.
 _LONGEST_TESTED = 12
-_FEW = 64
+_FEW = 48
 # Multiples of the golden ratio spread evenly over 0..1, and fall into step with no lattice.
 _LEVELS = tuple(np.arange(1, _FEW + 1) * (5**0.5 - 1) / 2 % 1)
 # A stride must show this much evidence, and this much more for each residue after the first. Tuned.
@@ -65,17 +66,19 @@ def _tightest_start(counts: Array, stride: Array) -> Array:
 
 
 def _counts_modulo(values: Array, counts: Array, moduli: Array | np.ndarray, most: int) -> Array:
-    """`[moduli, most]`, as floats."""
-    slots = values % jnp.asarray(moduli, values.dtype)[:, None] + most * jnp.arange(len(moduli))[:, None]
-    return as_float(tally(slots.reshape(-1), jnp.tile(counts, len(moduli)), len(moduli) * most)).reshape(-1, most)
+    """`[moduli, most]`."""
+    residues = (values % jnp.asarray(moduli, values.dtype)[:, None]).astype(jnp.int32)
+    slots = residues + most * np.arange(len(moduli), dtype=np.int32)[:, None]
+    return tally(slots.reshape(-1), jnp.tile(counts, len(moduli)), len(moduli) * most).reshape(-1, most)
 
 
 def _suggested_stride(ordered: OrderStatistics, longest: int) -> Array:
-    """The long stride at which unequal samples most often share a residue, beside chance."""
-    strides, samples = np.arange(_LONGEST_TESTED + 1, longest + 1), ordered.quantiles(np.array(_LEVELS))
-    ties = as_float(jnp.sum(samples == samples[:, None]))
-    shared = jnp.sum(_counts_modulo(samples, jnp.ones(_FEW, jnp.int32), strides, longest) ** 2, 1) - ties
-    return strides[0] + jnp.argmax((shared * strides - (_FEW**2 - ties)) / np.sqrt(strides))
+    """The long stride at which unequal samples most often share a residue, relative to chance."""
+    strides, samples = np.arange(_LONGEST_TESTED + 1, longest + 1), cpu_barrier(ordered.quantiles(np.array(_LEVELS)))
+    ties = jnp.sum(samples == samples[:, None], dtype=jnp.int32)
+    counts = _counts_modulo(samples, jnp.ones(_FEW, jnp.int32), strides, longest)
+    shared, pairs = as_float(jnp.sum(counts**2, axis=1, dtype=jnp.int32) - ties), as_float(_FEW**2 - ties)
+    return strides[0] + jnp.argmax((shared * strides - pairs) / np.sqrt(strides))
 
 
 class _Power(NamedTuple):
@@ -88,6 +91,7 @@ class _Power(NamedTuple):
 
 def _power(counts: Array, strides: Array) -> _Power:
     """From the counts modulo twice each stride. By Parseval's identity, both powers are sums of squares."""
+    counts = as_float(counts)
     slots, size, total = np.arange(counts.shape[1] // 2), as_float(strides), counts[0].sum()
     first, second = counts[:, : len(slots)], jnp.take_along_axis(counts, strides[:, None] + slots, axis=1)
     parts = (first + second - total / size[:, None]) ** 2, (first - second) ** 2, as_float(first + second > 0)
@@ -98,11 +102,12 @@ def _power(counts: Array, strides: Array) -> _Power:
 def _best_stride(data: Histogram, ordered: OrderStatistics, longest: int) -> Array:
     """A stride shows as peaks. Narrow or jagged data have power there too, but as much between them."""
     short = np.arange(2, min(longest, _LONGEST_TESTED) + 1)
-    # A long histogram is first folded by a multiple of all the moduli.
-    values, counts, common = data.values, data.counts, math.lcm(*(2 * short).tolist())
+    # Values are first reduced by a multiple of all the moduli, which fits 32 bits. A long histogram is folded by it.
+    common = math.lcm(*(2 * short).tolist())
+    values, counts = cpu_barrier((data.values % common).astype(jnp.int32)), data.counts
     if len(values) > common:
-        values, counts = jnp.arange(common), tally(values % common, counts, common)
-    strides = jnp.asarray(short, values.dtype)
+        values, counts = jnp.arange(common, dtype=jnp.int32), tally(values, counts, common)
+    strides = jnp.asarray(short, data.values.dtype)
     power = _power(_counts_modulo(values, counts, 2 * short, 2 * int(short[-1])), strides)
     if longest > _LONGEST_TESTED:
         long = _suggested_stride(ordered, longest)[None]
