@@ -41,14 +41,17 @@ def trials(terms):
     target = js.theory.figure_1(terms)
     learner = js.learners.SparseOrHeavy(k=3, eps=0.1)
     samples = learner.samples_needed()
-    start = time.perf_counter()
-    result = jax.block_until_ready(js.run_trials(jax.random.key(0), target, learner, samples=samples, trials=TRIALS))
-    seconds = time.perf_counter() - start
+    seconds = []
+    for seed in range(2):
+        start = time.perf_counter()
+        result = js.run_trials(jax.random.key(seed), target, learner, samples=samples, trials=TRIALS)
+        jax.block_until_ready(result)
+        seconds.append(time.perf_counter() - start)
     rate = result.success_rate(0.1)
     print(f"Figure 1 with n = {terms:,}: {TRIALS:,} trials of {samples:,} samples")
     print(f"  mean error {result.errors.mean():.4f}")
     print(f"  within 0.1 in {rate.estimate:.1%} of trials (95% interval {rate.low:.2%} to {rate.high:.2%})")
-    print(f"  {TRIALS / seconds:,.0f} trials a second, compiling included")
+    print(f"  {TRIALS / seconds[0]:,.0f} trials a second with compiling, and {TRIALS / seconds[1]:,.0f} after it")
 
 
 if __name__ == "__main__":

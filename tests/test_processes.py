@@ -58,3 +58,28 @@ def test_a_kill_and_more_devices_and_processes_change_nothing(tmp_path):
     for path in (killed, shared):
         np.testing.assert_array_equal(js.Sweep.load(path).errors, js.Sweep.load(plain).errors)
     assert means == approx([means[0]] * 8, rel=1e-5)
+
+
+@pytest.mark.only("float32")
+def test_a_second_process_finds_every_program_in_the_persistent_cache(tmp_path):
+    script = """
+import collections, jax, jsiirv as js
+events = collections.Counter()
+jax.monitoring.register_event_listener(lambda name, **_: events.update([name.split("/")[-1]]))
+law = js.poisson_binomial([0.3] * 20, weights=[1, 2] * 10)
+law.ppf(0.9), js.run_trials(jax.random.key(0), law, js.learners.Empirical(), samples=1000, trials=8)
+print(events["cache_hits"], events["cache_misses"])
+"""
+    # As the README says.
+    settings = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
+    (_, written), (found, missed) = (
+        map(
+            int,
+            subprocess.check_output(
+                [sys.executable, "-c", script], cwd=HERE.parent, env=ENVIRONMENT | settings
+            ).split(),
+        )
+        for _ in range(2)
+    )
+    assert found >= written > 3
+    assert missed == 0

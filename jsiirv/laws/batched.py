@@ -82,6 +82,19 @@ def checked_answers(law: Contract, answer: Callable[..., Array], query: Query, *
     return result
 
 
+def at_levels(law: Contract, answer: Callable[..., Array], levels: Levels, *flags: bool) -> Array:
+    """`checked_answers`, for an answer that needs quantiles.
+
+    A sum's table settles most single quantiles. A plain call tries that alone first, and so seldom waits for the search
+    in the tails to compile.
+    """
+    if law.has_quick_table() and levels[0].size == 1 and not law.batch_shape and not _input.is_staging((law, levels)):
+        found = answers(law, answer, levels, *flags, table_only=True)
+        if not _input.is_marked(found):
+            return found
+    return checked_answers(law, answer, levels, *flags)
+
+
 def _refusal(law: Contract, cost: str) -> ValueError:
     """The error for a NaN from a valid concrete law. It is one of `cost`, unless a user's own formula is at fault."""
     for own in _written_by_users(law):

@@ -182,6 +182,10 @@ class Contract(abc.ABC):
         """Whether a part is a sum, whose every query is costly and whose table is cheap."""
         return any(part.holds_sum() for part in self.parts())
 
+    def has_quick_table(self) -> bool:
+        """Whether it is a sum whose table takes so little time that making it twice does no harm."""
+        return False
+
     def tabulated(self) -> "Contract":
         """With every sum in it replaced by its table, for work on the bulk."""
         return self.with_parts(lambda part: part.tabulated()) if self.holds_sum() else self

@@ -269,7 +269,7 @@ class Law(Contract):
             >>> print(js.table([0.25, 0.5, 0.25]).ppf([0.25, 0.5, 1]))
             [0 1 2]
         """
-        return batched.checked_answers(self, queries.quantile, _input.as_levels("q", q), False)
+        return batched.at_levels(self, queries.quantile, _input.as_levels("q", q), False)
 
     def isf(self, q: ArrayLike) -> Array:
         """The least possible value x with sf(x) <= q.
@@ -292,7 +292,7 @@ class Law(Contract):
             >>> print(js.table([0.25, 0.5, 0.25]).isf([0, 0.25, 1]))
             [2 1 0]
         """
-        return batched.checked_answers(self, queries.quantile, _input.as_levels("q", q), True)
+        return batched.at_levels(self, queries.quantile, _input.as_levels("q", q), True)
 
     def stop_loss(self, t: ArrayLike) -> Array:
         """E max(S - t, 0), at any real t.
@@ -354,7 +354,7 @@ class Law(Contract):
             >>> print(f"{js.table([0.25, 0.5, 0.25]).tail_mean(0.5):.3f}")
             1.500
         """
-        return batched.checked_answers(self, queries.tail_mean, _input.as_levels("level", level))
+        return batched.at_levels(self, queries.tail_mean, _input.as_levels("level", level))
 
     def mean(self) -> Array:
         """The mean.

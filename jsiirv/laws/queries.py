@@ -106,7 +106,8 @@ def _in_order(results: Array, x: Points, *, falling: Array) -> Array:
     return with_value(in_turn, jnp.where(jnp.isinf(results), 0, results))
 
 
-def quantile(law: Contract, q: Levels, from_top: Array | bool) -> Array:
+def quantile(law: Contract, q: Levels, from_top: Array | bool, *, table_only: bool = False) -> Array:
+    """With `table_only`, a sum's quantile is marked as bad unless its table settles it."""
     law, q = lax.stop_gradient((law.member_prepared(), q))
     # Search in the smaller tail, which is the accurate one.
     level, complemented = q.log, q.complemented
@@ -123,6 +124,8 @@ def quantile(law: Contract, q: Levels, from_top: Array | bool) -> Array:
     hint = None
     if law.holds_sum():
         low, high, guess = _from_table(law, from_below, level, low, high)
+        if table_only:
+            return nan_unless(~jnp.isnan(q.log) & (low == high), high)
         hint = Hint(guess, jnp.sqrt(variance(law)), min(_MOST_PROBES, _MOST_PROBES_IN_ALL // len(level)))
     found, known = _search(law, from_below, level, low, high, hint)
     return nan_unless(~jnp.isnan(q.log) & known, found)
@@ -182,10 +185,10 @@ def excess(law: Contract, t: Points, upper: Array) -> Array:
     return nan_unless(~jnp.isnan(t.fraction), jnp.where(upper, higher, lower))
 
 
-def tail_mean(law: Contract, level: Levels) -> Array:
+def tail_mean(law: Contract, level: Levels, *, table_only: bool = False) -> Array:
     # Rockafellar and Uryasev's form, which shares out an atom at the quantile, and needs no derivative of it.
     law = law.member_prepared()
-    threshold = quantile(law, level, False)
+    threshold = quantile(law, level, False, table_only=table_only)
     top, whole = (level.log == -jnp.inf) & level.complemented, (level.log == -jnp.inf) & ~level.complemented
     share = jnp.where(level.complemented, jnp.exp(jnp.where(top, 0, level.log)), -jnp.expm1(level.log))
     found = as_float(threshold) + law.member_excesses(jnp.maximum(threshold, -_precision.largest_value()))[1] / share

@@ -137,6 +137,10 @@ class Sum(Stretched):
         below, above = self._answer(t, Quantity.EXCESSES, Depth.FLOAT).value()
         return both_excesses(self.terms().moments(), t, lambda upper: jnp.where(upper, above, below))
 
+    def member_excesses(self, x: Array) -> tuple[Array, Array]:
+        # With a step of 1 there is nothing to interpolate, which would double the points.
+        return self._inner_excesses(self.inward(x)[0]) if self.layout.content.dense else super().member_excesses(x)
+
     def _inner_support(self) -> tuple[Array, Array]:
         return self.terms().support()
 
@@ -195,6 +199,9 @@ class Sum(Stretched):
 
     def holds_sum(self) -> bool:
         return True
+
+    def has_quick_table(self) -> bool:
+        return self.layout.content.plan.is_narrow
 
     def tabulated(self) -> Law:
         # A sum that lists its outcomes is as cheap to ask as any table of it.

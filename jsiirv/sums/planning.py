@@ -31,6 +31,8 @@ _SMALLEST_BUNDLE, _LARGEST_BUNDLE = 4, 256
 _MOST_OUTCOMES, _WIDEST_UNLISTED = 2**26, 2**16
 # A table is narrowed to its mass only if that takes it from above this width to half or less.
 _NARROW_ENOUGH = 256
+# A sum of so few terms fills most of its range, and finding its mass would take longer than its table.
+_FEW_TERMS = 3
 # For that, about this many terms are looked at first, and on average their modes must have this probability.
 _SAMPLED_TERMS, _RARE_ENOUGH = 128, 0.9
 
@@ -231,7 +233,8 @@ def _like_sizes(sizes: np.ndarray) -> list[np.ndarray]:
 def narrowed_to_mass(layout: Layout, mantissas: np.ndarray, scales: np.ndarray | None) -> Layout:
     """With a table no wider than these concrete probabilities `[..., k, rows]` need, if they are of rare events."""
     terms, width = int(layout.terms), layout.plan.bulk
-    if width <= _NARROW_ENOUGH or not mantissas.size or not terms or layout.plan.listed:
+    is_few = terms <= _FEW_TERMS and not layout.plan.repeats
+    if width <= _NARROW_ENOUGH or not mantissas.size or not terms or layout.plan.listed or is_few:
         return layout
 
     # Some terms of one member show whether they are rare at all.
