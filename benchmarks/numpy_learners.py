@@ -206,14 +206,14 @@ def knots_of(below):
     total = below[0, -1]
     positions = np.round(np.sin(np.linspace(0, np.pi / 2, 13)) ** 2 * (total - 1))
     knots = ranks(below, np.tile(positions, (len(below), 1))) - 1 + (np.arange(13) == 12)
-    for _ in range(5):
+    for _ in range(4):
         low, width = knots[:, :-1], np.diff(knots)
         quarter = np.minimum(np.maximum(width // 4, 1), width // 2)
         left, middle, right = np.diff(
             [pick(below, low + step) for step in (0, quarter, width - quarter, width)], axis=0
         )
         bend = left + right - (left + middle + right) * 2 * quarter / np.maximum(width, 1)
-        worst = np.argsort(np.where(width > 1, abs(bend) + 0.1 * abs(left - right), -1), axis=1)[:, -4:]
+        worst = np.argsort(np.where(width > 1, abs(bend) + 0.1 * abs(left - right), -1), axis=1)[:, -5:]
         knots = np.sort(np.hstack([knots, pick(low + width // 2, worst)]), axis=1)
     return knots
 

@@ -32,8 +32,10 @@ class OrderStatistics(NamedTuple):
 
     def quantiles(self, levels: ArrayLike) -> Array:
         """The samples nearest these shares of the way from the least to the greatest."""
-        last = self.total - 1
-        return self.value_at(jnp.clip(jnp.round(jnp.asarray(levels) * as_float(last)).astype(last.dtype), 0, last))
+        last, levels = self.total - 1, jnp.asarray(levels)
+        places = jnp.clip(jnp.round(levels * as_float(last)).astype(last.dtype), 0, last)
+        # A large count may round down as a float.
+        return self.value_at(jnp.where(levels < 1, places, last))
 
     def ends(self) -> tuple[Array, Array]:
         low, high = self.value_at(jnp.stack([0, self.total - 1]))

@@ -15,8 +15,8 @@ from jsiirv.numerics.floats import as_float, difference, distance
 
 # The first knots are this many quantiles, closest in the tails. Each round then halves the parts that a line fits
 # worst. That makes 32 parts, each of which is cut into so many equal pieces.
-_QUANTILES, _ROUNDS, _CUTS, PIECES_IN_PART = 12, 5, 4, 4
-_LEVELS = tuple(np.sin(np.linspace(0, np.pi / 2, _QUANTILES + 1)[:-1]) ** 2)
+_QUANTILES, _ROUNDS, _CUTS, PIECES_IN_PART = 12, 4, 5, 4
+_LEVELS = tuple(np.sin(np.linspace(0, np.pi / 2, _QUANTILES + 1)) ** 2)
 # What a part's slope counts, beside its bend, in choosing the parts to halve. Tuned.
 _WEIGHT_OF_SLOPE = 0.1
 # A bend or a slope is trusted only beyond this many standard deviations of its noise. Tuned.
@@ -97,9 +97,9 @@ def gathered(data: Histogram, low: Array, high: Array) -> tuple[Grid, Array]:
 
 def _knots(ordered: OrderStatistics) -> Array:
     """The sorted places where a part may end, some of them equal."""
-    marks, (_, highest) = ordered.quantiles(np.array(_LEVELS)), ordered.ends()
+    marks, (highest,) = jnp.split(ordered.quantiles(np.array(_LEVELS)), [_QUANTILES])
     spread = difference(marks[3 * _QUANTILES // 4], marks[_QUANTILES // 4]) + 1
-    crowded = ordered.count_below(marks + 1) - ordered.count_below(marks) >= _CROWD
+    crowded = jnp.subtract(*ordered.count_below(jnp.stack([marks + 1, marks]))) >= _CROWD
     # A crowded value that two quantiles share gets a part of its own. The last part is never one lone sample.
     marks = jnp.where(
         (marks == highest) & ~crowded, marks[0], marks + (crowded & jnp.pad(marks[1:] == marks[:-1], (1, 0)))

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jsiirv import _devices
 from jsiirv._xla.fusion import cpu_barrier
 from jsiirv._xla.reducing import in_stacks, partial_sums
 from jsiirv._xla.running import running_total
@@ -24,14 +25,20 @@ def orthonormal(variable: Array, masses: Array, degree: int) -> Array:
     def raise_degree(state: tuple[Array, Array, Array], _: None) -> tuple[tuple[Array, Array, Array], Array]:
         previous, last, middle = state
         raised = cpu_barrier(jnp.clip((variable - middle) * last - previous, -_LARGEST, _LARGEST))
-        sums = partial_sums([in_stacks(masses * raised**2), in_stacks(masses * raised**2 * variable)])
-        square, moment = cpu_barrier(lax.reduce(sums, [zero, zero], lambda a, b: [*map(jnp.add, a, b)], (0, 1)))
+        square, moment = _totals(masses * raised**2, masses * raised**2 * variable)
         scale = jnp.where(square > _LEAST_NORM**2, lax.rsqrt(jnp.maximum(square, _LEAST_NORM**2)), 0)
         return (last * (square * scale), raised * scale, moment * scale**2), raised * scale
 
-    zero = jnp.zeros((), variable.dtype)
     start = jnp.zeros_like(variable), jnp.ones_like(variable), jnp.sum(masses * variable)
-    return lax.scan(raise_degree, start, length=degree)[1]
+    # Written out, each step takes an accelerator one or two launches.
+    return lax.scan(raise_degree, start, length=degree, unroll=not _devices.on_cpu())[1]
+
+
+def _totals(*arrays: Array) -> list[Array]:
+    """The sum of each vector, all in one pass."""
+    parts = partial_sums([*map(in_stacks, arrays)]) if _devices.on_cpu() else list(arrays)
+    zeros = [jnp.zeros((), part.dtype) for part in parts]
+    return list(cpu_barrier(lax.reduce(parts, zeros, lambda a, b: [*map(jnp.add, a, b)], range(parts[0].ndim))))
 
 
 def series_in(terms: Array, coefficients: Array) -> Array:

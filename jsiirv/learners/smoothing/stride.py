@@ -44,9 +44,9 @@ class Comb(NamedTuple):
 
 def find_comb(data: Histogram, low: Array, longest: int) -> Comb:
     """The turns start at `low` if the first of them holds a sample, and otherwise where the residues are sparse."""
-    ordered = OrderStatistics.of(data)
-    stride = _best_stride(data, ordered, longest) if longest > 1 else jnp.ones_like(low)
-    least = ordered.ends()[0]
+    marks = cpu_barrier(OrderStatistics.of(data).quantiles(np.array([0, 0.1, 0.9, *_LEVELS])))
+    least, between_deciles, few = marks[0], difference(marks[2], marks[1]), marks[3:]
+    stride = _best_stride(data, between_deciles, few, longest) if longest > 1 else jnp.ones_like(low)
     turn, residue = jnp.divmod(data.values, stride)
     # Counted from the least sample, so that a shift of all samples changes nothing.
     start = least % stride
@@ -72,9 +72,9 @@ def _counts_modulo(values: Array, counts: Array, moduli: Array | np.ndarray, mos
     return tally(slots.reshape(-1), jnp.tile(counts, len(moduli)), len(moduli) * most).reshape(-1, most)
 
 
-def _suggested_stride(ordered: OrderStatistics, longest: int) -> Array:
+def _suggested_stride(samples: Array, longest: int) -> Array:
     """The long stride at which unequal samples most often share a residue, relative to chance."""
-    strides, samples = np.arange(_LONGEST_TESTED + 1, longest + 1), cpu_barrier(ordered.quantiles(np.array(_LEVELS)))
+    strides = np.arange(_LONGEST_TESTED + 1, longest + 1)
     ties = jnp.sum(samples == samples[:, None], dtype=jnp.int32)
     counts = _counts_modulo(samples, jnp.ones(_FEW, jnp.int32), strides, longest)
     shared, pairs = as_float(jnp.sum(counts**2, axis=1, dtype=jnp.int32) - ties), as_float(_FEW**2 - ties)
@@ -99,7 +99,7 @@ def _power(counts: Array, strides: Array) -> _Power:
     return _Power(peaks * size / total, between * size / total, residues)
 
 
-def _best_stride(data: Histogram, ordered: OrderStatistics, longest: int) -> Array:
+def _best_stride(data: Histogram, between_deciles: Array, few: Array, longest: int) -> Array:
     """A stride shows as peaks. Narrow or jagged data have power there too, but as much between them."""
     short = np.arange(2, min(longest, _LONGEST_TESTED) + 1)
     # Values are first reduced by a multiple of all the moduli, which fits 32 bits. A long histogram is folded by it.
@@ -110,17 +110,17 @@ def _best_stride(data: Histogram, ordered: OrderStatistics, longest: int) -> Arr
     strides = jnp.asarray(short, data.values.dtype)
     power = _power(_counts_modulo(values, counts, 2 * short, 2 * int(short[-1])), strides)
     if longest > _LONGEST_TESTED:
-        long = _suggested_stride(ordered, longest)[None]
+        long = _suggested_stride(few, longest)[None]
         of_long = _power(_counts_modulo(data.values, data.counts, 2 * long, 2 * longest), long)
         strides, power = jax.tree.map(jnp.append, (strides, power), (long, of_long))
-    size, (low, high) = as_float(strides), ordered.quantiles(np.array([0.1, 0.9]))
+    size = as_float(strides)
     # The noise in the power grows with this, which runs from 1 for even residues to the stride for one alone.
-    crowding = 1 + power.peaks / as_float(ordered.total)
+    crowding = 1 + power.peaks / as_float(data.counts.sum())
     rise = power.peaks - _JAGGEDNESS * jnp.maximum(power.between - size - _NOISE * jnp.sqrt(2 * size * crowding), 0)
     # A multiple of the stride has the same peaks, so rounding alone must not be able to favour it.
     rise -= _ROUNDING * jnp.finfo(size.dtype).eps * size * power.peaks
     passes = rise / 2 > _LEAST_EVIDENCE + _EVIDENCE_PER_RESIDUE * (size - 1)
-    passes &= (difference(high, low) >= _FEWEST_TURNS * size) | (crowding > size / 2 + 0.5)
+    passes &= (between_deciles >= _FEWEST_TURNS * size) | (crowding > size / 2 + 0.5)
     gains = rise / 2 / jnp.max(crowding, where=passes, initial=1) - _GAIN_PER_RESIDUE * (
         power.residues + jnp.log2(power.residues)
     )
