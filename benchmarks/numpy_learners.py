@@ -186,14 +186,15 @@ def katz(turns, mean, dispersion):
 def corrected(base, z, shares, total):
     terms = orthonormal(z, base, 8)
     means, squares = np.einsum("jtx,tx->jt", terms, shares), np.einsum("jtx,jtx,tx->jt", terms, terms, shares)
-    costs = np.array([0, 0, 2.5, 3, 2, 2, 2, 2])[:, None]
+    costs = np.array([0, 0, 3, 3, 2, 2, 2, 2])[:, None]
     kept = reached(total * means**2 / np.maximum(squares - means**2, 1) / 2 - costs)
     return unit(base * np.maximum(1 + np.einsum("jt,jtx->tx", kept * means, terms), 0.02)), 2 + kept[2:].sum(axis=0)
 
 
-def smoothed(rough, shares, total, warp):
+def smoothed(rough, shares, total):
     signals = np.vstack([(np.geomspace(1.5, 64, 14)[:, None] / np.arange(1, 33)) ** power for power in (4, 12)])
-    logs, widths = np.log(rough), rough**warp
+    logs = np.log(rough)
+    widths = rough ** np.interp(dot(rough, logs**2) - dot(rough, logs) ** 2, (0.7, 1.1), (0.1, 0.35))
     terms, level = orthonormal(4 * unit(widths).cumsum(axis=1) - 2 * unit(widths), rough, 32), dot(rough, logs)
     coefficients = np.einsum("jtx,tx->tj", terms, rough * (logs - level - 1) + shares)
     evidence = -(total * coefficients**2 @ (1 / (1 + signals.T)) + np.log1p(signals).sum(axis=1)) / 2
@@ -261,7 +262,7 @@ def averaged(counts):
         (*corrected(katz(turns, mean, variance / mean), z, shares, total), remote),
         (katz(turns, mean, 1), 1 + 0 * freedom, remote - 1),
         (rough, freedom, 8),
-        (*smoothed(rough, shares, total, np.interp(dot(rough, np.square(z**2)), (3, 6), (0.1, 0.35))), 0),
+        (*smoothed(rough, shares, total), 0),
     ]
     scores = [
         dot(counts, np.log(own + 0.2 / total / len(turns)))[:, 0] - 1.7 * used - cost for own, used, cost in candidates
@@ -278,7 +279,7 @@ def with_residues(curve, grid):
     gaps = sums / np.maximum(counts, 1) - sums.sum(axis=2, keepdims=True) / total
     surplus = np.maximum(np.sum(counts * gaps**2, axis=2) - others, 0)
     signal = surplus[:, :, None] * counts / np.maximum(total - np.sum(counts**2, axis=1, keepdims=True) / total, 1)
-    kept = reached((surplus - others * np.log1p(surplus / np.maximum(others, 1))) / 2 - 1.5)[:, :, None]
+    kept = reached((surplus - others * np.log1p(surplus / np.maximum(others, 1))) / 2 - 1)[:, :, None]
     masses = curve[:, :, None] * (1 + np.einsum("jtr,jty->tyr", kept * signal / (1 + signal) * gaps, terms) / 2) ** 2
     return masses * (counts / total / masses.sum(axis=1))[:, None]
 

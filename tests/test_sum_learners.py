@@ -92,7 +92,7 @@ def test_a_learnt_curve_is_compared_exactly_however_wide():
 
 def test_the_entropy_of_a_fit_with_an_outlier():
     law = js.learn(np.r_[np.random.default_rng(4).binomial(40, 0.5, 999), 2 * 10**9]).law
-    assert law.entropy() == approx(special.entr(law.pmf(np.r_[X - 99, 2 * 10**9])).sum(), rel=1e-5)
+    assert law.entropy() == approx(special.entr(np.asarray(law.pmf(np.r_[: 2**18, 2 * 10**9]), float)).sum(), rel=1e-5)
 
 
 def test_fourier_beats_the_histogram_on_a_lattice():
@@ -198,13 +198,20 @@ def test_check_fit_on_histograms_that_are_sparse_beside_their_fit():
 SKEWED = [34, 68, 61, 21, 8, 4, 2, 1, 1]
 
 
-@pytest.mark.parametrize("learner", [Auto(), Fourier(6), PoissonBinomial()], ids=repr)
+@pytest.mark.parametrize("learner", [Fourier(6), PoissonBinomial()], ids=repr)
 def test_the_cut_at_0_takes_mass_from_no_possible_value(learner):
     cut, moved, signed = (js.learn(js.histogram(X[:9] + shift, SKEWED), learner).law for shift in (0, 1000, -1))
     assert cut.cdf(-1) == 0
     assert (cut.pmf(X) >= moved.pmf(X + 1000) * (1 - pick(1e-5, 1e-12))).all()
     # One negative value shows that the data are no counts.
     np.testing.assert_array_equal(signed.pmf(X - 100), moved.pmf(X + 901))
+
+
+def test_auto_moves_with_its_bounds():
+    plain = js.learn(js.histogram(X[:9], SKEWED)).law
+    moved = js.learn(js.histogram(X[:9] - 1000, SKEWED), Auto(low=-1000)).law
+    assert plain.cdf(-1) == moved.cdf(-1001) == 0
+    np.testing.assert_allclose(moved.pmf(X[:20] - 1000), plain.pmf(X[:20]), rtol=pick(1e-4, 1e-10))
 
 
 def test_a_heap_at_0_is_the_least_quantile():

@@ -20,7 +20,7 @@ _COST_OF_FREE, _COST_OF_FIXED = 0.0, -1.0
 # Data that lie over about this many standard deviations above their lower bound seldom count from there. Tuned.
 _FAR_FROM_LOW = 5.0
 # The prior cost of each term of a correction, from degree 1 on. The first two matter only near a bound. Tuned.
-_TERM_COSTS = (0.0, 0.0, 2.5, 3.0, 2.0, 2.0, 2.0, 2.0)
+_TERM_COSTS = (0.0, 0.0, 3.0, 3.0, 2.0, 2.0, 2.0, 2.0)
 # A correction may cut a curve to this share, but never to nothing. Tuned.
 _LEAST_FACTOR = 0.02
 # The polynomials are held at their values this many standard deviations out, lest they overflow.

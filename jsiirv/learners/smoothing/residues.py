@@ -11,14 +11,14 @@ from jsiirv.learners.smoothing.polynomials import chance_of_reaching, orthonorma
 from jsiirv.numerics.floats import as_float
 
 # The prior cost of letting each term differ by residue, from the mean on. Tuned.
-_TERM_COSTS = (1.5, 1.5, 1.5)
+_TERM_COSTS = (0.5, 1.0, 1.0)
 # The polynomials are held at their values this many standard deviations out, so that a heavy tail cannot rule them.
 _LARGEST_Z = 4.5
 # In cZ + Y, a Y that stays within one turn is independent of the turn. A Y that spreads over many leaves the residue
 # independent of the value, so that a higher residue comes with a slightly lower turn. Blurs run from one to the other.
 _BLURS = (0.0, 0.25, 0.5, 0.75, 1.0)
 # The prior on the blur is centred on how full the last residue is, with this standard deviation. Tuned.
-_DOUBT_OF_BLUR = 0.3
+_DOUBT_OF_BLUR = 0.6
 
 
 def residue_factors(

@@ -13,8 +13,9 @@ from jsiirv.learners.smoothing.polynomials import orthonormal, series_in, standa
 
 _DEGREE = 32
 # The polynomials are in the running total of the density to a power. The power 0 would give the value itself, and a
-# higher one draws long tails in. It rises through the first range as the kurtosis does through the second. Tuned.
-_WARPS, _KURTOSES = (0.1, 0.35), (3.0, 6.0)
+# higher one draws long tails in. It rises through the first range as the variance of the log density does through the
+# second. That variance is 1/2 for a normal law, little more for several humps, and 1 for exponential tails. Tuned.
+_WARPS, _LOG_VARIANCES = (0.1, 0.35), (0.7, 1.1)
 # Under a prior, the signal at degree k is (d / k) ** power times the noise. These are the choices of both. Tuned.
 _CROSSINGS, _POWERS = np.geomspace(1.5, 2 * _DEGREE, 14), (4.0, 12.0)
 _SIGNALS = np.concatenate([(_CROSSINGS[:, None] / np.arange(1, _DEGREE + 1)) ** power for power in _POWERS])
@@ -24,13 +25,13 @@ _LONGEST_STEP = 1.5
 
 def smoothed(grid: Grid, rough: Array) -> Candidate:
     """One step of Newton's method on the penalised likelihood, from the masses `rough`."""
-    kurtosis = jnp.sum(rough * standardised(grid.places, rough, 1)[0] ** 4)
-    warp = _WARPS[0] + np.ptp(_WARPS) * jnp.clip((kurtosis - _KURTOSES[0]) / np.ptp(_KURTOSES), 0, 1)
     densities = cpu_barrier(jnp.log(jnp.maximum(rough / jnp.maximum(grid.lengths, 1), TINY)))
+    level = jnp.sum(rough * densities)
+    heaviness = (jnp.sum(rough * (densities - level) ** 2) - _LOG_VARIANCES[0]) / np.ptp(_LOG_VARIANCES)
+    warp = _WARPS[0] + np.ptp(_WARPS) * jnp.clip(heaviness, 0, 1)
     widths = jnp.add(*jnp.exp(warp * densities)) * grid.lengths
     warped = running_total(widths) + widths * (both_ways(node_reach(grid.lengths)) / jnp.maximum(grid.lengths, 1) - 0.5)
     terms = orthonormal(standardised(warped / widths.sum(), rough, TINY)[0], rough, _DEGREE)
-    level = jnp.sum(rough * densities)
     scores = rough * (densities - level - 1) + grid.counts / grid.total
     coefficients = jnp.sum(terms * cpu_barrier(scores.reshape(-1)), axis=1)
     evidence = (
