@@ -105,6 +105,7 @@ def _without_spikes(data: Histogram, low: Array, high: Array, longest: int, has_
         spikes, total = in_spikes(data.values, smooth.counts, smooth.expected, may_hide), as_float(smooth.counts.sum())
         is_main = as_float(spikes) > _MOST_IN_SPIKES * total
         spikes *= ((as_float(spikes.sum()) <= _MOST_IN_SPIKES * total) | is_main) & (state.passes + 1 < _MOST_PASSES)
+        # The next fit needs at least one sample.
         spikes *= spikes.sum() < smooth.counts.sum()
         return _Refit(state.passes + 1, spikes.any(), smooth, state.counts - spikes)
 

@@ -52,38 +52,28 @@ def smooth_fit(data: Histogram, low: Array, high: Array, longest: int, has_high:
     turns = Histogram(jnp.clip(turn, first, last), data.counts * ((turn >= first) & (turn <= last)))
     turns = Histogram(turns.values, turns.counts * ~far_from_the_rest(turns))
     grid, piece = gathered(turns, first, last)
+    # A binomial law reaches the turn that holds `high`, whether or not that is whole.
     trials = jnp.maximum(difference(whole - (cut == 0), first), 1) if has_high else None
     best = averaged(grid, _candidates(grid, turns, first, trials, has_low))
 
-    (left, right), masses = best.masses, normalised(best.masses.sum(axis=0))
-    tilts = (
-        (right - left)
-        / jnp.maximum(right + left, TINY)
-        * grid.lengths
-        / (2 * jnp.maximum(node_reach(grid.lengths), 0.5))
-    )
+    masses, edges = normalised(best.masses.sum(axis=0)), stride * grid.edges + phase
     shapes, teeth, freedom = residue_factors(
         grid.places.mean(axis=0), masses, piece, residue, turns.counts, stride, longest
     )
-    edges = stride * grid.edges + phase
-    curve = CombedCurve(edges, masses, jnp.clip(tilts, -1, 1), shapes, teeth, stride)
+    curve = CombedCurve(edges, masses, _tilts(grid, *best.masses), shapes, teeth, stride)
     expected = grid.total * curve.mass_in(piece, turns.values - grid.edges[piece], residue) * (turns.counts > 0)
-    start = jnp.where(has_low, first, 0)
-    parameters = _of_turns(grid, best.masses, start, has_low) | {
-        "origin": stride * start + phase,
-        "stride": stride,
-    }
-    parameters["residues"] = normalised(tally(residue, turns.counts, longest))
-    return Smooth(
-        curve,
-        edges[INNER][np.array([0, -1])],
-        as_float(stride) * grid.scales,
-        turns.counts,
-        expected,
-        best.freedom + freedom,
-        best.shares,
-        parameters,
-    )
+
+    start, residues = jnp.where(has_low, first, 0), normalised(tally(residue, turns.counts, longest))
+    lattice = {"origin": stride * start + phase, "stride": stride, "residues": residues}
+    parameters = lattice | _of_turns(grid, best.masses, start, has_low)
+    ends, scales = edges[INNER][np.array([0, -1])], as_float(stride) * grid.scales
+    return Smooth(curve, ends, scales, turns.counts, expected, best.freedom + freedom, best.shares, parameters)
+
+
+def _tilts(grid: Grid, left: Array, right: Array) -> Array:
+    """Of the lines through the masses at each piece's two nodes."""
+    between_nodes = 2 * jnp.maximum(node_reach(grid.lengths), 0.5)
+    return jnp.clip((right - left) / jnp.maximum(right + left, TINY) * grid.lengths / between_nodes, -1, 1)
 
 
 def _of_turns(grid: Grid, masses: Array, start: Array, are_counts: Array) -> dict[str, Array]:
