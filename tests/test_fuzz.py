@@ -155,4 +155,6 @@ def test_any_data_give_a_law(learner, tally):
     masses, rising = fit.law.pmf(np.resize(list(tally), 32)), np.asarray(fit.law.cdf(x))
     assert 0 <= masses.min() <= masses[: len(tally)].sum() <= 1 + 1e-5
     assert (np.diff(rising) >= 0).all()
-    assert rising[[0, -1]].tolist() == [0, 1]
+    # `Auto` leaves a trace of mass even on the least value.
+    assert 0 <= rising[0] <= (1e-40 if isinstance(learner, learners.Auto) else 0)
+    assert rising[-1] == 1

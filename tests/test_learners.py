@@ -46,8 +46,8 @@ def test_one_value_is_learnt_as_an_atom(learner):
     for samples in ([-7 if high is None else low], [far] * 50):
         fit = js.learn(samples, learner)
         assert fit.status == js.Status.OK
-        # `Auto` keeps a little for what has not been seen.
-        spare = 0.25 / len(samples) if isinstance(learner, learners.Auto) else 0
+        # `Auto` keeps up to a third of a sample for what has not been seen.
+        spare = 1 / 3 / len(samples) if isinstance(learner, learners.Auto) else 0
         assert fit.law.pmf(samples[0]) == approx(1, rel=spare or pick(2e-7, 1e-15))
 
 

@@ -33,7 +33,9 @@ def dynamic_sum(
     If a count above 0 `is_rare`, a CPU works only on those members of a batch that have one, and on few at a time.
     """
     leaves, structure = jax.tree.flatten(operands)
-    parts = _PARTS_OF_BATCH if is_rare and _devices.on_cpu() else 1
+    # Members that are picked from a batch on a mesh could not be worked on where they lie.
+    mesh = _devices.mesh_of(leaves)
+    parts = _PARTS_OF_BATCH if is_rare and _devices.on_cpu() and not (mesh.auto_axes or mesh.explicit_axes) else 1
     return _bind(lambda index, *leaves: term(index, jax.tree.unflatten(structure, leaves)), count, leaves, parts)
 
 

@@ -49,7 +49,7 @@ def _light_table(terms: Terms, *, tilted: bool) -> tuple[Array, Array]:
             masses, own_start = tree_table(given[0].probs(), given[0].layout, width)
             return lookup(masses, given[1] - own_start + jnp.arange(width))
 
-        masses = jnp.where(is_accurate, masses, dynamic_sum(by_tree, ~is_accurate, (terms, start), is_rare=True))
+        masses = jnp.where(is_accurate, masses, dynamic_sum(by_tree, ~is_accurate, (terms, start)))
     masses = with_value(jnp.maximum(masses, 0), masses)
     return normalised(masses)[None], start
 
