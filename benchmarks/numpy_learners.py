@@ -256,7 +256,7 @@ def averaged(counts):
     """The mean of the candidate curves for the counts of the turns, and its degrees of freedom."""
     turns, total, (mean, variance) = np.arange(counts.shape[1]), counts[0].sum(), moments(counts)
     z, shares, (rough, freedom) = (turns - mean) / np.sqrt(variance), counts / total, segments(counts)
-    rough, remote = unit(rough), np.log1p(mean**2 / variance / 25)[:, 0]
+    rough, remote = unit(unit(rough) + 1e-9), np.log1p(mean**2 / variance / 25)[:, 0]
     candidates = [
         (*corrected(unit(np.exp(-(z**2) / 2)), z, shares, total), 0),
         (*corrected(katz(turns, mean, variance / mean), z, shares, total), remote),
@@ -277,10 +277,21 @@ def with_residues(curve, grid):
     terms, others = orthonormal(turns - (curve @ turns)[:, None], curve, 3), np.count_nonzero(counts, axis=1) - 1
     sums = np.einsum("jty,tyr->jtr", terms, grid)
     gaps = sums / np.maximum(counts, 1) - sums.sum(axis=2, keepdims=True) / total
+    residues, blurs, expected = np.arange(counts.shape[1]), np.linspace(0, 1, 5), np.zeros(gaps.shape)
+    blurs *= 1 + (len(residues) == 2)
+    spread = np.sqrt(curve @ turns**2 - (curve @ turns) ** 2)[:, None]
+    lateness = (residues - (counts @ residues)[:, None] / total) / (len(residues) * spread)
+    misfits = np.sum(counts * (gaps[0] + blurs[:, None, None] * lateness) ** 2, axis=2)
+    priors = ((blurs[:, None] - np.minimum(counts[:, -1] * len(residues) / total, 1)) / 0.6) ** 2
+    expected[0] = -(blurs @ special.softmax(-(misfits + priors) / 2, axis=0))[:, None] * lateness
+    gaps -= expected
     surplus = np.maximum(np.sum(counts * gaps**2, axis=2) - others, 0)
     signal = surplus[:, :, None] * counts / np.maximum(total - np.sum(counts**2, axis=1, keepdims=True) / total, 1)
     kept = reached((surplus - others * np.log1p(surplus / np.maximum(others, 1))) / 2 - 1)[:, :, None]
-    masses = curve[:, :, None] * (1 + np.einsum("jtr,jty->tyr", kept * signal / (1 + signal) * gaps, terms) / 2) ** 2
+    masses = (
+        curve[:, :, None]
+        * (1 + np.einsum("jtr,jty->tyr", expected + kept * signal / (1 + signal) * gaps, terms) / 2) ** 2
+    )
     return masses * (counts / total / masses.sum(axis=1))[:, None]
 
 

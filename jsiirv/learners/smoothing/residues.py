@@ -37,7 +37,8 @@ def residue_factors(
 
     lateness = (np.arange(longest) - jnp.sum(totals * np.arange(longest)) / total) / (as_float(stride) * spread)
     fullness = jnp.minimum(totals[stride - 1] * as_float(stride) / total, 1)
-    blurs = np.array(_BLURS)
+    # With a stride of 2, a turn might as well start at the other residue, which is a blur of 2.
+    blurs = np.array(_BLURS) * (1 + (stride == 2))
     misfits = jnp.sum(totals * (gaps[0] + blurs[:, None] * lateness) ** 2, axis=1)
     blur = jnp.sum(jax.nn.softmax(-(misfits + ((blurs - fullness) / _DOUBT_OF_BLUR) ** 2) / 2) * blurs)
     expected = jnp.zeros_like(gaps).at[0].set(-blur * lateness).at[1].set((blur * lateness) ** 2 / 2**0.5)

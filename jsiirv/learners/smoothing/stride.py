@@ -31,6 +31,8 @@ _FEWEST_TURNS = 2
 _GAIN_PER_RESIDUE = 3.0
 # An allowance for the rounding of the evidence, in machine epsilons for each residue.
 _ROUNDING = 8
+# Far above the rounding of a variance of residues, and far below any difference that matters.
+_TIE = 1e-3
 
 
 class Comb(NamedTuple):
@@ -62,7 +64,9 @@ def _tightest_start(counts: Array, stride: Array) -> Array:
     moved, moment = jnp.matmul(
         jnp.stack([shares, shares * deviations]), np.tri(len(counts), k=-1).T, precision="highest"
     )
-    return jnp.argmin(jnp.where(counts > 0, 2 * moment + stride * moved * (1 - moved), jnp.inf))
+    # With a stride of 2 both starts tie, and the fuller residue is taken.
+    growth = 2 * moment + stride * moved * (1 - moved) - _TIE * shares
+    return jnp.argmin(jnp.where(counts > 0, growth, jnp.inf))
 
 
 def _counts_modulo(values: Array, counts: Array, moduli: Array | np.ndarray, most: int) -> Array:
