@@ -18,9 +18,9 @@ import numpy as np
 from case import RNG, SECONDS_PER_SIDE, Case, best_times, close, milliseconds
 from jax import lax
 
-from jsiirv._xla.indexing import occurrences, occurrences_by_sorting, rank, tally
+from jsiirv._xla.indexing import occurrences, occurrences_by_sorting, rank, rank_along, tally
 from jsiirv._xla.padding import divisible
-from jsiirv._xla.reducing import over_values
+from jsiirv._xla.reducing import argmax, over_values
 from jsiirv._xla.running import running_max, running_total
 from jsiirv._xla.sliding import convolve
 
@@ -48,6 +48,12 @@ def rank_cases():
         yield f"`rank`: {queries:,} queries on {edges:,} edges", compared(ours, built_in, "`jnp.searchsorted`", *arrays)
     rows = np.sort(RNG.integers(0, 10**6, (2, 192, 256)))
     yield "`rank`: 192 alias tables of 256", compared(jax.vmap(ours), jax.vmap(built_in), "`jnp.searchsorted`", *rows)
+
+
+def rank_along_cases():
+    edges, cells = np.sort(RNG.integers(0, 1024, (256, 1024))), np.arange(1024)
+    sides = (jax.vmap(side, (0, None)) for side in (rank_along, functools.partial(rank, inclusive=True)))
+    yield "`rank_along`: 256 trials of 1,024 edges and cells", compared(*sides, "`rank`", edges, cells)
 
 
 def tally_cases():
@@ -87,6 +93,10 @@ def reduction_cases():
         for values, terms in ((2, 2**17), (8, 2**15)):
             case = compared(*sides, f"`jnp.{built_in.__name__}`", RNG.random((values, terms)))
             yield f"`over_values`: {terms:,} terms of {values} values", case
+    yield (
+        "`argmax`: 256 trials of 1,024 cells",
+        compared(jax.vmap(argmax), jax.vmap(jnp.argmax), "`jnp.argmax`", RNG.random((256, 1024))),
+    )
 
 
 def padding_cases():
@@ -111,7 +121,15 @@ def main():
     jax.config.update("jax_enable_x64", not options.float32)
     print("| Work | Built-in | Built-in, ms | Workaround, ms | Ratio |")
     print("|---" * 5 + "|")
-    for cases in (running_cases, rank_cases, tally_cases, convolution_cases, reduction_cases, padding_cases):
+    for cases in (
+        running_cases,
+        rank_cases,
+        rank_along_cases,
+        tally_cases,
+        convolution_cases,
+        reduction_cases,
+        padding_cases,
+    ):
         for name, case in cases():
             if all(word in name for word in options.words):
                 case.check(case.ours(), case.peer())

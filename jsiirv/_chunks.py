@@ -176,9 +176,9 @@ def sum_in_blocks(function: Callable[..., Array], *arrays: Array) -> Array:
     return map_batch_in_chunks(function, tuple(blocks), (len(blocks[0]),)).sum(axis=0)
 
 
-def block_for(breadth: int) -> int:
+def block_for(breadth: int, *, in_cache: bool = False) -> int:
     """How many queries to answer at once, if each takes this many entries of scratch memory."""
-    return max(_most_scratch() // breadth, 1)
+    return max((_devices.working_cells() if in_cache else _most_scratch()) // breadth, 1)
 
 
 def map_in_blocks(function: Callable[[U], T], queries: U, block: int) -> T:

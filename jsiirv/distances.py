@@ -21,6 +21,7 @@ from jsiirv.laws.comparing import (
     common_bulk,
     fewest_points,
     flat_pair,
+    masses_at,
     not_negative,
     repeats,
     sum_over_pair,
@@ -29,7 +30,7 @@ from jsiirv.laws.contract import points_of
 from jsiirv.laws.forms import Consecutive, Form, PointMasses, refine
 from jsiirv.laws.law import Law, as_law
 from jsiirv.numerics.floats import at_most
-from jsiirv.numerics.scaled import Depth, Scaled
+from jsiirv.numerics.scaled import Depth, Scaled, bounded_exp
 from jsiirv.numerics.streaming import argmax_over, sum_over
 
 
@@ -117,9 +118,8 @@ def _kolmogorov_of_points(points: PointMasses, other: Law) -> Array:
     values, masses, _ = points
     up_to, theirs = running_total(masses), other.member_tails(Depth.FLOAT)(values)[0].value()
     # Just below a repeated value, the first copy speaks for all.
-    below = jnp.where(repeats(values), 0, _half_gap(up_to - masses, theirs - other.member_pmf(values)))
-    gaps = 2 * jnp.concatenate([below, _half_gap(up_to, theirs)])
-    return at_most(1, gaps[jnp.argmax(gaps)])
+    below = jnp.where(repeats(values), 0, _half_gap(up_to - masses, theirs - masses_at(other, points)))
+    return at_most(1, 2 * cpu_barrier(jnp.maximum(below, _half_gap(up_to, theirs))).max())
 
 
 def _kolmogorov_of_tables(short: Consecutive, long: Consecutive, other: Law) -> Array:
@@ -145,18 +145,30 @@ def _places_of_extremes(first: Form | None, second: Form | None) -> Array | None
     return (jnp.clip(edges[:, None], period - largest, largest - period) + jnp.arange(-period - 1, period)).reshape(-1)
 
 
+@jax.custom_jvp
 def _divergence_terms(a: Scaled, b: Scaled) -> Array:
     """a log(a / b) - a + b, which is never negative, so that nothing cancels in the sum."""
     both = (a.mantissa > 0) & (b.mantissa > 0)
-    one = Scaled.plain(jnp.ones(()))
-    log_ratio = Scaled.where(both, b, one).log() - Scaled.where(both, a, one).log()
-    near = both & (log_ratio < 1)
-    terms = jnp.where(
-        near,
-        a.value() * (jnp.expm1(jnp.where(near, log_ratio, 0)) - log_ratio),
-        b.value() - a.value() * (1 + log_ratio),
-    )
+    of_mantissas, shift = jnp.where(both, b.mantissa / jnp.where(both, a.mantissa, 1), 1), b.scale - a.scale
+    ratio = of_mantissas * bounded_exp(shift)
+    # Near 1, the log must be that of the ratio as it was rounded, or the two would not cancel.
+    near = both & (abs(ratio - 1) < 0.5)
+    log_ratio = jnp.log(jnp.where(near, ratio, of_mantissas)) + jnp.where(both & ~near, shift, 0)
+    terms = jnp.where(near, a.value() * (ratio - 1 - log_ratio), b.value() - a.value() * (1 + log_ratio))
     return jnp.where((a.mantissa > 0) & (b.mantissa == 0), jnp.inf, terms)
+
+
+@_divergence_terms.defjvp
+@_devices.in_own_settings
+def _divergence_terms_jvp(primals: tuple[Scaled, Scaled], tangents: tuple[Scaled, Scaled]) -> tuple[Array, Array]:
+    # The derivative of a ratio of tiny mantissas would overflow, where those of their logs do not.
+    def by_logs(a: Scaled, b: Scaled) -> Array:
+        both, one = (a.mantissa > 0) & (b.mantissa > 0), Scaled.plain(jnp.ones(()))
+        log_ratio = Scaled.where(both, b, one).log() - Scaled.where(both, a, one).log()
+        terms = b.value() - a.value() * (1 + log_ratio)
+        return jnp.where((a.mantissa > 0) & (b.mantissa == 0), 0, terms)
+
+    return _divergence_terms(*primals), jax.jvp(by_logs, primals, tangents)[1]
 
 
 def _kl(a: Law, b: Law) -> Array:
@@ -188,9 +200,12 @@ def _kl(a: Law, b: Law) -> Array:
         found = jnp.stack([jnp.sum(counts * terms), 0])
     else:
         found = sum_over(sums, (a, b), *bulk.member_bulk())
-    (a_low, a_high), (b_low, b_high) = a.member_ends(), b.member_ends()
     # Where a has no mass, each term is b's mass. Both laws add to 1, so those terms add to the sum of a - b elsewhere.
     total = found[0] + not_negative(found[1])
+    if isinstance(form, Consecutive):
+        # Every value of a has had its term.
+        return total
+    (a_low, a_high), (b_low, b_high) = a.member_ends(), b.member_ends()
     return jnp.where((a_low < b_low) | (a_high > b_high), jnp.inf, total)
 
 

@@ -134,7 +134,7 @@ def trimmed(target: Law, samples: ArrayLike) -> Law:
         # A sum's own table leaves out the cells that only pad it.
         return target.table() if isinstance(_form_of_table(target), Consecutive) else target
     with _input.kept_concrete(target):
-        law = tabulated(tabled_if_narrow(target, samples))
+        law = tabled_if_narrow(tabulated(target), samples)
         if not isinstance(points := _form_of_table(law), Consecutive):
             return law
         return law.table(min(bucket(bulk_width(law), coarse_below=16), points.values.shape[-1]))

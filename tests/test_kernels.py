@@ -14,8 +14,9 @@ from scipy import optimize, special
 from jsiirv import _devices, _precision
 from jsiirv._chunks import fold, sum_in_blocks
 from jsiirv._xla.fourier import in_pieces, irfft, rfft
-from jsiirv._xla.indexing import add_up_by_sorting, occurrences, occurrences_by_sorting, rank, tally
-from jsiirv._xla.running import running_max, running_total, total_in_blocks
+from jsiirv._xla.indexing import add_up_by_sorting, occurrences, occurrences_by_sorting, rank, rank_along, tally
+from jsiirv._xla.reducing import argmax
+from jsiirv._xla.running import rising_total, running_max, running_total, total_in_blocks
 from jsiirv._xla.sliding import convolve
 from jsiirv._xla.solving import solve_definite
 from jsiirv.learners import pooling
@@ -79,6 +80,34 @@ def test_both_ways_to_pool_agree_with_scipy(corners):
         heights = np.diff(np.interp(x[::2], x[kept], y[kept])) / widths
         expected = optimize.isotonic_regression(counts / widths, weights=widths, increasing=False).x
         np.testing.assert_allclose(heights, expected, atol=1e-9)
+
+
+def test_a_batch_is_pooled_member_by_member():
+    counts = RNG.poisson(np.linspace(30, 10, 100) * RNG.random((2, 3, 1)))
+    x, y = np.arange(101), np.pad(counts.cumsum(axis=-1), ((0, 0), (0, 0), (1, 0)))
+    found = jax.jit(jax.vmap(jax.vmap(pooling.last_corners, (None, 0)), (None, 0)))(x, y)
+    for corners, below, own in zip(*(np.reshape(part, (6, -1)) for part in (found, y, counts)), strict=True):
+        expected = optimize.isotonic_regression(own, increasing=False).x
+        np.testing.assert_allclose(np.diff(np.interp(x, corners, below[corners])), expected, atol=1e-9)
+
+
+def test_ranks_along_consecutive_integers():
+    far = _precision.largest_value()
+    edges, cells = np.sort(np.r_[-far, RNG.integers(-30, 60, 40), far]), np.arange(-5, 45)
+    np.testing.assert_array_equal(jax.jit(rank_along)(edges, cells), np.searchsorted(edges, cells, "right"))
+
+
+def test_the_first_of_the_largest_entries():
+    rows = np.vstack([RNG.integers(0, 50, (3, 500)), np.full(500, -np.inf)])
+    np.testing.assert_array_equal(jax.jit(jax.vmap(argmax))(rows), rows.argmax(axis=1))
+
+
+@pytest.mark.parametrize("size", [4000, 9000])
+def test_a_rising_total_never_falls_and_is_flat_over_zeros(size):
+    masses = jnp.asarray(10 ** RNG.uniform(-20, 0, (size, 8)) * (RNG.random((size, 8)) < 0.7))
+    sums = np.asarray(jax.jit(rising_total)(masses))
+    assert (np.diff(sums, axis=0) >= 0).all() and (np.diff(sums, axis=0)[masses[1:] == 0] == 0).all()
+    np.testing.assert_allclose(sums, np.cumsum(np.asarray(masses, float), axis=0), rtol=pick(1e-6, 1e-13))
 
 
 @pytest.mark.parametrize("function", [occurrences, occurrences_by_sorting])

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jsiirv import _devices, _precision
+from jsiirv._xla.padding import aligned_zeros
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -102,7 +103,9 @@ def on_device(array: Numbers, shape: tuple[int, ...] | None = None) -> jax.Array
         return array
     with kept_concrete(array):
         # The copy keeps the result apart from an array that the caller may later change.
-        return jax.device_put(np.array(array))
+        copy = aligned_zeros(array.shape, array.dtype)
+        copy[...] = array
+        return jax.device_put(copy, may_alias=True)
 
 
 def nan_unless(good: Numbers, array: Numbers) -> jax.Array:

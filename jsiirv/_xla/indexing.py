@@ -13,6 +13,7 @@ from jsiirv import _devices, _precision
 from jsiirv._sizes import next_power_of_two
 from jsiirv._xla.fusion import cpu_barrier
 from jsiirv._xla.reducing import MOST_UNROLLED_VALUES
+from jsiirv._xla.running import running_total
 
 # Options of `.at[...]` that spare an index every check.
 IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
@@ -67,6 +68,15 @@ def _by_many_probes(is_past: _IsPast, found: Array, size: int, shape: tuple[int,
         passed = lax.optimization_barrier(is_past(found, probes).sum(axis=0).astype(jnp.int8)).astype(jnp.int32)
         found, places = found + jnp.minimum(passed * left, places - left), left
     return found
+
+
+def rank_along(ascending: Array, consecutive: Array) -> Array:
+    """How many entries lie at or below each of these consecutive integers. A CPU counts them, and need not search."""
+    if not _devices.on_cpu() or len(ascending) <= MOST_UNROLLED_VALUES:
+        return rank(ascending, consecutive, inclusive=True)
+    first, size = consecutive[0], len(consecutive)
+    places = jnp.clip(ascending, first, first + size) - first
+    return running_total(tally(places, jnp.ones(len(places), jnp.int32), size + 1)[:size])
 
 
 def lookup(array: Array, index: Array) -> Array:

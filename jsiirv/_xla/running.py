@@ -4,6 +4,7 @@ import functools
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.extend.core import Primitive
 
@@ -20,10 +21,26 @@ def running_total(array: Array, *, reverse: bool = False) -> Array:
     return jnp.moveaxis(_total_p.bind(jnp.moveaxis(array, 0, -1), reverse=reverse), -1, 0) if len(array) else array
 
 
+def rising_total(masses: Array, *, reverse: bool = False) -> Array:
+    """`running_total` of masses, without derivatives. Not even rounding makes it fall, or rise over a mass of 0."""
+
+    def in_order(sums: Array, masses: Array) -> Array:
+        return running_max(jnp.where(masses > 0, sums, 0), reverse=reverse)
+
+    masses = lax.stop_gradient(masses)
+    # The sums of a CPU's loop are in order already.
+    on_cpu = in_order if _is_too_long(masses.dtype, len(masses)) else lambda sums, masses: sums
+    return lax.platform_dependent(running_total(masses, reverse=reverse), masses, cpu=on_cpu, default=in_order)
+
+
+def _is_too_long(kind: np.dtype[np.generic], length: int) -> bool:
+    return kind == jnp.float32 and length > _LONGEST_RUN_IN_SINGLE
+
+
 def _total_in_a_loop(array: Array, *, reverse: bool) -> Array:
     """On a CPU, a plain loop takes a third of the time of `lax.cumsum`."""
     zero, is_whole = jnp.zeros(array.shape[:-1], array.dtype), jnp.issubdtype(array.dtype, jnp.integer)
-    if not is_whole and array.dtype == jnp.float32 and array.shape[-1] > _LONGEST_RUN_IN_SINGLE:
+    if _is_too_long(array.dtype, array.shape[-1]):
         return lax.cumsum(array, array.ndim - 1, reverse=reverse)
 
     def add(state: tuple[Array, Array], entry: Array) -> tuple[tuple[Array, Array], Array]:

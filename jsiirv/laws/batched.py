@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -71,7 +71,12 @@ def bulk_width(law: Contract) -> int:
 
 def checked_answers(law: Contract, answer: Callable[..., Array], query: Query, *flags: bool, **options: bool) -> Array:
     """`answers`, but a NaN from a valid concrete law and query raises, since it means that the work was refused."""
-    result = answers(law, answer, query, *flags, **options)
+
+    def ask(law: Contract) -> Array:
+        return answers(law, answer, query, *flags, **options)
+
+    # A search for quantiles could go on without its table, but would be slow.
+    result = in_haste(ask, law.snug()) if isinstance(query, Points) else ask(law)
     if law.may_refuse() and _is_refusal(result, (law, query)):
         raise _refusal(
             law,
@@ -82,6 +87,12 @@ def checked_answers(law: Contract, answer: Callable[..., Array], query: Query, *
     return result
 
 
+def excesses(law: Contract, t: Points, upper: bool) -> Array:
+    """At points that are known to be whole, there is nothing to interpolate, which would double them."""
+    are_whole = not _input.is_off_host(t) and not np.any(t.fraction)
+    return checked_answers(law, queries.excess, t, upper, are_whole=are_whole)
+
+
 def at_levels(law: Contract, answer: Callable[..., Array], levels: Levels, *flags: bool) -> Array:
     """`checked_answers`, for an answer that needs quantiles.
 
@@ -89,10 +100,18 @@ def at_levels(law: Contract, answer: Callable[..., Array], levels: Levels, *flag
     in the tails to compile.
     """
     if law.has_quick_table() and levels[0].size == 1 and not law.batch_shape and not _input.is_staging((law, levels)):
-        found = answers(law, answer, levels, *flags, table_only=True)
+        found = answers(law.snug().hasty(), answer, levels, *flags, table_only=True)
         if not _input.is_marked(found):
             return found
     return checked_answers(law, answer, levels, *flags)
+
+
+def in_haste(ask: Callable[[Any], T], law: Contract) -> T:
+    """`ask(law)`. A plain call tries `law.hasty()` first, and so seldom waits for the slower routes to compile."""
+    if (hasty := law.hasty()) is law or _input.is_staging():
+        return ask(law)
+    found = ask(hasty)
+    return ask(law) if any(map(_input.is_marked, jax.tree.leaves(found))) else found
 
 
 def _refusal(law: Contract, cost: str) -> ValueError:

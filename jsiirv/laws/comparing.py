@@ -7,7 +7,8 @@ from jax import Array
 
 from jsiirv import _input, _precision
 from jsiirv._xla.fusion import cpu_barrier
-from jsiirv.laws.forms import FlatPieces, Form, LinearPieces, PointMasses, as_lines, refine, refine_lines
+from jsiirv._xla.indexing import lookup, rank_along
+from jsiirv.laws.forms import Consecutive, FlatPieces, Form, LinearPieces, PointMasses, as_lines, refine, refine_lines
 from jsiirv.laws.law import Law
 from jsiirv.numerics.dynamic_sum import dynamic_sum
 from jsiirv.numerics.floats import with_value
@@ -95,9 +96,19 @@ def not_negative(mass: Array) -> Array:
     return with_value(jnp.maximum(mass, 0), mass)
 
 
+def masses_at(law: Law, points: PointMasses) -> Array:
+    """The law's masses at these points; and 0 at a repeat. Flat pieces are laid along a table's cells, not searched."""
+    values, form = points.values, law.member_form()
+    if not isinstance(points, Consecutive):
+        return jnp.where(repeats(values), 0, law.member_pmf(values))
+    if not isinstance(form, FlatPieces):
+        return law.member_pmf(values)
+    heights = lookup(form.heights, rank_along(form.edges, values) - 1)
+    return heights * (form.residues if len(form.residues) == 1 else form.residues[values % form.stride])
+
+
 def _over_points(term: Term, points: PointMasses, other: Law) -> Array:
-    values, own, _ = points
-    others = cpu_barrier(jnp.where(repeats(values), 0, other.member_pmf(values)))
+    own, others = points.masses, cpu_barrier(masses_at(other, points))
     # The other law's mass off these points. Unlike 1 - sum(others), this is exactly 0 when the laws are equal.
     elsewhere = jnp.sum(own - others)
     return term(own, others, jnp.sum) + term(jnp.zeros(()), not_negative(elsewhere), jnp.sum)

@@ -186,6 +186,10 @@ class Contract(abc.ABC):
         """Whether it is a sum whose table takes so little time that making it twice does no harm."""
         return False
 
+    def hasty(self) -> Self:
+        """The same law, but it compiles far sooner, and marks as bad the few answers that need a slower route."""
+        return self
+
     def tabulated(self) -> "Contract":
         """With every sum in it replaced by its table, for work on the bulk."""
         return self.with_parts(lambda part: part.tabulated()) if self.holds_sum() else self

@@ -312,7 +312,7 @@ class Law(Contract):
             >>> print(js.table([0.25, 0.5, 0.25]).stop_loss(0.5))
             0.625
         """
-        return batched.checked_answers(self, queries.excess, _input.as_points("t", t), True)
+        return batched.excesses(self, _input.as_points("t", t), True)
 
     def deficit(self, t: ArrayLike) -> Array:
         """E max(t - S, 0), at any real t.
@@ -332,7 +332,7 @@ class Law(Contract):
             >>> print(js.table([0.25, 0.5, 0.25]).deficit(0.5))
             0.125
         """
-        return batched.checked_answers(self, queries.excess, _input.as_points("t", t), False)
+        return batched.excesses(self, _input.as_points("t", t), False)
 
     def tail_mean(self, level: ArrayLike) -> Array:
         """The mean of the top 1 - `level` of the mass: the expected shortfall. An atom at the edge is split.
@@ -721,9 +721,13 @@ class Law(Contract):
         return _operators().modulo(self, modulus)
 
 
-@kernel()
 def tabulated(law: Law) -> Law:
     """`law.tabulated()`, as a compiled call of its own."""
+    return batched.in_haste(_tabulated, law) if law.holds_sum() else law
+
+
+@kernel()
+def _tabulated(law: Law) -> Law:
     return law.tabulated()
 
 

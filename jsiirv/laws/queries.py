@@ -175,10 +175,13 @@ def between_integers(
     return (1 - fraction) * lower[0] + fraction * lower[1], (1 - fraction) * upper[0] + fraction * upper[1]
 
 
-def excess(law: Contract, t: Points, upper: Array) -> Array:
+def excess(law: Contract, t: Points, upper: Array, *, are_whole: bool) -> Array:
     # A point beyond every support has a large fraction (see `Points`). No mass lies further out, so the excess on that
     # side is 0 whatever the fraction, and `both_excesses` derives the other side from the mean.
-    below, above = between_integers(law.member_excesses, t.floor, jnp.where(abs(t.fraction) <= 1, t.fraction, 0))
+    fraction = jnp.where(abs(t.fraction) <= 1, t.fraction, 0)
+    below, above = (
+        law.member_excesses(t.floor) if are_whole else between_integers(law.member_excesses, t.floor, fraction)
+    )
     lower, higher = both_excesses(
         law.member_moments(), t.floor, lambda outward: jnp.where(outward, above, below), t.fraction
     )

@@ -5,12 +5,17 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jsiirv import _precision
+from jsiirv._xla.fusion import cpu_barrier
 from jsiirv._xla.indexing import IN_BOUNDS
 from jsiirv._xla.running import running_max
 from jsiirv.numerics.floats import as_float, difference, distance
 
 # A point must clear its chord by this many machine epsilons, so that rounding makes no corner.
 _ROUNDING = 4
+# A point is first held against the chords that reach this far each way. Of noisy points, few are above them all.
+_REACHES = (1, 3, 9, 27)
+
+Points = tuple[Array, Array]
 
 
 def last_corners(x: Array, y: Array) -> Array:
@@ -19,34 +24,77 @@ def last_corners(x: Array, y: Array) -> Array:
     The first and last point always are corners.
     """
     # A CPU is quick at many small steps, and an accelerator at a few large ones.
-    corner = lax.platform_dependent(x, y, cpu=jax.custom_batching.sequential_vmap(_by_links), default=_by_rounds)
+    corner = lax.platform_dependent(x, y, cpu=_by_links, default=_by_rounds)
     return running_max(jnp.where(corner, jnp.arange(len(x)), 0))
 
 
+def _turn(before: Points, point: Points, after: Points) -> Array:
+    """Positive if the point lies above the chord between the other two, and negative if under it."""
+    run, rise, next_run, next_rise = (
+        as_float(distance(end, start))
+        for pair in ((point, before), (after, point))
+        for end, start in zip(*pair, strict=True)
+    )
+    return rise * next_run - next_rise * run
+
+
 def _by_links(x: Array, y: Array) -> Array:
-    """Each point in turn links to the corner before it, passing over those that lie under the chord to it."""
+    """Most points are ruled out by their neighbours, all at once, and the rest go through `_linked`."""
+    size, far = len(x), max(_REACHES)
+    padded = cpu_barrier([jnp.pad(axis, far, mode="edge") for axis in (x, y)])
+
+    def moved(by: int) -> Points:
+        return padded[0][far + by :][:size], padded[1][far + by :][:size]
+
+    # Of equal points, the last stands for all.
+    may_turn = (x != moved(1)[0]) | (y != moved(1)[1])
+    for reach in _REACHES:
+        may_turn &= _turn(moved(-reach), (x, y), moved(reach)) >= 0
+    return _linked(x, y, cpu_barrier(may_turn | (jnp.arange(size) == 0) | (jnp.arange(size) == size - 1)))
+
+
+@jax.custom_batching.custom_vmap
+def _linked(x: Array, y: Array, may_turn: Array) -> Array:
+    """Each point that may be a corner links to the corner before it, passing over those under the chord to it.
+
+    The members of a batch lie end to end, so that one loop serves them all. A member's first point links to itself.
+    """
+    shape, last = x.shape, jnp.int32(x.size - 1)
+    x, y, points = x.reshape(-1), y.reshape(-1), jnp.arange(x.size, dtype=jnp.int32)
+    if not x.size:
+        return may_turn
+    following = -running_max(-jnp.where(may_turn.reshape(-1), points, last), reverse=True)
 
     def at(array: Array, place: Array) -> Array:
         return array.at[place].get(**IN_BOUNDS)
 
-    def add_point(point: Array, links: Array) -> Array:
-        def is_under(last: Array) -> Array:
-            rise, run, next_rise, next_run = (
-                as_float(distance(at(axis, end), at(axis, start)))
-                for start, end in ((at(links, last), last), (last, point))
-                for axis in (y, x)
-            )
-            return (last > 0) & (rise * next_run <= next_rise * run)
+    def add_point(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        previous, links = state
+        point = at(following, previous + 1)
 
-        return links.at[point].set(lax.while_loop(is_under, lambda last: at(links, last), point - 1), **IN_BOUNDS)
+        def is_under(corner: Array) -> Array:
+            three = ((at(x, place), at(y, place)) for place in (at(links, corner), corner, point))
+            return (at(links, corner) != corner) & (_turn(*three) <= 0)
 
-    def follow(corner: Array, given: tuple[Array, Array]) -> tuple[Array, Array]:
-        point, link = given
-        return jnp.where(point == corner, link, corner), point == corner
+        start = jnp.where(lax.rem(point, jnp.int32(shape[-1])) == 0, point, previous)
+        link = lax.while_loop(is_under, lambda corner: at(links, corner), start)
+        return point, links.at[point].set(link, **IN_BOUNDS)
 
-    points = jnp.arange(len(x), dtype=jnp.int32)
-    links = lax.fori_loop(jnp.int32(1), jnp.int32(len(x)), add_point, jnp.zeros_like(points))
-    return lax.scan(follow, points[-1], (points, links), reverse=True)[1]
+    def follow(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        corner, is_corner = state
+        return jnp.minimum(at(links, corner), corner - 1), is_corner.at[corner].set(True, **IN_BOUNDS)
+
+    links = lax.while_loop(lambda state: state[0] < last, add_point, (jnp.int32(0), points))[1]
+    return lax.while_loop(lambda state: state[0] >= 0, follow, (last, jnp.zeros(len(x), bool)))[1].reshape(shape)
+
+
+@_linked.def_vmap
+def _end_to_end(members: int, batched: list[bool], *arrays: Array) -> tuple[Array, bool]:
+    whole = (
+        array if is_batched else jnp.broadcast_to(array, (members, *array.shape))
+        for array, is_batched in zip(arrays, batched, strict=True)
+    )
+    return _linked(*whole), True
 
 
 def _by_rounds(x: Array, y: Array) -> Array:

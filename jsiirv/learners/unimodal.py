@@ -4,13 +4,15 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
+from jsiirv._xla.fusion import cpu_barrier
+from jsiirv._xla.reducing import argmax
 from jsiirv.histogram import Histogram
 from jsiirv.learners.base import Fit, Learner
 from jsiirv.learners.monotone import falling_edges, mirrored
 from jsiirv.learners.order_statistics import OrderStatistics, flattened, packed
-from jsiirv.numerics.floats import as_float, difference, distance
+from jsiirv.numerics.floats import as_float, distance
 from jsiirv.status import Status
 
 
@@ -24,17 +26,22 @@ def _plateau(data: Histogram) -> tuple[Array, Array]:
     # many costs no more than the noise does. Taking off 1.5 lets the interval of all the samples always qualify.
     fewest = jnp.minimum(jnp.sqrt(total) + 3, total) - 1.5
 
-    def best_of_length(length: Array) -> tuple[Array, Array, Array]:
-        last = jnp.minimum(jnp.arange(cells) + length - 1, seen - 1)
-        # The interval was chosen to start at a sample, so that sample is not counted. The floor keeps the log finite.
-        count = jnp.maximum(as_float(before[last + 1] - before[:-1] - 1), 1e-3)
-        bound = jnp.log(count / (difference(values[last], values) + 1)) - jnp.sqrt(2 * doubt / count) - doubt / count
-        bound = jnp.where((jnp.arange(cells) < seen) & (count >= fewest), bound, -jnp.inf)
-        first = jnp.argmax(bound)
-        return bound[first], values[first], values[last[first]]
+    lasts = values[jnp.minimum(jnp.arange(cells), seen - 1)]
+    ahead = [jnp.pad(part, (0, cells), mode="edge") for part in (lasts, before[1:])]
 
-    bounds, lows, highs = jax.lax.map(best_of_length, 2 ** jnp.arange(cells.bit_length() + 1))
-    return lows[jnp.argmax(bounds)], highs[jnp.argmax(bounds)]
+    def bounds_of_length(length: Array) -> Array:
+        # XLA's CPU back end does not vectorise a loop that contains a dynamic slice, so the barrier keeps it apart.
+        last, up_to = cpu_barrier([lax.dynamic_slice_in_dim(part, length - 1, cells) for part in ahead])
+        # The interval was chosen to start at a sample, so that sample is not counted. The floor keeps the log finite.
+        count = jnp.maximum(as_float(up_to - before[:-1] - 1), 1e-3)
+        density, share = count / (as_float(distance(last, values)) + 1), doubt / count
+        bound = jnp.log(density) - jnp.sqrt(2 * share) - share
+        return jnp.where((jnp.arange(cells) < seen) & (count >= fewest), bound, -jnp.inf)
+
+    lengths = jnp.minimum(2 ** jnp.arange((cells - 1).bit_length() + 1), cells)
+    length = lengths[jnp.argmax(lax.map(lambda length: bounds_of_length(length).max(), lengths))]
+    first = argmax(bounds_of_length(length))
+    return values[first], ahead[0][first + length - 1]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,6 +70,6 @@ class Unimodal(Learner):
         left, right = (jnp.maximum(side, side.min(where=side > side[0], initial=side[-1])) for side in (left, right))
         law = flattened(data, jnp.concatenate([1 - left[:0:-1], right[1:]]))
         widths = distance(law.edges[1:], law.edges[:-1])
-        top = jnp.argmax(law.masses / jnp.maximum(as_float(widths), 1))
+        top = argmax(law.masses / jnp.maximum(as_float(widths), 1))
         mode = law.edges[top] + ((widths[top] - 1) >> 1).astype(low.dtype)
         return Fit(law, jnp.asarray(Status.OK), parameters={"mode": mode})

@@ -15,6 +15,7 @@ from jax import Array, lax
 
 from jsiirv import _devices, _precision
 from jsiirv._xla.fusion import any_member, repeat_while
+from jsiirv._xla.reducing import argmax
 from jsiirv.numerics.dynamic_sum import dynamic_sum
 from jsiirv.numerics.floats import as_float, difference, with_value
 from jsiirv.numerics.scaled import Depth, Quantity, Scaled
@@ -77,6 +78,11 @@ class Tiltable(Protocol):
 def tolerance() -> float:
     """Half of the error that is promised in a log."""
     return 5 * _precision.table_error()
+
+
+def _lead() -> float:
+    """How many standard deviations from its pivot a band of a smooth law is nearly sure to reach."""
+    return 2.0 if _precision.is_single() else 3.0
 
 
 def allowed_error(answers: Scaled, quantity: Quantity) -> Array:
@@ -213,19 +219,24 @@ class _Banded(NamedTuple):
 class _Search(NamedTuple):
     number: Array  # Of the next band.
     pending: Array  # Which queries are neither answered nor given up.
+    spread: Array  # Of the last band's law.
     found: _Banded
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _in_bands(quantity: Quantity, depth: Depth, law: Tiltable, queries: _Queries) -> _Banded:
-    """Tilt towards the pivot, which is the pending query nearest the mean; take what that answers; and repeat."""
-    y, (low, high) = queries.y, law.support()
+    """Tilt towards one pending query, the pivot; take what that answers; and repeat, from the mean outwards."""
+    y, (low, high), spread = queries.y, law.support(), jnp.sqrt(law.moments()[2])
     # An excess can be Chernoff's bound times the square of a distance.
-    underflow = Depth.FLOAT.floor() - 2 * jnp.log1p(abs(as_float(y)) + jnp.sqrt(law.moments()[2]))
+    underflow = Depth.FLOAT.floor() - 2 * jnp.log1p(abs(as_float(y)) + spread)
+    from_mean = jnp.nan_to_num(abs(as_float(y) - queries.mean))
 
     def add_band(search: _Search) -> _Search:
-        number, pending, (answers, differentiable, bands) = search
-        pivot = jnp.argmin(jnp.where(pending, jnp.nan_to_num(abs(as_float(y) - queries.mean)), jnp.inf))
+        number, pending, spread, (answers, differentiable, bands) = search
+        nearest = argmax(jnp.where(pending, -from_mean, -jnp.inf))
+        # A band reaches both ways, so the pivot lies as far beyond the nearest query as is likely to leave no gap.
+        is_near = (queries.upper == queries.upper[nearest]) & (from_mean <= from_mean[nearest] + _lead() * spread)
+        pivot = argmax(jnp.where(pending & is_near, from_mean, -1))
         tilt, upper = _tilt_for(law, queries, pivot, quantity), queries.upper[pivot]
         new = _band(law, queries, tilt, upper, quantity)
         served = pending & ((queries.upper == upper) | (quantity == Quantity.MASS))
@@ -238,18 +249,20 @@ def _in_bands(quantity: Quantity, depth: Depth, law: Tiltable, queries: _Queries
         # If this tilt cannot answer its own pivot, no other will answer the pivot's neighbours.
         abandoned = served & ~taken & ~taken[pivot] & central | is_pivot & ~taken
         bands = _Bands(
-            jnp.select([taken, abandoned], [as_float(number), _UNANSWERED], bands.of_query),
+            jnp.where(taken, as_float(number), jnp.where(abandoned, _UNANSWERED, bands.of_query)),
             bands.thetas.at[number].set(tilt.theta),
             bands.uppers.at[number].set(as_float(upper)),
         )
         answers = Scaled.where(taken, new.answers, answers)
         differentiable = jnp.where(taken, new.differentiable, differentiable)
-        return _Search(number + 1, pending & ~taken & ~abandoned, _Banded(answers, differentiable, bands))
+        pending &= ~taken & ~abandoned
+        return _Search(number + 1, pending, jnp.nan_to_num(tilt.spread), _Banded(answers, differentiable, bands))
 
     zeros = jnp.zeros(len(y), _precision.float_type())
     pending = law.could_reach(y) & ~jnp.isnan(queries.mean)
     nothing = _Banded(Scaled(zeros, zeros), zeros + 1, _Bands(zeros + _NO_BAND, zeros, zeros))
-    return lax.while_loop(lambda search: search.pending.any(), add_band, _Search(jnp.int32(0), pending, nothing)).found
+    start = _Search(jnp.int32(0), pending, jnp.nan_to_num(spread), nothing)
+    return lax.while_loop(lambda search: search.pending.any(), add_band, start).found
 
 
 @_in_bands.defjvp

@@ -48,6 +48,12 @@ class Complex(NamedTuple):
         return Complex(modulus * turn.real, modulus * turn.imag)
 
 
+def times_less_one(a: Complex, b: Complex) -> Complex:
+    """(1 + a) (1 + b) - 1, which keeps the digits of many factors that are all near 1."""
+    product = a.times(b)
+    return Complex(a.real + b.real + product.real, a.imag + b.imag + product.imag)
+
+
 def wave_less_one(angles: Array) -> Complex:
     """exp(i angles) - 1, to relative accuracy near 0."""
     sine, cosine = half_angle(angles)

@@ -3,16 +3,15 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jsiirv._xla.running import running_max, running_total
-from jsiirv.numerics.floats import first_and_last, with_value
+from jsiirv._xla.running import rising_total, running_total
+from jsiirv.numerics.derivatives import slope_only
+from jsiirv.numerics.floats import first_and_last
 
 
 def tail_sums(masses: Array, *, upper: bool) -> Array:
     """The mass below (or from) each of the len(masses) + 1 boundaries between cells."""
-    sums = running_total(masses, reverse=upper)
-    # Rounding can make the sums fall, or rise over an empty cell. The running maximum undoes both.
-    in_order = running_max(lax.stop_gradient(jnp.where(masses > 0, sums, 0)), reverse=upper)
-    return jnp.pad(with_value(in_order, sums), (0, 1) if upper else (1, 0))
+    sums = rising_total(masses, reverse=upper) + slope_only(running_total(masses, reverse=upper))
+    return jnp.pad(sums, (0, 1) if upper else (1, 0))
 
 
 def bulk_cells(masses: Array, negligible: float) -> tuple[Array, Array]:

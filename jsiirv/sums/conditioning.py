@@ -12,7 +12,7 @@ from jsiirv import _precision
 from jsiirv._chunks import fold, map_in_chunks
 from jsiirv._sizes import next_power_of_two
 from jsiirv._xla.indexing import add_up_in_rows, rank, tally
-from jsiirv._xla.running import running_max, running_total
+from jsiirv._xla.running import rising_total
 from jsiirv.numerics.bands import Tilt
 from jsiirv.numerics.floats import as_float, safe_log
 from jsiirv.numerics.scaled import Quantity
@@ -43,12 +43,13 @@ def leaf_cells(plan: Plan) -> int:
 def _running_weights(logs: Array) -> Array:
     """Running sums of the masses along the last axis, for `_pick`. They never rise at a mass of 0, even by rounding."""
     weights = jnp.moveaxis(jnp.exp(logs - logs.max(axis=-1, keepdims=True)), -1, 0)
-    return jnp.moveaxis(running_max(jnp.where(weights > 0, running_total(weights), 0)), 0, -1)
+    return jnp.moveaxis(rising_total(weights), 0, -1)
 
 
 def _pick(stream: Stream, running: Array, row: Array) -> Array:
     """Draw a cell from each of these rows of running weights."""
-    return rank(running, stream.filling(row.shape).uniform() * running[row, -1], inclusive=False, row=row)
+    level = stream.filling(row.shape).uniform() * running[row, -1]
+    return rank(running, level, inclusive=False, row=row).astype(jnp.int32)
 
 
 def _splitter(logs: Array, draws: int) -> Callable[[Stream, Array], Array]:
@@ -115,15 +116,16 @@ def draw_given(key: Array, count: int, terms: Terms, s: Array, at_least: bool) -
     root = jnp.where(beyond >= 0 if at_least else beyond == 0, root - tilt.theta * as_float(beyond), -jnp.inf)
 
     stream, running = Stream.of(key), _running_weights(root[None])
-    splits = [(_splitter(logs, count), jnp.split(starts, 2)) for logs, starts in reversed(levels[:-1])]
+    # The limit on `leaf_cells` keeps every total within 32 bits, which halves the memory that the draws pass through.
+    splits = [(_splitter(logs, count), jnp.split(starts.astype(jnp.int32), 2)) for logs, starts in levels[-2::-1]]
 
     def one_draw(number: Array) -> Array:
         own = stream.at(number)
-        totals = start + _pick(own.at(0), running, jnp.zeros(1, int))
+        totals = start.astype(jnp.int32) + _pick(own.at(0), running, jnp.zeros(1, int))
         for depth, (split, (first_start, second_start)) in enumerate(splits, 1):
             share = first_start + split(own.at(depth), totals - first_start - second_start)
             totals = jnp.concatenate([share, totals - share])
         return totals if terms.layout.counts is None else tally(rows, totals, terms.layout.rows + 1)
 
-    draws = map_in_chunks(one_draw, count)[:, : terms.layout.rows]
+    draws = map_in_chunks(one_draw, count)[:, : terms.layout.rows].astype(start.dtype)
     return draws, trusted & (root.max() > -jnp.inf) & (s >= low)

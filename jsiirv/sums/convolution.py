@@ -37,6 +37,12 @@ def cut_below(masses: Array, floor: Array) -> Array:
     return with_value(jnp.where(masses <= floor, 0, masses), masses)
 
 
+def window_of_cycle(cyclic: Array, origin: Array, shift: Array | int, width: int, span: Array) -> tuple[Array, Array]:
+    """A window round `origin + shift` and within 0..span, and its first value. Cell 0 of `cyclic` is for `origin`."""
+    start = jnp.clip(origin + shift - width // 2, 0, jnp.maximum(span + 1 - width, 0))
+    return lax.dynamic_slice_in_dim(jnp.tile(cyclic, 2), (start - origin) % len(cyclic), width), start
+
+
 def direct_pairs(first: Array, second: Array) -> Array:
     """Of nodes `[nodes, width]`: sums of products, with small relative error in every cell. For narrow nodes."""
     if first.shape[-1] > _WIDEST_NARROW:

@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from jsiirv._chunks import block_for, map_in_blocks, map_in_chunks
 from jsiirv._xla.indexing import rank
-from jsiirv._xla.running import running_max, running_total
+from jsiirv._xla.running import rising_total
 from jsiirv.laws.families.atoms import Atoms
 from jsiirv.numerics.runs import total_runs
 from jsiirv.numerics.scaled import Depth, Quantity, Scaled
@@ -81,7 +81,7 @@ def answer(terms: Terms, x: Array, quantity: Quantity, depth: Depth) -> Scaled:
 def _pick(stream: Stream, logs: Array) -> Array:
     """A place, drawn with these log weights."""
     weights = jnp.exp(logs - logs.max())
-    running = running_max(jnp.where(weights > 0, running_total(weights), 0))
+    running = rising_total(weights)
     return rank(running, stream.uniform() * running[-1], inclusive=False)
 
 

@@ -23,7 +23,7 @@ from jsiirv._xla.running import running_total
 from jsiirv.numerics.bands import SLACK
 from jsiirv.numerics.dynamic_sum import dynamic_sum
 from jsiirv.numerics.floats import as_float
-from jsiirv.numerics.inversion import Complex, centred_angle, summed_outwards, wave, wave_less_one
+from jsiirv.numerics.inversion import Complex, centred_angle, summed_outwards, times_less_one, wave, wave_less_one
 from jsiirv.numerics.scaled import Quantity
 from jsiirv.sums.terms import Terms
 
@@ -197,12 +197,6 @@ def _factors_less_one(even: Array, odd: Array, waves: Complex) -> Complex:
     )
 
 
-def _times_less_one(a: Complex, b: Complex) -> Complex:
-    """(1 + a) (1 + b) - 1, which keeps the digits of many factors that are all near 1."""
-    product = a.times(b)
-    return Complex(a.real + b.real + product.real, a.imag + b.imag + product.imag)
-
-
 @jax.custom_jvp
 def _transform(terms: _Sum, waves: Complex) -> Complex:
     """The characteristic function, where `waves[d - 1]` are exp(i d w) - 1 at its frequencies w."""
@@ -224,7 +218,7 @@ def _product_in_steps(even: Array, odd: Array, waves: Complex) -> Complex:
     def multiply(step: Array, product: Complex) -> Complex:
         rows = [lax.dynamic_slice_in_dim(part, step * _TOGETHER, _TOGETHER, axis=2) for part in (even, odd)]
         factors = [_factors_less_one(rows[0][:, :, row], rows[1][:, :, row], waves) for row in range(_TOGETHER)]
-        return lax.optimization_barrier(_times_less_one(product, functools.reduce(_times_less_one, factors)))
+        return lax.optimization_barrier(times_less_one(product, functools.reduce(times_less_one, factors)))
 
     zeros = jnp.zeros((even.shape[1], waves.real.shape[1]), even.dtype)
     return lax.fori_loop(0, even.shape[2] // _TOGETHER, multiply, Complex(zeros, zeros))
@@ -232,7 +226,7 @@ def _product_in_steps(even: Array, odd: Array, waves: Complex) -> Complex:
 
 def _product_at_once(even: Array, odd: Array, waves: Complex) -> Complex:
     zero = jnp.zeros((), even.dtype)
-    return lax.reduce(_factors_less_one(even, odd, waves), Complex(zero, zero), _times_less_one, (1,))
+    return lax.reduce(_factors_less_one(even, odd, waves), Complex(zero, zero), times_less_one, (1,))
 
 
 @_transform.defjvp

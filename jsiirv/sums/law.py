@@ -15,6 +15,7 @@ from jsiirv._programs import kernel
 from jsiirv._sizes import next_power_of_two
 from jsiirv._trees import Concrete, Shared, pytree
 from jsiirv._words import counted
+from jsiirv.laws.batched import in_haste
 from jsiirv.laws.combinators.stretched import Stretched
 from jsiirv.laws.contract import Tails
 from jsiirv.laws.families.atoms import Atoms
@@ -28,8 +29,9 @@ from jsiirv.numerics.scaled import Depth, Quantity, Scaled
 from jsiirv.numerics.sides import both_excesses, tails_of
 from jsiirv.sums import few_terms, point_queries
 from jsiirv.sums.plan import Layout, Own, Plan
-from jsiirv.sums.planning import plain_layout
+from jsiirv.sums.planning import RARE, plain_layout, share_off_mode
 from jsiirv.sums.residues import sum_modulo
+from jsiirv.sums.sparse_spectrum import may_be_sparse, nats_to_spare
 from jsiirv.sums.tables import noisy_table, sum_table
 from jsiirv.sums.terms import Terms
 
@@ -43,6 +45,8 @@ _WIDEST_IN_SINGLE = 2**22
 _MOST_LEAF_CELLS = 2**31
 # A snug sum has one of this many numbers of rows up to each power of two.
 _SNUG_SIZES = 16
+# A query on this many probabilities takes about a millisecond.
+_LEAST_SNUG = 2**17
 
 
 @pytree
@@ -102,7 +106,7 @@ class Sum(Stretched):
         if layout.counts is not None or self.own is not None or _input.is_traced(layout):
             return self
         # A traced call has a program of its own anyway, and a large batch soon pays for one.
-        if not _input.is_traced(self) and self.mantissas.size < _precision.CACHE_CELLS:
+        if not _input.is_traced(self) and self.mantissas.size < _LEAST_SNUG:
             return self
         terms, k = self.given_shape()
         unit = max(next_power_of_two(terms) // _SNUG_SIZES, 1)
@@ -203,6 +207,19 @@ class Sum(Stretched):
     def has_quick_table(self) -> bool:
         return self.layout.content.plan.is_narrow
 
+    def hasty(self) -> "Sum":
+        layout, plan = self.layout.content, self.layout.content.plan
+        is_long_and_wide = may_be_sparse(plan, self.mantissas.shape[-2]) and not plan.heavy_span
+        if not (plan.is_narrow or is_long_and_wide) or plan.listed or _input.is_off_host(self):
+            return self
+        # Rare events make a law lumpy or steep, and then the slower routes are likely to be needed.
+        least = RARE if plan.is_narrow else nats_to_spare() / int(layout.terms)
+        if not share_off_mode(layout, self.mantissas, self.scales) >= least:
+            return self
+        return dataclasses.replace(
+            self, layout=Concrete(dataclasses.replace(layout, plan=plan._replace(is_hasty=True)))
+        )
+
     def tabulated(self) -> Law:
         # A sum that lists its outcomes is as cheap to ask as any table of it.
         return self if self.layout.content.plan.listed else _bulk(self)
@@ -233,7 +250,7 @@ class Sum(Stretched):
         if not layout.dense:
             width = _precision.check_width((width - 1) * int(layout.step) + 1)
             return _spread_out(_compiled_bulk(law), width)
-        padded = _compiled_bulk(law)
+        padded = in_haste(_compiled_bulk, law)
         assert isinstance(padded, Table)
         if width == padded.probs.shape[-1]:
             return padded

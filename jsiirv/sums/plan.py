@@ -60,6 +60,7 @@ class Plan(NamedTuple):
     most_copies: int | None = None
     # The number of terms that can vary, if their outcomes are few enough to list and too spread out for a table.
     listed: int = 0
+    is_hasty: bool = False  # Whether the routes that are seldom needed are left out, and give NaN.
 
     @property
     def holes(self) -> bool:

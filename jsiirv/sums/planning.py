@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from jsiirv import _precision
+from jsiirv._input import Numbers
 from jsiirv._sizes import bucket, next_power_of_two
 from jsiirv.sums.plan import WIDE_TERM, WIDEST_NARROW, Block, Extent, Layout, Own, Plan
 
@@ -33,8 +34,8 @@ _MOST_OUTCOMES, _WIDEST_UNLISTED = 2**26, 2**16
 _NARROW_ENOUGH = 256
 # A sum of so few terms fills most of its range, and finding its mass would take longer than its table.
 _FEW_TERMS = 3
-# For that, about this many terms are looked at first, and on average their modes must have this probability.
-_SAMPLED_TERMS, _RARE_ENOUGH = 128, 0.9
+# Terms are rare events if they leave their modes with less than the first probability. So many are looked at to tell.
+RARE, _SAMPLED_TERMS = 0.1, 128
 
 
 def _integers(array: np.ndarray | int) -> np.ndarray:
@@ -230,6 +231,15 @@ def _like_sizes(sizes: np.ndarray) -> list[np.ndarray]:
     return groups
 
 
+def share_off_mode(layout: Layout, mantissas: Numbers, scales: Numbers | None) -> float:
+    """The mean probability that a concrete term is not at its mode, to judge by some terms of one member."""
+    terms = int(layout.terms)
+    sampled = (slice(1),) * (mantissas.ndim - 2) + np.s_[:, : terms : max(terms // _SAMPLED_TERMS, 1)]
+    probs = np.asarray(mantissas)[sampled] * (1 if scales is None else np.exp(np.asarray(scales)[sampled]))
+    likeliest = probs.max(axis=-2)
+    return 1 - float(likeliest.sum()) / max(likeliest.size, 1)
+
+
 def narrowed_to_mass(layout: Layout, mantissas: np.ndarray, scales: np.ndarray | None) -> Layout:
     """With a table no wider than these concrete probabilities `[..., k, rows]` need, if they are of rare events."""
     terms, width = int(layout.terms), layout.plan.bulk
@@ -237,10 +247,8 @@ def narrowed_to_mass(layout: Layout, mantissas: np.ndarray, scales: np.ndarray |
     if width <= _NARROW_ENOUGH or not mantissas.size or not terms or layout.plan.listed or is_few:
         return layout
 
-    # Some terms of one member show whether they are rare at all.
-    sampled = np.s_[(0,) * (mantissas.ndim - 2) + (slice(None), slice(0, terms, max(terms // _SAMPLED_TERMS, 1)))]
-    likeliest = (mantissas[sampled] * (1 if scales is None else np.exp(scales[sampled]))).max(axis=0, initial=0)
-    if layout.counts is None and mantissas.shape[-2] <= WIDEST_NARROW and not likeliest.mean() > _RARE_ENOUGH:
+    is_plain = layout.counts is None and mantissas.shape[-2] <= WIDEST_NARROW
+    if is_plain and not share_off_mode(layout, mantissas, scales) < RARE:
         return layout
     probs = (mantissas if scales is None else mantissas * np.exp(scales)).reshape(-1, *mantissas.shape[-2:])
     values = np.arange(probs.shape[1])[:, None] if layout.values is None else layout.values

@@ -63,13 +63,14 @@ def answer(terms: Terms, x: Array, quantity: Quantity, depth: Depth) -> Scaled:
         return sides
     pending = ~answered | (~differentiable & (is_differentiated(terms.mantissas) > 0))
     near = max(_NEAR_END_CELLS, 8 * plan.widest)
-    if quantity == Quantity.MASS and 16 * near < cells and _work(terms, near) <= _MOST_WORK:
+    most = 0 if plan.is_hasty else _MOST_WORK
+    if quantity == Quantity.MASS and 16 * near < cells and _work(terms, near) <= most:
         # Most holes lie near an end, and are reached without convolving the rest.
         low, high = pending & (x < near), pending & (terms.layout.span - x < near)
         # Pass 0 serves the low end and pass 1 the high end. Each gives 0 for the other's queries.
         found = in_passes(functools.partial(_near_an_end, near, depth), jnp.where(high.any(), 2, low.any()), (terms, x))
         sides, pending = Scaled.where(low | high, found, sides), pending & ~low & ~high
-    if _work(terms, cells) > _MOST_WORK:
+    if _work(terms, cells) > most:
         return Scaled(*(nan_unless(~pending, part) for part in sides))
     with jax.named_scope("valleys"):
         found = in_passes(lambda _, given: _by_convolution(*given, quantity, depth), pending.any(), (terms, x))
@@ -95,6 +96,9 @@ def _exactly(
         return plain
     small = lax.stop_gradient(plain.mantissa) < jnp.finfo(plain.mantissa.dtype).tiny / _precision.epsilon()
     small = lax.cond(any_member(small), lambda: small & wanted(), lambda: small)
+    if terms.layout.plan.is_hasty:
+        # Both sides are marked, since either may be worked out from the other.
+        return Scaled(nan_unless(~small.any(axis=0), plain.mantissa), plain.scale)
     deep = in_passes(
         lambda _, given: with_exponents(given[0], given[1], cells, given[2], quantity),
         small.any(),

@@ -19,8 +19,8 @@ from jsiirv._xla.fourier import irfft
 from jsiirv._xla.reducing import in_stacks, partial_sums
 from jsiirv.numerics.floats import as_float
 from jsiirv.numerics.inversion import Complex
-from jsiirv.sums.convolution import NOISE_FLOOR, cut_below, transform_size
-from jsiirv.sums.plan import Plan
+from jsiirv.sums.convolution import NOISE_FLOOR, cut_below, transform_size, window_of_cycle
+from jsiirv.sums.plan import Layout
 from jsiirv.sums.terms import Terms
 
 # The series is as long as a sum needs whose terms have this standard deviation, as a share of their range.
@@ -43,8 +43,11 @@ def _radius(widest: int) -> float:
     return math.tan(math.pi / (2 * max(widest, 2)))
 
 
-def orders_for(plan: Plan) -> int | None:
+def orders_for(layout: Layout) -> int | None:
     """How many coefficients to take, or None if the series is unlikely to serve."""
+    plan = layout.plan
+    if layout.counts is not None or not plan.is_narrow:
+        return None
     spread = _USUAL_SPREAD * math.sqrt(plan.extent.squares)
     for orders in range(4, _MOST_ORDERS + 1, 2):
         # The first order that is left out does most harm at this frequency.
@@ -113,6 +116,4 @@ def by_power_sums(terms: Terms, orders: int, width: int) -> tuple[Array, Array, 
     found = Complex(jnp.where(errors[:kept] < 1, jnp.minimum(real, 1), -jnp.inf), imaginary).exp()
     cyclic = irfft(jnp.pad(lax.complex(found.real, -found.imag), (0, len(angles) - kept)))
     cyclic = cut_below(cyclic, NOISE_FLOOR * _precision.epsilon() * cyclic.max() + error / size)
-    start = jnp.clip(whole - width // 2, 0, jnp.maximum(terms.layout.span + 1 - width, 0))
-    masses = lax.dynamic_slice_in_dim(jnp.tile(cyclic, 2), (start - whole) % size, width)
-    return masses, start, error < _tolerance()
+    return *window_of_cycle(cyclic, whole, 0, width, jnp.asarray(terms.layout.span)), error < _tolerance()

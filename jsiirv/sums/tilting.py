@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jsiirv import _precision
@@ -22,6 +23,8 @@ from jsiirv.sums.terms import Terms
 _DERIVATIVE_ROOM = 10
 # The log factor can bear one rounding from each of this many terms.
 _FEW_ROUNDINGS = 512
+# The cells of a table whose running sums are taken at once.
+_BLOCK = 32
 
 
 class Tilted(NamedTuple):
@@ -138,11 +141,19 @@ def _by_table(terms: Terms, y: Array, theta: Array, quantity: Quantity, upper: A
 
 
 def _discounted_sums(rows: Array, rate: Array) -> Array:
-    """For each i, the sum over j >= i of rows[:, j] * exp(-rate * (j - i)), by doubling the reach."""
-    cells = rows.shape[1]
+    """For each i, the sum over j >= i of rows[:, j] * exp(-rate * (j - i)).
+
+    A matrix gives those within short blocks. The blocks' own sums are then taken by doubling the reach.
+    """
+    cells, places = rows.shape[1], np.arange(_BLOCK)
+    blocks = jnp.pad(rows, ((0, 0), (0, -cells % _BLOCK))).reshape(len(rows), -1, _BLOCK)
+    discounts = jnp.tril(jnp.exp(-rate * abs(places[:, None] - places)))
+    within, count = jnp.matmul(blocks, discounts, precision="highest"), blocks.shape[1]
 
     def double(sums: Array, reach: Array) -> tuple[Array, None]:
-        later = lax.dynamic_slice_in_dim(jnp.pad(sums, ((0, 0), (0, cells))), reach, cells, axis=1)
-        return sums + jnp.exp(-rate * reach) * later, None
+        later = lax.dynamic_slice_in_dim(jnp.pad(sums, ((0, 0), (0, count))), reach, count, axis=1)
+        return sums + jnp.exp(-rate * (_BLOCK * reach)) * later, None
 
-    return lax.scan(double, rows, 2 ** jnp.arange((cells - 1).bit_length()))[0]
+    onward = lax.scan(double, within[..., 0], 2 ** jnp.arange((count - 1).bit_length()))[0]
+    later, discounts = cpu_barrier((jnp.pad(onward[:, 1:], ((0, 0), (0, 1))), jnp.exp(-rate * (_BLOCK - places))))
+    return (within + later[..., None] * discounts).reshape(len(rows), -1)[:, :cells]

@@ -14,6 +14,7 @@ from jsiirv import _input, _precision
 from jsiirv._chunks import map_batch_in_chunks, map_in_chunks
 from jsiirv._programs import kernel
 from jsiirv._xla.dividing import is_zero
+from jsiirv._xla.fusion import any_member
 from jsiirv._xla.indexing import rank
 from jsiirv.distances import tv
 from jsiirv.histogram import Histogram
@@ -26,7 +27,6 @@ from jsiirv.numerics.runs import count_runs
 from jsiirv.random.stream import uniform_below
 from jsiirv.sampling import SingleDraws
 from jsiirv.simulation.collecting import check_results
-from jsiirv.simulation.study import one_trial
 from jsiirv.simulation.workers import as_workers
 from jsiirv.trials.experiment import Design, Experiment, Setup
 from jsiirv.trials.scoring import Measures, Metric
@@ -138,8 +138,13 @@ def _mean_error(trials: int, chunk: int | None, design: Design, member: Array) -
     learner that responds smoothly it has about m times less variance, and it alone works at a mass of 0.
     """
     prepared = design.prepared(member)
-    errors = map_in_chunks(lambda index: one_trial(design, prepared, index).error, trials, chunk)
-    found = map_in_chunks(lambda index: _sensitivities(design.experiment(prepared, index)), trials, chunk)
+
+    def of_trial(index: Array) -> tuple[Array, _Sensitivities]:
+        experiment = design.experiment(prepared, index)
+        data = experiment.drawn()
+        return experiment.outcome(data).error, _sensitivities(experiment, data)
+
+    errors, found = map_in_chunks(of_trial, trials, chunk)
     fixed, samples = lax.stop_gradient(errors), as_float(design.targets.sampling.samples)
     # The baseline and the choice of estimator come from the other trials, so neither adds a bias.
     gaps = (fixed - fixed.mean()) * trials / (trials - 1)
@@ -150,20 +155,35 @@ def _mean_error(trials: int, chunk: int | None, design: Design, member: Array) -
     return _with_drift(errors.mean(), jnp.mean(drift + found.moved_to_empty))
 
 
-def _sensitivities(experiment: Experiment) -> _Sensitivities:
+def _sensitivities(experiment: Experiment, data: Histogram) -> _Sensitivities:
     source, experiment = experiment.target.bulk, lax.stop_gradient(experiment)
-    data = experiment.drawn()
     points = None if isinstance(experiment.target.draw, SingleDraws) else points_of(source)
     masses = source.member_pmf(data.values) if points is None else points.masses
     held, zero = lax.stop_gradient(masses), jnp.zeros(())
     score = jnp.sum(as_float(data.counts) * masses / jnp.where(is_zero(held), 1, held))
     sample_key, cell_key = jax.random.split(jax.random.fold_in(experiment.key, _OWN_STREAM))
-    taken = _one_of(sample_key, data.counts)
     if points is None:
-        moved_to_empty = _move_to_any_empty_value(experiment, source, data, taken, cell_key)
+        moved_to_empty = _move_to_any_empty_value(experiment, source, data, _one_of(sample_key, data.counts), cell_key)
         return _Sensitivities(score, zero, moved_to_empty, zero + jnp.inf)
-    all_tried, empty = len(held) <= _MOST_MOVES, as_float(jnp.sum(held == 0))
-    cells = jnp.arange(len(held)) if all_tried else _one_of(cell_key, held == 0)[None]
+
+    if len(held) > _MOST_MOVES:
+
+        def to_one_empty_cell() -> tuple[Array, Array]:
+            cells = _one_of(cell_key, held == 0)[None]
+            return cells[0], _effects_of_moves(experiment, data, sample_key, cells, held)[0]
+
+        nothing = jnp.zeros((), _precision.int_type()), zero
+        cell, effect = lax.cond(any_member(held == 0), to_one_empty_cell, lambda: nothing)
+        return _Sensitivities(score, zero, as_float(jnp.sum(held == 0)) * effect * masses[cell], zero + jnp.inf)
+
+    effects = _effects_of_moves(experiment, data, sample_key, jnp.arange(len(held)), held)
+    terms, noise = effects * masses, jnp.sum(held * effects**2) / jnp.sum(held > 0)
+    return _Sensitivities(score, jnp.sum(terms, where=held > 0), jnp.sum(terms, where=held == 0), noise)
+
+
+def _effects_of_moves(experiment: Experiment, data: Histogram, key: Array, cells: Array, masses: Array) -> Array:
+    """The sample size times the change in the error, when one random sample is moved to each of these cells."""
+    taken = _one_of(key, data.counts)
 
     def error_after_move(cell: Array) -> Array:
         return experiment.outcome(Histogram(data.values, data.counts.at[taken].add(-1).at[cell].add(1))).error
@@ -171,12 +191,7 @@ def _sensitivities(experiment: Experiment) -> _Sensitivities:
     errors = jax.vmap(error_after_move)(jnp.append(cells, taken))
     effects = lax.stop_gradient(as_float(experiment.target.draw.samples) * (errors[:-1] - errors[-1]))
     # A value of mass 0 may be one that the learner refuses, which must not spoil the other derivatives.
-    effects = jnp.where(jnp.isfinite(effects) | (held[cells] > 0), effects, 0)
-    terms = effects * masses[cells]
-    if not all_tried:
-        return _Sensitivities(score, zero, empty * terms[0], zero + jnp.inf)
-    noise = jnp.sum(held * effects**2) / jnp.sum(held > 0)
-    return _Sensitivities(score, jnp.sum(terms, where=held > 0), jnp.sum(terms, where=held == 0), noise)
+    return jnp.where(jnp.isfinite(effects) | (masses[cells] > 0), effects, 0)
 
 
 def _move_to_any_empty_value(

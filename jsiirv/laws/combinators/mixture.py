@@ -17,7 +17,7 @@ from jsiirv._programs import kernel
 from jsiirv._trees import Shape, broadcast_batch, map_batch, map_leaves, pytree
 from jsiirv._words import counted
 from jsiirv._xla.dividing import is_zero, share
-from jsiirv._xla.reducing import over_values
+from jsiirv._xla.reducing import MOST_UNROLLED_VALUES, over_values
 from jsiirv.laws.batched import answers, check_possible
 from jsiirv.laws.combinators.components import draw_from_chosen
 from jsiirv.laws.combinators.refining import needing_refinement, refined, roughly, tables_if
@@ -95,17 +95,19 @@ class Mixture(Law):
         """
 
         def total(part: Array | Scaled) -> Array | Scaled:
-            return (
-                self._weighted(part).total()
-                if isinstance(part, Scaled)
-                else over_values(jnp.add, self.weights[:, None] * part)
-            )
+            if isinstance(part, Scaled):
+                return self._weighted(part).total()
+            if len(part) > MOST_UNROLLED_VALUES:
+                return jnp.matmul(self.weights, part, precision="highest")
+            return over_values(jnp.add, self.weights[:, None] * part)
 
         def of_block(x: Array) -> T:
             found = self.of_components(lambda law: answer(law, x), groups)
             return jax.tree.map(total, found, is_leaf=lambda node: isinstance(node, Scaled))
 
-        return map_in_blocks(of_block, x, block_for(self.breadth()))
+        # Each block repeats the work that its queries share. Laws that are a few numbers have none.
+        are_formulas = not self.may_refuse() and all(leaf.ndim <= 1 for leaf in jax.tree.leaves(self.groups))
+        return map_in_blocks(of_block, x, block_for(self.breadth(), in_cache=are_formulas))
 
     def member_prepared(self) -> "Mixture":
         # A component of negligible weight gets no table, unless the derivative in that weight is its answer.
@@ -165,7 +167,11 @@ class Mixture(Law):
         def tails(own: Any, x: Array) -> tuple[Scaled, Scaled]:
             return own.member_tails(depth)(x) if isinstance(own, Law) else own(x)
 
-        return functools.partial(self._mixed, tails, groups=ready)
+        def in_floats(x: Array) -> tuple[Scaled, Scaled]:
+            lower, upper = self._mixed(lambda own, x: [side.value() for side in tails(own, x)], x, ready)
+            return Scaled.plain(lower), Scaled.plain(upper)
+
+        return functools.partial(self._mixed, tails, groups=ready) if depth else in_floats
 
     def member_excesses(self, x: Array) -> tuple[Array, Array]:
         if sides := self._refined(Quantity.EXCESSES, Depth.FLOAT):

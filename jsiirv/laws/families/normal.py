@@ -102,7 +102,11 @@ class DiscretizedNormal(Law):
             z = (difference(x, self.centre) + (0.5 - self.shift)) / self._spread()
             outward = jnp.where(z > 0, z, -z)
             tail = Scaled.from_log(log_ndtr(-outward)) if depth else Scaled.plain(_upper_tail(outward))
-            return both_tails(jnp.where(self.variance > 0, z > 0, x >= self.centre), tail.only(self.variance > 0))
+            lower, upper = both_tails(
+                jnp.where(self.variance > 0, z > 0, x >= self.centre), tail.only(self.variance > 0)
+            )
+            # XLA would not see that these scales are all 0, and would take their exponentials.
+            return (lower, upper) if depth else (Scaled.plain(lower.mantissa), Scaled.plain(upper.mantissa))
 
         return tails
 

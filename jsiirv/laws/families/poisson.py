@@ -80,7 +80,7 @@ class TranslatedPoisson(Law):
         At a rate of 0 this is 0, but it has the right first and second derivatives, which the log of a mass loses.
         """
         rate = self._rate()
-        return Scaled.plain(jnp.select([events == 1, events == 2], [rate * (1 - decay * rate), rate**2 / 2]))
+        return Scaled.plain(jnp.where(events == 1, rate * (1 - decay * rate), jnp.where(events == 2, rate**2 / 2, 0)))
 
     def _integral(self, count: Array, excess: Array, upper: Array, power: int) -> Scaled:
         """The Poisson mass at `count`, times |t - rate|**power, integrated over rates t below this one or above.

@@ -9,6 +9,7 @@ from jsiirv.histogram import Histogram
 from jsiirv.laws.families.curve import edges_at
 from jsiirv.laws.families.flat import Flat
 from jsiirv.laws.families.table import Table
+from jsiirv.learners.order_statistics import OrderStatistics
 from jsiirv.numerics.floats import as_float, distance
 from jsiirv.numerics.scaled import Scaled
 
@@ -23,10 +24,9 @@ _FARTHEST = 2.0**16
 
 def floor_law(data: Histogram, ends: Array, scales: Array, low: Array, high: Array) -> Flat:
     """Flat over the samples, and falling from there to `low` and to `high`. `ends` and `scales` are the curve's."""
-    seen, one = data.counts > 0, jnp.ones_like(low)
+    (least, most), one = OrderStatistics.of(data).ends(), jnp.ones_like(low)
     reach = edges_at(ends, jnp.array([-_FARTHEST, _FARTHEST]), one)
-    first = jnp.maximum(data.values.min(where=seen, initial=high), reach[0])
-    end = jnp.minimum(data.values.max(where=seen, initial=low) + 1, reach[1])
+    first, end = jnp.maximum(least, reach[0]), jnp.minimum(most + 1, reach[1])
     # Heaped samples may end in a crowd, with rarer values well beyond it. So the tails reach at least as far again.
     scales = jnp.maximum(scales, as_float(distance(end, first)) / _ENDS[-2])
     steps = jnp.ceil(scales[:, None]) * np.array(_ENDS)
