@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import Primitive
 
+from jsiirv._devices import in_own_settings
 from jsiirv._xla.primitives import define_linear
 
 # In a longer float32 loop, even the sum of the rounding errors would drift, so XLA's tree of additions is used.
@@ -21,16 +22,22 @@ def running_total(array: Array, *, reverse: bool = False) -> Array:
     return jnp.moveaxis(_total_p.bind(jnp.moveaxis(array, 0, -1), reverse=reverse), -1, 0) if len(array) else array
 
 
-def rising_total(masses: Array, *, reverse: bool = False) -> Array:
-    """`running_total` of masses, without derivatives. Not even rounding makes it fall, or rise over a mass of 0."""
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def rising_total(masses: Array, reverse: bool = False) -> Array:
+    """`running_total` of masses. Not even rounding makes it fall, or rise over a mass of 0."""
 
     def in_order(sums: Array, masses: Array) -> Array:
         return running_max(jnp.where(masses > 0, sums, 0), reverse=reverse)
 
-    masses = lax.stop_gradient(masses)
     # The sums of a CPU's loop are in order already.
     on_cpu = in_order if _is_too_long(masses.dtype, len(masses)) else lambda sums, masses: sums
     return lax.platform_dependent(running_total(masses, reverse=reverse), masses, cpu=on_cpu, default=in_order)
+
+
+@rising_total.defjvp
+@in_own_settings
+def _rising_total_jvp(reverse: bool, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    return rising_total(*primals, reverse), running_total(*tangents, reverse=reverse)
 
 
 def _is_too_long(kind: np.dtype[np.generic], length: int) -> bool:

@@ -81,8 +81,11 @@ def tolerance() -> float:
 
 
 def _lead() -> float:
-    """How many standard deviations from its pivot a band of a smooth law is nearly sure to reach."""
-    return 2.0 if _precision.is_single() else 3.0
+    """How many standard deviations from its pivot a band of a smooth law is nearly sure to reach.
+
+    Errors grow with that distance, and float32 has no digits to spare.
+    """
+    return 0.0 if _precision.is_single() else 3.0
 
 
 def allowed_error(answers: Scaled, quantity: Quantity) -> Array:

@@ -4,14 +4,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jsiirv._xla.running import rising_total, running_total
-from jsiirv.numerics.derivatives import slope_only
 from jsiirv.numerics.floats import first_and_last
 
 
 def tail_sums(masses: Array, *, upper: bool) -> Array:
     """The mass below (or from) each of the len(masses) + 1 boundaries between cells."""
-    sums = rising_total(masses, reverse=upper) + slope_only(running_total(masses, reverse=upper))
-    return jnp.pad(sums, (0, 1) if upper else (1, 0))
+    return jnp.pad(rising_total(masses, upper), (0, 1) if upper else (1, 0))
 
 
 def bulk_cells(masses: Array, negligible: float) -> tuple[Array, Array]:
