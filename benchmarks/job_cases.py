@@ -1,13 +1,13 @@
 """Exact laws at the sizes of real jobs: credit portfolios, compound laws, and the read counts of many sites."""
 
 import functools
-import importlib
 from functools import partial
 
 import numpy as np
 import peers
 from case import RNG, Case, promised
 from scipy import fft, special, stats
+lazy import aggregate
 
 import jsiirv as js
 
@@ -97,7 +97,6 @@ def compound_table(rate, sizes, *, batch=(), successes=None):
 
 def with_aggregate(rate, sizes):
     masses = claim_sizes(sizes)
-    aggregate = importlib.import_module("aggregate")
 
     def ours():
         return js.compound(js.poisson(rate), js.table(masses)).table()

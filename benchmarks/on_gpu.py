@@ -24,6 +24,7 @@ import trial_cases
 from case import RNG, best_of, milliseconds, seconds
 from run import CASES
 from turns import in_turns
+lazy import torch_peers
 
 import jsiirv as js
 
@@ -40,10 +41,6 @@ def filling(count, call, given, numpy_call, numpy_count, in_torch=None, check=No
     """A job of `count` parts. NumPy does fewer, and its time is scaled up."""
     result, program = call(given), jax.jit(call).lower(given).compile()
     if in_torch:
-        # PyTorch is imported late, since few processes need it and it takes seconds.
-        import torch_peers
-
-        in_torch = in_torch(torch_peers)
         check(result, in_torch().cpu().numpy())
 
     def timing():
@@ -65,8 +62,8 @@ def trials(learner, peer, count, at_once):
     def ours(key):
         return js.run_trials(key, js.table(probs), learner, samples=10_000, trials=count).errors
 
-    def in_torch(torch_peers):
-        return partial(torch_peers.empirical_trials, torch_peers.on_card(probs), 10_000, count)
+    def in_torch():
+        return torch_peers.empirical_trials(torch_peers.on_card(probs), 10_000, count)
 
     trial_cases.same_mean_error(0.1)(ours(KEY()), in_numpy())
     has_peer = peer is numpy_learners.shares
@@ -75,7 +72,7 @@ def trials(learner, peer, count, at_once):
 
 def tables(sums, terms):
     p = RNG.random((sums, terms))
-    few = p[: 4 * peers.THREADS]
+    few, on_card = p[: 4 * peers.THREADS], torch_peers.on_card(p)
 
     def check(ours, theirs):
         np.testing.assert_allclose(ours.mean(), theirs @ np.arange(terms + 1), rtol=0.05)
@@ -87,7 +84,7 @@ def tables(sums, terms):
         jax.numpy.asarray(p),
         partial(peers.in_threads, lambda own: peers.bulk_table(own)[1], few),
         len(few),
-        lambda torch_peers: partial(torch_peers.tables, torch_peers.on_card(p)),
+        partial(torch_peers.tables, on_card),
         check,
     )
 

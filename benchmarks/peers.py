@@ -1,7 +1,7 @@
 """The best ways that we know to do each job without jsiirv."""
 
 import functools
-import importlib
+import os
 import timeit
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,10 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from scipy import fft
+lazy from fast_poibin import PoiBin
 
-from jsiirv._devices import cores
-
-THREADS = cores()
+THREADS = os.process_cpu_count()
 TRIALS_PER_CHUNK = 256
 TERMS_PER_BLOCK = 8192
 # Minus the log of what a table may leave out, which is under 1e-16.
@@ -21,8 +20,7 @@ NEGLIGIBLE = 37
 
 
 def poibin(p):
-    """fast-poibin is imported late, so that the other cases run on a machine without it."""
-    return importlib.import_module("fast_poibin").PoiBin(p)
+    return PoiBin(p)
 
 
 def fft_tree(probs):

@@ -32,7 +32,7 @@ def _work(jobs, next_job, all_ready, turn, report):
 
 
 def in_turns(jobs):
-    """Each job's cells of a table, by name. `jobs()` maps names to functions that compile, and return one that times."""
+    """Each job's cells, by name. `jobs()` maps names to functions that compile, and return one that times."""
     context = multiprocessing.get_context("spawn")
     report, count = context.Queue(), min(THREADS, len(jobs()))
     shared = jobs, context.Value("i", 0), context.Barrier(count), context.Lock(), report

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,9 +18,6 @@ from jsiirv._jaxprs import steps_of
 from jsiirv._sharding import free_axes
 from jsiirv._trees import Shape, for_leaves, is_shared, map_batch, map_leaves, reshape_batch
 from jsiirv._xla.fusion import cpu_barrier
-
-T = TypeVar("T")
-U = TypeVar("U")
 
 # The entries that `sum_in_blocks` takes at once.
 _BLOCK = 2**14
@@ -47,12 +44,12 @@ def chunk_for(program: Jaxpr) -> int:
     return max(1, _devices.working_cells() // _weight(program))
 
 
-def map_in_chunks(function: Callable[[Array], T], count: int, chunk: int | None = None) -> T:
+def map_in_chunks[T](function: Callable[[Array], T], count: int, chunk: int | None = None) -> T:
     """`function(i)` for i below `count`, vectorised over at most `chunk` at a time and compiled once."""
     return _map_rows(function, (jnp.arange(count),), count, chunk)
 
 
-def _map_rows(function: Callable[..., T], arguments: tuple[Any, ...], count: int, chunk: int | None) -> T:
+def _map_rows[T](function: Callable[..., T], arguments: tuple[Any, ...], count: int, chunk: int | None) -> T:
     """`function` of each entry along the first axis of the leaves that have batch axes."""
 
     def first(leaf: Array) -> Array:
@@ -99,7 +96,7 @@ def _dividing_axes(arrays: object, batch: Shape) -> dict[str, int]:
     return axes
 
 
-def among_devices(function: Callable[..., T], *arguments: tuple[Any, Shape]) -> T:
+def among_devices[T](function: Callable[..., T], *arguments: tuple[Any, Shape]) -> T:
     """`function` of (tree, batch shape) pairs that broadcast, with each device of their mesh given its part of them.
 
     Left to XLA, every device would run every chunk of a loop.
@@ -123,7 +120,7 @@ def among_devices(function: Callable[..., T], *arguments: tuple[Any, Shape]) -> 
     )(trees)
 
 
-def map_batch_in_chunks(
+def map_batch_in_chunks[T](
     function: Callable[..., T], arguments: tuple[object, ...], batch: Shape, chunk: int | None = None
 ) -> T:
     """`map_in_chunks` over arguments that all have this batch shape."""
@@ -140,7 +137,7 @@ def map_batch_in_chunks(
     return reshape_batch(results, (members,), batch)
 
 
-def map_broadcast(function: Callable[..., T], *arguments: tuple[object, Shape]) -> T:
+def map_broadcast[T](function: Callable[..., T], *arguments: tuple[object, Shape]) -> T:
     """`map_batch` in bounded memory."""
     shape = np.broadcast_shapes(*(own for _, own in arguments))
     count = math.prod(shape)
@@ -181,7 +178,7 @@ def block_for(breadth: int, *, in_cache: bool = False) -> int:
     return max((_devices.working_cells() if in_cache else _most_scratch()) // breadth, 1)
 
 
-def map_in_blocks(function: Callable[[U], T], queries: U, block: int) -> T:
+def map_in_blocks[T, U](function: Callable[[U], T], queries: U, block: int) -> T:
     """`function(queries)` on at most `block` entries of their vectors at a time. Its results have that axis last."""
     count = len(jax.tree.leaves(queries)[0])
     blocks = -(-count // block)

@@ -2,17 +2,13 @@
 
 import contextlib
 import functools
-import os
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import jax
 from jax.sharding import AbstractMesh
 
 from jsiirv import _precision
-
-T = TypeVar("T")
-P = ParamSpec("P")
 
 # Whether the program that is being traced is for a CPU, if that differs from the default device; else None. JAX keeps
 # separate traces for each value.
@@ -77,11 +73,6 @@ def working_cells() -> int:
     return _precision.CACHE_CELLS if on_cpu() else _precision.ACCELERATOR_CELLS
 
 
-def cores() -> int:
-    """Those that this process may use. Only some systems can restrict them."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 @contextlib.contextmanager
 def own_settings(is_cpu: bool) -> Iterator[None]:
     """Trace for this kind of device, with the rules of promotion that the library is written for."""
@@ -90,7 +81,7 @@ def own_settings(is_cpu: bool) -> Iterator[None]:
         yield
 
 
-def in_own_settings(function: Callable[P, T]) -> Callable[P, T]:
+def in_own_settings[T, **P](function: Callable[P, T]) -> Callable[P, T]:
     """For code that runs outside any kernel, as do the rules of derivatives, which JAX calls when it needs them."""
 
     @functools.wraps(function)

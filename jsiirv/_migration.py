@@ -20,7 +20,7 @@ _PART_OF_A_SUM = "part of a sum"
 class _Discarded(tuple[()]):
     """The planner's tuning. A sum's plan is made afresh."""
 
-    def __new__(cls, *_: object) -> "_Discarded":
+    def __new__(cls, *_: object) -> _Discarded:
         return super().__new__(cls)
 
 

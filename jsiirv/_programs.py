@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -15,8 +15,6 @@ from jsiirv._sizes import bucket, next_power_of_two
 from jsiirv._trees import Shape, for_kernel
 from jsiirv._xla.padding import MANY_DIVISORS, to_divisible
 
-T = TypeVar("T")
-
 # A program on sums takes about 200 memory mappings, and Linux ends a process that has 65,530.
 _MOST_PROGRAMS = 160
 # A call on this many entries takes no longer than a call on one, so shorter ones are padded to it.
@@ -25,7 +23,7 @@ LEAST_LENGTH = 256
 _CHEAP_LENGTH = 2**16
 
 
-def kernel(*static: int) -> Callable[[Callable[..., T]], Any]:
+def kernel[T](*static: int) -> Callable[[Callable[..., T]], Any]:
     """`jax.jit` with these static arguments, for a function that plain calls reach with arrays of any shape.
 
     The concrete layout of a sum becomes an argument too, so that new weights or counts compile nothing. So a kernel
@@ -73,7 +71,7 @@ def _program(function: Callable[..., object], static: tuple[int, ...], is_cpu: b
     return jax.jit(traced, static_argnums=static)
 
 
-def first_rows(padded: T, count: int | None, arranged: Callable[[Numbers], Numbers]) -> T:
+def first_rows[T](padded: T, count: int | None, arranged: Callable[[Numbers], Numbers]) -> T:
     """The first `count` rows of each array, then `arranged`. In the host's memory that compiles nothing."""
 
     def cut(leaf: jax.Array) -> jax.Array:
@@ -105,7 +103,7 @@ def bucket_length(length: int, each: int, *, traced: bool = False) -> int:
     return bucket(max(length, LEAST_LENGTH // max(each, 1)), coarse_below=_CHEAP_LENGTH // max(each, 1))
 
 
-def padded_draws(draw: Callable[[Shape], T], shape: Shape, cost: int, given: object) -> T:
+def padded_draws[T](draw: Callable[[Shape], T], shape: Shape, cost: int, given: object) -> T:
     """`draw(shape)`, by way of one of a few lengths unless `given` is traced. Longer draws must extend shorter ones."""
     count = math.prod(shape)
     length = bucket_length(count, cost, traced=not takes_buckets(given))

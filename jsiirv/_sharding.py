@@ -8,7 +8,7 @@ its results.
 import abc
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from jax import Array, lax
@@ -20,7 +20,6 @@ from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
 from jsiirv import _devices
 from jsiirv._xla.primitives import define_identity
 
-T = TypeVar("T")
 Axes = frozenset[Any]
 
 # Whether the kernel that is being traced may give each device its own part of the work.
@@ -68,12 +67,12 @@ _retype_p = define_identity(
 )
 
 
-def retyped(arrays: T, axes: Axes) -> T:
+def retyped[T](arrays: T, axes: Axes) -> T:
     """The same numbers, said to differ along these axes and no others. Nothing passes between devices."""
     return jax.tree.map(lambda leaf: leaf if varying_axes(leaf) == axes else _retype_p.bind(leaf, axes=axes), arrays)
 
 
-def as_on_one_device(function: Callable[..., T], arguments: list[Any]) -> T:
+def as_on_one_device[T](function: Callable[..., T], arguments: list[Any]) -> T:
     """`function(*arguments)`, for traced arguments that may lie on any mesh."""
     mesh = _devices.mesh_of(jax.tree.leaves(arguments))
     if not mesh.empty and _MAY_DIVIDE.value and reads_mesh(arguments):
@@ -88,7 +87,7 @@ def as_on_one_device(function: Callable[..., T], arguments: list[Any]) -> T:
     return retyped(function(*retyped(varying, frozenset())), axes)
 
 
-def _on_automatic_axes(function: Callable[..., T], *arguments: object) -> T:
+def _on_automatic_axes[T](function: Callable[..., T], *arguments: object) -> T:
     """This is `jax.sharding.auto_axes`, which would need the results' shardings before their shapes are known."""
     types = [jax.typeof(leaf) for leaf in jax.tree.leaves(arguments)]
     mesh = _devices.mesh_of(jax.tree.leaves(arguments))

@@ -4,10 +4,10 @@ import copy
 import dataclasses
 import functools
 import hashlib
-import inspect
 import math
+from annotationlib import Format, get_annotations
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar, dataclass_transform
+from typing import Any, dataclass_transform
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,6 @@ import numpy as np
 from jsiirv import _input, _precision
 from jsiirv._sharding import as_on_one_device
 
-T = TypeVar("T")
 Shape = tuple[int, ...]
 
 
@@ -44,10 +43,10 @@ def static(**options: Any) -> Any:
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static,))
-def pytree(cls: type[T]) -> type[T]:
+def pytree[T](cls: type[T]) -> type[T]:
     """A frozen dataclass that `jit`, `vmap` and `grad` take as an argument. Users have `extend.pytree`."""
     # JAX takes dataclasses with equally many fields to have equal structures, so each carries its name.
-    cls.__annotations__ = {**inspect.get_annotations(cls), "_kind": str}
+    cls.__annotations__ = {**get_annotations(cls, format=Format.FORWARDREF), "_kind": str}
     cls._kind = static(default=cls.__name__, kw_only=True)  # type: ignore[attr-defined]
     # Without these, `copy` would take the route of `pickle`, which needs concrete arrays and plans a sum afresh.
     for name, method in (("__copy__", _copy), ("__deepcopy__", _deep_copy)):
@@ -66,14 +65,14 @@ def _deep_copy(node: Any, memo: dict[int, object]) -> Any:
 
 
 @pytree
-class Shared(Generic[T]):
+class Shared[T]:
     """Arrays without batch axes, common to every member of a batch."""
 
     content: T
 
 
 @jax.tree_util.register_static
-class Concrete(Shared[T]):
+class Concrete[T](Shared[T]):
     """Shared NumPy arrays that the caller's `jit`, `vmap` and `grad` leave concrete.
 
     Our own kernels take them as arguments (see `for_kernel`), so that new values compile nothing.
@@ -101,7 +100,7 @@ def is_shared(node: object) -> bool:
     return isinstance(node, Shared)
 
 
-def for_kernel(tree: T) -> T:
+def for_kernel[T](tree: T) -> T:
     """`tree` with its concrete arrays turned into leaves."""
     if isinstance(tree, jax.Array | np.ndarray):
         return tree
@@ -120,7 +119,7 @@ def for_kernel(tree: T) -> T:
     return jax.tree.unflatten(structure, [Shared(node.content) if is_shared(node) else node for node in nodes])
 
 
-def map_leaves(function: Callable[..., Any], tree: T, *rest: T) -> T:
+def map_leaves[T](function: Callable[..., Any], tree: T, *rest: T) -> T:
     """Apply `function` to the leaves that have batch axes."""
     return jax.tree.map(
         lambda node, *others: node if is_shared(node) else function(node, *others), tree, *rest, is_leaf=is_shared
@@ -132,25 +131,25 @@ def for_leaves(tree: object, batched: object, shared: object) -> Any:
     return jax.tree.map(lambda node: shared if is_shared(node) else batched, tree, is_leaf=is_shared)
 
 
-def reshape_batch(tree: T, old: Shape, new: Shape) -> T:
+def reshape_batch[T](tree: T, old: Shape, new: Shape) -> T:
     return map_leaves(lambda leaf: leaf.reshape(new + leaf.shape[len(old) :]), tree)
 
 
-def broadcast_batch(tree: T, old: Shape, new: Shape) -> T:
+def broadcast_batch[T](tree: T, old: Shape, new: Shape) -> T:
     if old == new:
         return tree
     with _input.kept_concrete(tree):
         return map_leaves(lambda leaf: jnp.broadcast_to(leaf, new + leaf.shape[len(old) :]), tree)
 
 
-def member_of(tree: T, batch: Shape, member: jax.Array | int) -> T:
+def member_of[T](tree: T, batch: Shape, member: jax.Array | int) -> T:
     """The member with this number in the flattened batch."""
     flat = reshape_batch(tree, batch, (math.prod(batch),))
     # JAX refuses to index an empty axis, even in a loop of no steps.
     return map_leaves(lambda leaf: leaf[member] if len(leaf) else jnp.zeros_like(leaf, shape=leaf.shape[1:]), flat)
 
 
-def index_batch(tree: T, shape: Shape, index: Any) -> T:
+def index_batch[T](tree: T, shape: Shape, index: Any) -> T:
     index = index if isinstance(index, tuple) else (index,)
     if not _input.is_traced(index):
         # JAX would clamp an index that is out of range; NumPy raises.
@@ -162,7 +161,7 @@ def index_batch(tree: T, shape: Shape, index: Any) -> T:
 
 
 @functools.partial(jax.jit, static_argnums=1)
-def picked(tree: T, shape: Shape, members: jax.Array) -> T:
+def picked[T](tree: T, shape: Shape, members: jax.Array) -> T:
     """The members with these numbers in the flattened batch."""
 
     def gathered(tree: T, members: jax.Array) -> T:
@@ -171,7 +170,7 @@ def picked(tree: T, shape: Shape, members: jax.Array) -> T:
     return as_on_one_device(gathered, [tree, members])
 
 
-def map_batch(function: Callable[..., T], *arguments: tuple[Any, Shape]) -> T:
+def map_batch[T](function: Callable[..., T], *arguments: tuple[Any, Shape]) -> T:
     """Map over (tree, batch shape) pairs that broadcast. Work on a tree is not repeated for its copies."""
     shape = np.broadcast_shapes(*(own for _, own in arguments))
     aligned = [(1,) * (len(shape) - len(own)) + own for _, own in arguments]

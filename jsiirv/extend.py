@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import numbers
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar, dataclass_transform
+from typing import Any, dataclass_transform
 
 import jax
 import jax.numpy as jnp
@@ -21,14 +21,13 @@ from jsiirv.numerics.scaled import Depth, Scaled
 
 __all__ = ["Consecutive", "Depth", "FlatPieces", "LinearPieces", "Moments", "PointMasses", "Scaled", "pytree", "static"]
 
-T = TypeVar("T")
 
 # A law is marked as invalid by NaN, so one with no float of its own is given this field to hold that.
 _MARK = "_mark"
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static,))
-def pytree(cls: type[T]) -> type[T]:
+def pytree[T](cls: type[T]) -> type[T]:
     """A class decorator that makes a frozen dataclass, which `jit`, `vmap` and `grad` take as an argument.
 
     The constructor turns numbers, lists of them and NumPy arrays into JAX arrays of the current precision. A field may

@@ -1,6 +1,5 @@
 """Several devices, every way that JAX has to use them, other kinds of key, and strict promotion."""
 
-import os
 import subprocess
 import sys
 
@@ -251,13 +250,3 @@ run = jax.jit(lambda key: js.simulate(key, trace_of_inverse, trials=20_480, chun
 print(round(float(run(jax.random.key(0)).mean())))
 """
     assert subprocess.check_output([sys.executable, "-c", script], timeout=120, text=True) == "32\n"
-
-
-@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="only Linux can restrict a process's cores")
-def test_threads_follow_the_cores_that_the_process_may_use():
-    allowed = os.sched_getaffinity(0)
-    try:
-        os.sched_setaffinity(0, [min(allowed)])
-        assert _devices.cores() == 1
-    finally:
-        os.sched_setaffinity(0, allowed)

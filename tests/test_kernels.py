@@ -13,7 +13,7 @@ from scipy import optimize, special
 
 from jsiirv import _devices, _precision
 from jsiirv._chunks import fold, sum_in_blocks
-from jsiirv._xla.fourier import in_pieces, irfft, rfft
+from jsiirv._xla.fourier import irfft, rfft
 from jsiirv._xla.indexing import add_up_by_sorting, occurrences, occurrences_by_sorting, rank, rank_along, tally
 from jsiirv._xla.reducing import argmax
 from jsiirv._xla.running import rising_total, running_max, running_total, total_in_blocks
@@ -170,14 +170,6 @@ def test_transforms_and_their_gradients_are_numpys():
     rows = RNG.random((5, 3))
     for ours, theirs in zip(results(rfft, irfft), results(jnp.fft.rfft, jnp.fft.irfft), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=pick(1e-5, 1e-13))
-
-
-@pytest.mark.parametrize("shape", [(3, 7, 4096), (3, 2**16), (2, 8)])
-def test_transforms_in_pieces_are_numpys(shape):
-    rows = RNG.normal(size=shape)
-    spectra, again = jax.jit(lambda rows: (in_pieces(rows), in_pieces(in_pieces(rows))))(rows)
-    np.testing.assert_allclose(spectra, np.fft.rfft(rows), atol=pick(1e-3, 1e-11))
-    np.testing.assert_allclose(again, rows, atol=pick(1e-5, 1e-13))
 
 
 def test_a_definite_system_is_solved_without_lapack():

@@ -4,7 +4,7 @@ import contextlib
 import functools
 from collections.abc import Callable, Mapping
 from types import ModuleType
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate
 
 import jax
 import jax.numpy as jnp
@@ -12,9 +12,6 @@ import numpy as np
 
 from jsiirv import _devices, _precision
 from jsiirv._xla.padding import aligned_zeros
-
-T = TypeVar("T")
-P = ParamSpec("P")
 
 # A NumPy array where the input is on the host, and a JAX array where it is not. mypy checks every use against the JAX
 # array. `Any` stands for the NumPy one, because laws keep those in fields that are declared as JAX arrays.
@@ -47,7 +44,7 @@ def kept_concrete(*trees: object) -> contextlib.AbstractContextManager[None]:
     return contextlib.nullcontext() if is_traced(*trees) else jax.core.eval_context()
 
 
-def checker(function: Callable[Concatenate[str, Any, P], T]) -> Callable[Concatenate[str, Any, P], T]:
+def checker[T, **P](function: Callable[Concatenate[str, Any, P], T]) -> Callable[Concatenate[str, Any, P], T]:
     """For a function that checks one named argument. A concrete array on a device stays concrete, even under `jit`."""
 
     @functools.wraps(function)
@@ -58,7 +55,7 @@ def checker(function: Callable[Concatenate[str, Any, P], T]) -> Callable[Concate
     return call
 
 
-def builder(function: Callable[P, T]) -> Callable[P, T]:
+def builder[T, **P](function: Callable[P, T]) -> Callable[P, T]:
     """For a function that makes a law or a histogram of users' arrays, with NumPy or with JAX as they require.
 
     Concrete arrays on a device give a concrete result even under `jit`, as NumPy's do, and all of it lies there.

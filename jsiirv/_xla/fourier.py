@@ -1,23 +1,15 @@
-"""Real Fourier transforms along the last axis that neither spread a NaN nor deadlock.
+"""Real Fourier transforms along the last axis that do not spread a NaN.
 
 cuFFT may mix the rows of a batch, so on an accelerator a row that is not finite is replaced by zeros, and marked
 afterwards. The transform is a primitive, so that this holds under `vmap` and in a gradient too.
 """
 
-import math
-
-import jax
 import jax.numpy as jnp
-import jaxlib
-from jax import Array, lax
+from jax import Array
 from jax.core import ShapedArray
 from jax.extend.core import Primitive
 
 from jsiirv._xla.primitives import define_linear, shape_of
-
-# On a CPU, these releases share a transform among the threads of the pool in which it runs itself, and wait for them,
-# so that several at once can deadlock. They share only a transform of several rows and at least this many entries.
-_CAN_DEADLOCK, _LEAST_SHARED = jaxlib.__version__ in ("0.11.1", "0.11.2"), 2**15
 
 
 def rfft(rows: Array, size: int) -> Array:
@@ -32,26 +24,6 @@ def irfft(spectra: Array) -> Array:
 
 def _plain(rows: Array) -> Array:
     return jnp.fft.irfft(rows) if jnp.iscomplexobj(rows) else jnp.fft.rfft(rows)
-
-
-def in_pieces(rows: Array) -> Array:
-    """By transforms too small to be shared, which can take over twice as long."""
-    *batch, width = rows.shape
-    size = 2 * (width - 1) if jnp.iscomplexobj(rows) else width
-    count, most = math.prod(batch), max((_LEAST_SHARED - 1) // size, 1)
-    if count <= most:
-        return _plain(rows)
-    # The library transforms several rows at once in vector registers, so their number is a power of two.
-    flat, together = rows.reshape(count, width), 1 << most.bit_length() - 1
-
-    def transform_piece(number: Array, results: Array) -> Array:
-        # The last piece is moved back to fit, and overlaps the one before.
-        piece = _plain(lax.dynamic_slice_in_dim(flat, number * together, together))
-        return lax.dynamic_update_slice_in_dim(results, piece, number * together, 0)
-
-    whole = shape_of(_plain, [jax.typeof(flat)])
-    results = lax.fori_loop(0, -(-count // together), transform_piece, lax.empty(whole.shape, whole.dtype))
-    return results.reshape(*batch, -1)
 
 
 def rows_apart(rows: Array) -> Array:
@@ -70,7 +42,7 @@ def _transpose(cotangent: Array, operand: ShapedArray) -> Array:
 _transform_p: Primitive = define_linear(
     "real_transform",
     rows_apart,
-    on_cpu=in_pieces if _CAN_DEADLOCK else _plain,
+    on_cpu=_plain,
     shape=lambda rows: shape_of(_plain, [rows]),
     transpose=_transpose,
 )

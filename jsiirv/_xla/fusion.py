@@ -1,7 +1,6 @@
 """Steering which steps XLA puts in one kernel. A CPU wants many small kernels, and an accelerator few large ones."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,12 +9,10 @@ from jax import Array, lax
 from jsiirv import _devices
 from jsiirv._xla.primitives import define_identity
 
-T = TypeVar("T")
-
 _barrier_p = define_identity("cpu_barrier", on_cpu=lax.optimization_barrier)
 
 
-def cpu_barrier(arrays: T) -> T:
+def cpu_barrier[T](arrays: T) -> T:
     """`lax.optimization_barrier`, for speed on a CPU. An accelerator goes without, which saves a launch."""
     return jax.tree.map(_barrier_p.bind, arrays)
 
@@ -29,7 +26,7 @@ def any_member(condition: Array) -> Array:
 any_member.def_vmap(lambda _size, _batched, condition: (any_member(condition), False))
 
 
-def repeat_while(is_needed: Callable[[T], Array], step: Callable[[T], T], state: T, most: int | None = None) -> T:
+def repeat_while[T](is_needed: Callable[[T], Array], step: Callable[[T], T], state: T, most: int | None = None) -> T:
     """`lax.while_loop`, for a `step` that changes no result once it is not needed, and is needed `most` times at most.
 
     Under `vmap`, JAX's own loop copies the whole state in each pass, to protect the members that are done. And an

@@ -55,7 +55,7 @@ def partial_sums(arrays: list[Array]) -> list[Array]:
     XLA would store each array and then add it up. Reduced together, they are worked out and added in one pass.
     """
     zeros = [jnp.zeros((), array.dtype) for array in arrays]
-    return list(lax.reduce(arrays, zeros, lambda a, b: [*map(jnp.add, a, b)], (1,)))
+    return list(lax.reduce(arrays, zeros, lambda a, b: [*map(jnp.add, a, b, strict=True)], (1,)))
 
 
 partial_sums.defjvp(lambda given, changes: (partial_sums(*given), [part.sum(axis=1) for part in changes[0]]))

@@ -53,7 +53,7 @@ class KatzCounts:
     def variance(self) -> Array:
         return self.mean * self.ratio
 
-    def tilted(self, rate: Array) -> tuple[Array, "KatzCounts"]:
+    def tilted(self, rate: Array) -> tuple[Array, KatzCounts]:
         """log G(exp(rate)), or inf if that diverges; and the law with masses in proportion to P(n) exp(rate n)."""
         rise, b = jnp.where(rate < 1, jnp.expm1(jnp.minimum(rate, 1)), bounded_exp(rate) - 1), self.dispersion
         if self.is_poisson:
@@ -99,7 +99,7 @@ class ListedCounts:
     def variance(self) -> Array:
         return jnp.sum(self.masses.value() * (jnp.arange(len(self.masses.mantissa)) - self.mean) ** 2)[None]
 
-    def tilted(self, rate: Array) -> tuple[Array, "ListedCounts"]:
+    def tilted(self, rate: Array) -> tuple[Array, ListedCounts]:
         """As for `KatzCounts`."""
         (mantissas, scales), exponents = self.masses, rate * jnp.arange(len(self.masses.mantissa))
         log, probs = tilted_masses(Scaled(mantissas[None], scales[None]), exponents[None])

@@ -52,7 +52,7 @@ class Part:
     least: int = static()
 
     @staticmethod
-    def of(count: Law, claim: Table, log_cuts: Numbers, least: int, batch: Shape) -> "Part":
+    def of(count: Law, claim: Table, log_cuts: Numbers, least: int, batch: Shape) -> Part:
         is_shared = batch and not claim.batch_shape and not _input.is_off_host(claim)
         held = Concrete(claim) if is_shared else broadcast_batch(claim, claim.batch_shape, batch)
         return Part(
@@ -218,7 +218,7 @@ class Compound(Law):
         is_whole &= self.member_is_valid()
         return Table(masses * nan_unless(is_whole, 1 / masses.sum()), first)
 
-    def member_opened(self) -> "Compound":
+    def member_opened(self) -> Compound:
         parts = (
             Part(part.count.member_opened(), part.claim.member_opened(), part.log_cuts, part.least)
             for part in self.pieces

@@ -1,6 +1,7 @@
 """One compound law as arrays, with its moments, its tilts, and its characteristic function on a grid."""
 
 import math
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -85,11 +86,11 @@ class Process:
         return ((y > 0) & (y < smallest)) | ((y < 0) & (y > largest))
 
     @jax.jit
-    def tilted(self, theta: Array) -> tuple[Array, "Process"]:
+    def tilted(self, theta: Array) -> tuple[Array, Self]:
         """log E exp(theta S), or inf; and the tilted law."""
         rates, probs = tilted_masses(self.claims, theta * as_float(self.values())[None])
         logs, counts = self.counts.tilted(rates)
-        return logs.sum(), Process(counts, Scaled.plain(probs), self.low, self.high, self.least, self.cells)
+        return logs.sum(), type(self)(counts, Scaled.plain(probs), self.low, self.high, self.least, self.cells)
 
     def _active(self) -> Array:
         """The probability that a claim is not 0."""
@@ -265,7 +266,7 @@ def _of_pass(
     found = summed_outwards(value, step, theta, quantity, upper)
     plus, minus = jnp.split(lax.complex(*cpu_barrier(found)), 2)
     sums = irfft(jnp.stack([plus.conj() + minus, 1j * (plus.conj() - minus)]))[:, y % cells]
-    answers = sum(map(jnp.multiply, sums, wave(turned(y)))) * (cells / as_float(period))
+    answers = sum(map(jnp.multiply, sums, wave(turned(y)), strict=True)) * (cells / as_float(period))
     gain = summed_outwards(
         Complex(jnp.ones_like(roundings), jnp.zeros_like(roundings)), step, theta, quantity, upper
     ).size()

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -27,14 +27,12 @@ _TOO_MANY_VALUES = (
     "refused; use a coarser unit, or ask that table() for the cause"
 )
 
-T = TypeVar("T")
 # The points or levels at which a law is asked.
-Query = TypeVar("Query", Points, Levels)
 # Keyword arguments as pairs, which can be hashed and so can be static.
 Options = tuple[tuple[str, bool], ...]
 
 
-def of_members(law: Contract, question: Callable[[Contract], T], *, bulk: bool = False) -> T:
+def of_members[T](law: Contract, question: Callable[[Contract], T], *, bulk: bool = False) -> T:
     """`question(member)` over the batch. With `bulk`, sums are first replaced by their tables."""
     return _over_members(law, question, bulk)
 
@@ -69,7 +67,9 @@ def bulk_width(law: Contract) -> int:
     return int(np.max(high - low, initial=0)) + 1
 
 
-def checked_answers(law: Contract, answer: Callable[..., Array], query: Query, *flags: bool, **options: bool) -> Array:
+def checked_answers[Query: (Points, Levels)](
+    law: Contract, answer: Callable[..., Array], query: Query, *flags: bool, **options: bool
+) -> Array:
     """`answers`, but a NaN from a valid concrete law and query raises, since it means that the work was refused."""
 
     def ask(law: Contract) -> Array:
@@ -106,7 +106,7 @@ def at_levels(law: Contract, answer: Callable[..., Array], levels: Levels, *flag
     return checked_answers(law, answer, levels, *flags)
 
 
-def in_haste(ask: Callable[[Any], T], law: Contract) -> T:
+def in_haste[T](ask: Callable[[Any], T], law: Contract) -> T:
     """`ask(law)`. A plain call tries `law.hasty()` first, and so seldom waits for the slower routes to compile."""
     if (hasty := law.hasty()) is law or _input.is_staging():
         return ask(law)
@@ -142,7 +142,9 @@ def check_possible(law: Contract, s: ArrayLike, name: str, *, at_least: bool) ->
             _input.check(possible, name, given, "it has probability 0, so nothing can be said given it")
 
 
-def answers(law: Contract, answer: Callable[..., Array], query: Query, *flags: bool, **options: bool) -> Array:
+def answers[Query: (Points, Levels)](
+    law: Contract, answer: Callable[..., Array], query: Query, *flags: bool, **options: bool
+) -> Array:
     """`answer(member, queries, *flags, **options)` over the batch, with `flags` traced. Its own axes come last."""
     shape = _input.broadcast_batches(**{"the law": law.batch_shape, "the query": query[0].shape})
     _input.check_entries("the answer", *shape)
@@ -158,7 +160,7 @@ def answers(law: Contract, answer: Callable[..., Array], query: Query, *flags: b
 
 
 @kernel(1, 2)
-def _over_members(law: Contract, question: Callable[[Contract], T], bulk: bool) -> T:
+def _over_members[T](law: Contract, question: Callable[[Contract], T], bulk: bool) -> T:
     def checked(member: Contract) -> T:
         return jax.tree.map(functools.partial(nan_unless, member.member_is_valid()), question(member))
 
@@ -183,7 +185,9 @@ def _is_refusal(result: Array, given: object) -> bool:
     return _input.is_marked(result) and not _input.is_concrete_nan(given)
 
 
-def _in_a_bucket(answered: Callable[[Query], Array], query: Query, batch: Shape, cost: int) -> Array:
+def _in_a_bucket[Query: (Points, Levels)](
+    answered: Callable[[Query], Array], query: Query, batch: Shape, cost: int
+) -> Array:
     """`answered(query)`, with the queries padded to one of a few lengths so that a new length seldom compiles.
 
     The axes along which one member has many queries are merged into a first axis, which is padded, and then restored.
@@ -224,7 +228,7 @@ def _with_axes(shape: Shape, axes: int) -> Shape:
 
 
 @kernel(3, 4)
-def _over_queries(
+def _over_queries[Query: (Points, Levels)](
     law: Contract, query: Query, flags: tuple[Array, ...], answer: Callable[..., Array], options: Options
 ) -> Array:
     """Give each member all of its queries as one vector, so that they share their work."""

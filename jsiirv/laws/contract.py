@@ -97,14 +97,14 @@ class Contract(abc.ABC):
         """Sorted values that include every possible one, if there are few enough to list."""
         return form.values if (form := points_of(self)) else None
 
-    def member_rough(self) -> "tuple[Contract, Contract] | None":
+    def member_rough(self) -> tuple[Contract, Contract] | None:
         """For a law whose queries cost far more than its table: that table, and one of bounds on its cells' errors.
 
         A mixture starts from these, and asks only the components whose errors could move its answer.
         """
         return None
 
-    def member_prepared(self) -> "Contract":
+    def member_prepared(self) -> Contract:
         """The same law, holding the costly work that several of its queries would share."""
         return self
 
@@ -170,11 +170,11 @@ class Contract(abc.ABC):
     def _is_part(self, node: object) -> bool:
         return node is not self and isinstance(node, Contract)
 
-    def parts(self) -> list["Contract"]:
+    def parts(self) -> list[Contract]:
         """The laws among this one's fields. A part may have batch axes of its own, after this law's."""
         return list(filter(self._is_part, jax.tree.leaves(self, self._is_part)))
 
-    def with_parts(self, change: Callable[[Any], "Contract"]) -> Self:
+    def with_parts(self, change: Callable[[Any], Contract]) -> Self:
         """The same law, made of `change(part)` for each of its parts."""
         return jax.tree.map(lambda node: change(node) if self._is_part(node) else node, self, is_leaf=self._is_part)
 
@@ -190,7 +190,7 @@ class Contract(abc.ABC):
         """The same law, but it compiles far sooner, and marks as bad the few answers that need a slower route."""
         return self
 
-    def tabulated(self) -> "Contract":
+    def tabulated(self) -> Contract:
         """With every sum in it replaced by its table, for work on the bulk."""
         return self.with_parts(lambda part: part.tabulated()) if self.holds_sum() else self
 

@@ -96,7 +96,7 @@ class LinearPieces(NamedTuple):
     stride: Array
     longest: int
 
-    def joined(self, other: "LinearPieces") -> "LinearPieces":
+    def joined(self, other: LinearPieces) -> LinearPieces:
         """Pieces on which both laws are linear."""
         return LinearPieces(
             jnp.concatenate([self.edges, other.edges]), self.stride * other.stride, self.longest * other.longest

@@ -3,8 +3,7 @@
 import numbers
 import typing
 from collections.abc import Callable, Iterator
-from types import ModuleType
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -17,15 +16,8 @@ from jsiirv._trees import Shape, index_batch
 from jsiirv.laws import batched, queries
 from jsiirv.laws.contract import Contract
 
-if TYPE_CHECKING:
-    from jsiirv.operators import Atoms, GivenSum, Table
-
-
-def _operators() -> ModuleType:
-    """Imported on first use, since it imports every kind of law, and each of those imports this file."""
-    from jsiirv import operators
-
-    return operators
+# Lazy, since it imports every kind of law, and each of those imports this file.
+lazy from jsiirv import operators
 
 
 class Law(Contract):
@@ -56,7 +48,7 @@ class Law(Contract):
     # Without this, NumPy would add the law to each entry in `array + law`, and never call `__radd__` with the array.
     __array_ufunc__ = None
 
-    def tabulated(self) -> "Law":
+    def tabulated(self) -> Law:
         return typing.cast(Law, super().tabulated())
 
     def __eq__(self, other: object) -> bool:
@@ -456,7 +448,7 @@ class Law(Contract):
         """
         return batched.sample(self, _input.as_key(key), _input.as_shape(shape))
 
-    def table(self, size: int | None = None) -> "Table":
+    def table(self, size: int | None = None) -> operators.Table:
         """The bulk as explicit masses. It may leave out 1e-16 of the mass, and its errors are absolute.
 
         For a whole distribution, this is faster than `pmf` at every value.
@@ -477,9 +469,9 @@ class Law(Contract):
             >>> print(js.flat([0, 4], [1.0]).table().probs)
             [0.25 0.25 0.25 0.25]
         """
-        return _operators().tabulate(self, size)
+        return operators.tabulate(self, size)
 
-    def given_sum(self, s: ArrayLike, *, at_least: bool = False) -> "GivenSum":
+    def given_sum(self, s: ArrayLike, *, at_least: bool = False) -> operators.GivenSum:
         """For a sum, or a mixture of sums: the terms given S = s, or given S >= s.
 
         Args:
@@ -499,9 +491,9 @@ class Law(Contract):
             >>> [round(7 * share, 3) for share in given.marginals()[:, 1].tolist()]
             [6.0, 5.0, 3.0]
         """
-        return _operators().given_sum(self, s, at_least)
+        return operators.given_sum(self, s, at_least)
 
-    def leave_one_out(self, terms: ArrayLike | None = None) -> "Law":
+    def leave_one_out(self, terms: ArrayLike | None = None) -> Law:
         """For a sum, or a mixture of sums: the n laws that each lack one term, on a new last batch axis.
 
         With `counts`, each lacks one copy of a row. The result is a batch of sums like any other, so a query costs n
@@ -522,9 +514,9 @@ class Law(Contract):
             >>> print(js.poisson_binomial([0.5, 0.25]).leave_one_out().pmf(1))
             [0.25 0.5 ]
         """
-        return _operators().leave_one_out(self, terms)
+        return operators.leave_one_out(self, terms)
 
-    def clip(self, low: ArrayLike | None = None, high: ArrayLike | None = None) -> "Law":
+    def clip(self, low: ArrayLike | None = None, high: ArrayLike | None = None) -> Law:
         """The law of one draw, raised to `low` or lowered to `high` if it lies beyond. That mass heaps on the ends.
 
         A layer of reinsurance is `(claims - retention).clip(0, limit)`. Its moments and tails keep their relative
@@ -547,9 +539,9 @@ class Law(Contract):
             >>> print(js.table([0.25, 0.5, 0.25]).clip(high=1).pmf([0, 1, 2]))
             [0.25 0.75 0.  ]
         """
-        return _operators().clip(self, low, high)
+        return operators.clip(self, low, high)
 
-    def map(self, function: Callable[[Numbers], ArrayLike], *, size: int | None = None) -> "Atoms":
+    def map(self, function: Callable[[Numbers], ArrayLike], *, size: int | None = None) -> operators.Atoms:
         """The law of a function of one draw, made by listing the values.
 
         Tables and atoms are listed whole, and so is any support of up to 65,536 values. A wider law is listed until its
@@ -577,9 +569,9 @@ class Law(Contract):
             >>> print(js.table([0.25, 0.5, 0.25], offset=-1).map(abs).pmf([0, 1]))
             [0.5 0.5]
         """
-        return _operators().mapped(self, function, size)
+        return operators.mapped(self, function, size)
 
-    def __add__(self, other: "Law | ArrayLike") -> "Law":
+    def __add__(self, other: Law | ArrayLike) -> Law:
         """The sum with an independent law, or a shift by an integer.
 
         The laws are independent even if they are one object, so `a + a` is not `2 * a`. Sums, tables and concrete laws
@@ -601,11 +593,11 @@ class Law(Contract):
             >>> print(*(js.table([0.25, 0.5, 0.25]) + 10).support())
             10 12
         """
-        return _operators().add(self, other) if isinstance(other, Law) else _operators().shift(self, other, 1)
+        return operators.add(self, other) if isinstance(other, Law) else operators.shift(self, other, 1)
 
     __radd__ = __add__
 
-    def __sub__(self, other: "Law | ArrayLike") -> "Law":
+    def __sub__(self, other: Law | ArrayLike) -> Law:
         """The difference from an independent law, or a shift down by an integer. It is `self + -other`.
 
         Args:
@@ -623,9 +615,9 @@ class Law(Contract):
             >>> print(*(js.table([0.25, 0.5, 0.25]) - 10).support())
             -10 -8
         """
-        return self + -other if isinstance(other, Law) else _operators().shift(self, other, -1)
+        return self + -other if isinstance(other, Law) else operators.shift(self, other, -1)
 
-    def __rsub__(self, other: ArrayLike) -> "Law":
+    def __rsub__(self, other: ArrayLike) -> Law:
         """An integer less one draw.
 
         Args:
@@ -644,7 +636,7 @@ class Law(Contract):
         """
         return -self + other
 
-    def __mul__(self, factor: int) -> "Law":
+    def __mul__(self, factor: int) -> Law:
         """The law of `factor` times one draw, for a concrete integer.
 
         Args:
@@ -662,11 +654,11 @@ class Law(Contract):
             >>> print(*(3 * js.table([0.25, 0.5, 0.25])).support())
             0 6
         """
-        return _operators().scale(self, factor)
+        return operators.scale(self, factor)
 
     __rmul__ = __mul__
 
-    def __neg__(self) -> "Law":
+    def __neg__(self) -> Law:
         """The mirror image of the law about 0.
 
         Returns:
@@ -679,7 +671,7 @@ class Law(Contract):
         """
         return self * -1
 
-    def __floordiv__(self, divisor: int) -> "Law":
+    def __floordiv__(self, divisor: int) -> Law:
         """The law of one draw divided by a concrete integer, and rounded down as in Python.
 
         Args:
@@ -698,9 +690,9 @@ class Law(Contract):
             >>> print((js.table([0.25, 0.5, 0.25], offset=-1) // 2).pmf([-1, 0]))
             [0.25 0.75]
         """
-        return _operators().divide(self, divisor)
+        return operators.divide(self, divisor)
 
-    def __mod__(self, modulus: int) -> "Table":
+    def __mod__(self, modulus: int) -> operators.Table:
         """The law of the residue in 0..modulus-1, for a concrete modulus.
 
         Args:
@@ -718,7 +710,7 @@ class Law(Contract):
             >>> print((js.table([0.25, 0.5, 0.25]) % 2).probs)
             [0.5 0.5]
         """
-        return _operators().modulo(self, modulus)
+        return operators.modulo(self, modulus)
 
 
 def tabulated(law: Law) -> Law:

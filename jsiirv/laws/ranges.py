@@ -1,7 +1,5 @@
 """Keeping the values of derived laws inside the integer type."""
 
-from typing import TypeVar
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,10 +11,8 @@ from jsiirv.laws import queries
 from jsiirv.laws.batched import ends_of
 from jsiirv.laws.law import Law
 
-L = TypeVar("L", bound=Law)
 
-
-def poisoned_law(law: L, good: jax.Array) -> L:
+def poisoned_law[L: Law](law: L, good: jax.Array) -> L:
     """`law`, with NaN for the members that are not `good`."""
 
     def poison(leaf: jax.Array) -> jax.Array:
@@ -26,7 +22,7 @@ def poisoned_law(law: L, good: jax.Array) -> L:
     return map_leaves(poison, broadcast_batch(law, law.batch_shape, good.shape))
 
 
-def within_range(law: L, factor: Numbers, shift: Numbers, good: Numbers = True) -> L:
+def within_range[L: Law](law: L, factor: Numbers, shift: Numbers, good: Numbers = True) -> L:
     """`law`, after checking that the values of `factor * law + shift` fit the integer type.
 
     A concrete fault raises. If anything is traced, the members that do not fit, or are not `good`, become NaN.

@@ -83,7 +83,7 @@ class Fit:
         """
         return None if self.choice is None else np.array(self.families, object)[np.asarray(self.choice)]
 
-    def __getitem__(self, index: object) -> "Fit":
+    def __getitem__(self, index: object) -> Fit:
         """Index the batch axes as NumPy would."""
         return index_batch(self, self.law.batch_shape, index)
 

@@ -23,10 +23,10 @@ class Complex(NamedTuple):
     real: Array
     imag: Array
 
-    def times(self, other: "Complex") -> "Complex":
+    def times(self, other: Complex) -> Complex:
         return Complex(self.real * other.real - self.imag * other.imag, self.real * other.imag + self.imag * other.real)
 
-    def inverse(self) -> "Complex":
+    def inverse(self) -> Complex:
         """Of a number that is known to within a rounding of 1, so that a smaller one is as good as 0."""
         scale = 1 / jnp.maximum(self.real**2 + self.imag**2, _precision.epsilon() ** 2)
         return Complex(self.real * scale, -self.imag * scale)
@@ -35,7 +35,7 @@ class Complex(NamedTuple):
         """A bound on the modulus, without derivatives."""
         return lax.stop_gradient(abs(self.real) + abs(self.imag))
 
-    def log1p(self) -> "Complex":
+    def log1p(self) -> Complex:
         """log(1 + this), to relative accuracy near 0. At -1, it is the log of a rounding."""
         square_less_one, real = self.real * (2 + self.real) + self.imag**2, 1 + self.real
         real += lax.stop_gradient(jnp.where(abs(real) + abs(self.imag) == 0, _precision.epsilon() / 4, 0))
@@ -43,7 +43,7 @@ class Complex(NamedTuple):
         log_square = jnp.where(near, jnp.log1p(jnp.where(near, square_less_one, 0)), jnp.log(real**2 + self.imag**2))
         return Complex(log_square / 2, angle(real, self.imag))
 
-    def exp(self) -> "Complex":
+    def exp(self) -> Complex:
         modulus, turn = jnp.exp(self.real), wave(self.imag)
         return Complex(modulus * turn.real, modulus * turn.imag)
 

@@ -5,7 +5,6 @@ function that is made of linear steps. One that rescales its numbers as it goes 
 """
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,12 +14,11 @@ from jax.interpreters import ad
 
 from jsiirv._xla.primitives import define_primitive, shape_of
 
-T = TypeVar("T")
 # A function of the linear argument, and then of the leaves of the fixed one.
 _Map = Callable[..., Array]
 
 
-def linear_map(
+def linear_map[T](
     forward: Callable[[Array, T], Array], backward: Callable[[Array, T], Array], x: Array, fixed: T
 ) -> Array:
     """`forward(x, fixed)`, which is linear in x, and whose transpose is `backward`. They must close over no tracer."""

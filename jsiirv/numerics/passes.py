@@ -1,7 +1,6 @@
 """Costly routes that run only if some query needs them."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -9,10 +8,8 @@ from jax import Array, lax
 from jsiirv.numerics.dynamic_sum import dynamic_sum
 from jsiirv.numerics.scaled import Scaled
 
-T = TypeVar("T")
 
-
-def in_passes(one_pass: Callable[[Array, T], Scaled], passes: Array, given: T) -> Scaled:
+def in_passes[T](one_pass: Callable[[Array, T], Scaled], passes: Array, given: T) -> Scaled:
     """Run a traced number of passes, perhaps none. Each query may have an answer in only one of them."""
 
     def as_floats(number: Array, given: T) -> Array:

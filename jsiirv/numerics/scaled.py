@@ -102,7 +102,7 @@ class Scaled(NamedTuple):
     scale: Array
 
     @staticmethod
-    def plain(value: Array) -> "Scaled":
+    def plain(value: Array) -> Scaled:
         """Ordinary floats, with a scale of 0.
 
         Args:
@@ -120,7 +120,7 @@ class Scaled(NamedTuple):
         return Scaled(value, jnp.zeros_like(value))
 
     @staticmethod
-    def from_log(log: Array) -> "Scaled":
+    def from_log(log: Array) -> Scaled:
         """The numbers that have these logs.
 
         Args:
@@ -140,7 +140,7 @@ class Scaled(NamedTuple):
         return Scaled(jnp.where(log == -jnp.inf, 0, jnp.exp(finite - scale)), scale)
 
     @staticmethod
-    def where(condition: Array, a: "Scaled", b: "Scaled") -> "Scaled":
+    def where(condition: Array, a: Scaled, b: Scaled) -> Scaled:
         """`a` where the condition holds, and `b` elsewhere.
 
         Args:
@@ -161,7 +161,7 @@ class Scaled(NamedTuple):
         return Scaled(jnp.where(condition, a.mantissa, b.mantissa), jnp.where(condition, a.scale, b.scale))
 
     @staticmethod
-    def stack(parts: Sequence["Scaled"]) -> "Scaled":
+    def stack(parts: Sequence[Scaled]) -> Scaled:
         """Join numbers along a new first axis.
 
         Args:
@@ -179,7 +179,7 @@ class Scaled(NamedTuple):
         """
         return Scaled(*(jnp.stack(jnp.broadcast_arrays(*leaves)) for leaves in zip(*parts, strict=True)))
 
-    def reshape(self, *shape: int) -> "Scaled":
+    def reshape(self, *shape: int) -> Scaled:
         """The same numbers in another shape.
 
         Args:
@@ -225,7 +225,7 @@ class Scaled(NamedTuple):
         """
         return _log(self.mantissa) + lax.stop_gradient(self.scale)
 
-    def balanced(self) -> "Scaled":
+    def balanced(self) -> Scaled:
         """The same numbers, with mantissas that may be multiplied or inverted without underflow.
 
         Returns:
@@ -241,7 +241,7 @@ class Scaled(NamedTuple):
         small = lax.stop_gradient(jnp.where(is_small & ~is_zero(self.mantissa), self.mantissa, 1))
         return Scaled(self.mantissa * (1 / small), self.scale + jnp.log(small))
 
-    def times(self, other: "Scaled") -> "Scaled":
+    def times(self, other: Scaled) -> Scaled:
         """The products, entry by entry.
 
         Args:
@@ -260,7 +260,7 @@ class Scaled(NamedTuple):
         a, b = self.balanced(), other.balanced()
         return Scaled(a.mantissa * b.mantissa, a.scale + b.scale)
 
-    def plus(self, other: "Scaled") -> "Scaled":
+    def plus(self, other: Scaled) -> Scaled:
         """The sums, entry by entry.
 
         Args:
@@ -278,7 +278,7 @@ class Scaled(NamedTuple):
         """
         return Scaled.stack([self, other]).total()
 
-    def running_total(self) -> "Scaled":
+    def running_total(self) -> Scaled:
         """The sums up to each entry of a vector.
 
         It takes log2(n) passes, each of which doubles how far back the sums reach.
@@ -300,7 +300,7 @@ class Scaled(NamedTuple):
 
         return lax.scan(double, self, 2 ** jnp.arange((len(place) - 1).bit_length()))[0]
 
-    def total(self) -> "Scaled":
+    def total(self) -> Scaled:
         """The sum along the first axis.
 
         Returns:
@@ -353,7 +353,7 @@ class Scaled(NamedTuple):
         """
         return self.mantissa * bounded_exp(lax.stop_gradient(self.scale - scale))
 
-    def take(self, index: Any) -> "Scaled":
+    def take(self, index: Any) -> Scaled:
         """Index the numbers as an array.
 
         Args:
@@ -371,7 +371,7 @@ class Scaled(NamedTuple):
         """
         return Scaled(self.mantissa[index], self.scale[index])
 
-    def only(self, kept: Array) -> "Scaled":
+    def only(self, kept: Array) -> Scaled:
         """These numbers where `kept`, and elsewhere a 0 that has no derivative.
 
         Args:

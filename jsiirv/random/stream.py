@@ -51,10 +51,10 @@ class Stream(NamedTuple):
     state: _Wide
 
     @staticmethod
-    def of(key: Array) -> "Stream":
+    def of(key: Array) -> Stream:
         return Stream(tuple(jax.random.bits(key, (64 // word_bits(),), _precision.word_type())))
 
-    def at(self, place: Array | int) -> "Stream":
+    def at(self, place: Array | int) -> Stream:
         """The generator's outputs at these places, from this seed."""
         word = _precision.word_type()
         steps = (jnp.zeros((), word), jnp.asarray(place).astype(word) + 1)[-len(self.state) :]
@@ -63,7 +63,7 @@ class Stream(NamedTuple):
         state = _times(_folded(state, 30), 0xBF58476D1CE4E5B9)
         return Stream(_folded(_times(_folded(state, 27), 0x94D049BB133111EB), 31))
 
-    def filling(self, shape: tuple[int, ...]) -> "Stream":
+    def filling(self, shape: tuple[int, ...]) -> Stream:
         """The first outputs, as an array of this shape."""
         return self.at(jnp.arange(math.prod(shape)).reshape(shape))
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
-from tqdm.auto import tqdm
+lazy from tqdm.auto import tqdm
 
 from jsiirv import _precision
 from jsiirv.simulation.checkpoint import Checkpoint

@@ -3,6 +3,7 @@
 import collections
 import functools
 import math
+import os
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -155,4 +156,4 @@ class Run:
         """
         if self.devices > 1:
             return 1
-        return min(_devices.cores(), _MOST_THREADS) if self.is_cpu else 2
+        return min(os.process_cpu_count() or 1, _MOST_THREADS) if self.is_cpu else 2

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 from jax import Array
@@ -14,8 +14,6 @@ from jsiirv.simulation.checkpoint import Checkpoint
 from jsiirv.simulation.identity import results_digest, study_digest, surroundings
 from jsiirv.simulation.run import Run
 from jsiirv.simulation.workers import as_workers
-
-T = TypeVar("T")
 
 
 @pytree
@@ -36,7 +34,7 @@ def _is_key(leaf: Any) -> bool:
     return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
-def simulate(
+def simulate[T](
     key: Array,
     function: Callable[[Array], T],
     *,

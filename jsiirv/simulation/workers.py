@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -13,8 +13,6 @@ from jsiirv._programs import kernel
 from jsiirv._sizes import bucket
 from jsiirv.simulation.study import Block
 
-T = TypeVar("T")
-
 
 class Workers(NamedTuple):
     """The user's choices. None leaves one to the library."""
@@ -22,11 +20,11 @@ class Workers(NamedTuple):
     chunk: int | None = None  # Trials at once on each device.
     devices: tuple[jax.Device, ...] | None = None
 
-    def with_one_device_a_host(self) -> "Workers":
+    def with_one_device_a_host(self) -> Workers:
         firsts = {device.process_index: device for device in reversed(self.devices or ())}
         return self._replace(devices=tuple(firsts[host] for host in sorted(firsts)) or None)
 
-    def placed(self, tree: T) -> T:
+    def placed[T](self, tree: T) -> T:
         """With a copy of each array on each of the chosen devices."""
         if self.devices is None:
             return tree
@@ -37,7 +35,7 @@ class Workers(NamedTuple):
 
 
 @kernel(1)
-def _constrained(tree: T, sharding: NamedSharding) -> T:
+def _constrained[T](tree: T, sharding: NamedSharding) -> T:
     return jax.lax.with_sharding_constraint(tree, sharding)
 
 

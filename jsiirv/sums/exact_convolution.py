@@ -8,7 +8,7 @@ the rescaling after each of many terms rounds nothing. Only this module and `exa
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,9 +22,6 @@ from jsiirv.numerics.scaled import Quantity, Scaled
 from jsiirv.sums.convolution import direct_levels
 from jsiirv.sums.plan import WIDE_TERM
 from jsiirv.sums.terms import Terms
-
-T = TypeVar("T")
-U = TypeVar("U")
 
 # The exponent of a cell that no values of the terms can reach.
 _UNREACHED = -1e30
@@ -48,7 +45,7 @@ class Binary(NamedTuple):
     size: Any = None
 
     @staticmethod
-    def of(masses: Scaled) -> "Binary":
+    def of(masses: Scaled) -> Binary:
         scale = lax.stop_gradient(masses.scale)
         whole = jnp.round(scale / math.log(2))
         mantissa = masses.mantissa * jnp.exp(jnp.clip(scale - whole * math.log(2), -1, 1))
@@ -57,7 +54,7 @@ class Binary(NamedTuple):
         return _normalised(mantissa * _power_of_two(-lowered), whole + lowered, size)
 
     @staticmethod
-    def surely_zero(cells: int, *, plain: bool = False) -> "Binary":
+    def surely_zero(cells: int, *, plain: bool = False) -> Binary:
         """The law of a sum of no terms."""
         first = jnp.arange(cells) == 0
         if plain:
@@ -65,14 +62,14 @@ class Binary(NamedTuple):
         return Binary(as_float(first), as_float(jnp.where(first, 0, _UNREACHED)), as_float(first))
 
     @staticmethod
-    def signed(mantissa: Array, exponent: Array) -> "Binary":
+    def signed(mantissa: Array, exponent: Array) -> Binary:
         """For derivatives, which may be negative."""
         return _normalised(mantissa, exponent, jnp.where(mantissa == 0, 1, abs(lax.stop_gradient(mantissa))))
 
-    def take(self, index: Any) -> "Binary":
+    def take(self, index: Any) -> Binary:
         return jax.tree.map(lambda leaf: leaf[index], self)
 
-    def plus(self, other: "Binary") -> "Binary":
+    def plus(self, other: Binary) -> Binary:
         return mixed(
             jax.tree.map(lambda *pair: jnp.stack(pair), self, other), Binary(jnp.ones(2), jnp.zeros(2), jnp.ones(2))
         )
@@ -161,14 +158,14 @@ def with_term(law: Binary, masses: Binary, values: Array | None) -> Binary:
     return lax.scan(add_part, first, jax.tree.map(lambda leaf: leaf[head:].reshape(-1, WIDE_TERM), (masses, values)))[0]
 
 
-def as_runs(terms: T) -> T:
+def as_runs[T](terms: T) -> T:
     """Arrays `[n, k]` as runs of about sqrt(n) rows, so that a gradient keeps that many states and not all n."""
     rows = len(jax.tree.leaves(terms)[0])
     run = math.gcd(rows, 1 << (rows.bit_length() // 2))
     return jax.tree.map(lambda leaf: leaf.reshape(-1, run, leaf.shape[-1]), terms)
 
 
-def in_runs(step: Callable[[T, U], tuple[T, None]], state: T, terms: U) -> T:
+def in_runs[T, U](step: Callable[[T, U], tuple[T, None]], state: T, terms: U) -> T:
     """The last state of `lax.scan`, in little memory under reverse mode."""
     return lax.scan(
         jax.checkpoint(lambda state, run: lax.scan(jax.checkpoint(step), state, run)), state, as_runs(terms)

@@ -193,7 +193,10 @@ def _product_modulo(a: Array, b: Array | int, modulus: Array) -> Array:
 def _factors_less_one(even: Array, odd: Array, waves: Complex) -> Complex:
     """From `[distances, ...]` and `[distances, ...]`, which broadcast."""
     return Complex(
-        *(functools.reduce(jnp.add, map(jnp.multiply, *pair)) for pair in zip((even, odd), waves, strict=True))
+        *(
+            functools.reduce(jnp.add, map(jnp.multiply, *pair, strict=True))
+            for pair in zip((even, odd), waves, strict=True)
+        )
     )
 
 

@@ -101,7 +101,7 @@ class Sum(Stretched):
             shift = self.offset - np.sum(counts * least, axis=-1).astype(self.offset.dtype)
         return mantissas, scales, least[..., None] + int(layout.step) * steps, counts, shift
 
-    def snug(self) -> "Sum":
+    def snug(self) -> Sum:
         layout = self.layout.content
         if layout.counts is not None or self.own is not None or _input.is_traced(layout):
             return self
@@ -151,7 +151,7 @@ class Sum(Stretched):
     def _inner_moments(self) -> Moments:
         return Moments(*self.terms().moments())
 
-    def member_opened(self) -> "Sum":
+    def member_opened(self) -> Sum:
         return dataclasses.replace(self, mantissas=self.terms().opened())
 
     def member_bulk(self) -> tuple[Array, Array]:
@@ -207,7 +207,7 @@ class Sum(Stretched):
     def has_quick_table(self) -> bool:
         return self.layout.content.plan.is_narrow
 
-    def hasty(self) -> "Sum":
+    def hasty(self) -> Sum:
         layout, plan = self.layout.content, self.layout.content.plan
         is_long_and_wide = may_be_sparse(plan, self.mantissas.shape[-2]) and not plan.heavy_span
         if not (plan.is_narrow or is_long_and_wide) or plan.listed or _input.is_off_host(self):

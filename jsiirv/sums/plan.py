@@ -31,7 +31,7 @@ class Extent(NamedTuple):
         reach = math.sqrt(self.squares * math.log(2 / _precision.NEGLIGIBLE_MASS) / 2)
         return min(self.span + 1, 2 * math.ceil(reach) + 2, self.most)
 
-    def times(self, copies: int, within: "Extent") -> "Extent":
+    def times(self, copies: int, within: Extent) -> Extent:
         return Extent(min(self.span * copies, within.span), min(self.squares * copies, within.squares), within.most)
 
 

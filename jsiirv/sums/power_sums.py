@@ -66,7 +66,10 @@ def _sums(orders: int, probs: Array) -> tuple[Array, Array]:
     ]
     # A row adds to 1, so its first probability need not be read.
     first, changes = of_values[0], np.array(of_values[1:]) - of_values[0]
-    own = [first[order] + sum(map(jnp.multiply, probs[1:], changes[:, order])) for order in range(1, widest + 1)]
+    own = [
+        first[order] + sum(map(jnp.multiply, probs[1:], changes[:, order], strict=True))
+        for order in range(1, widest + 1)
+    ]
     logs: list[Any] = []
     for order in range(1, orders + 1):
         # Newton's identities.

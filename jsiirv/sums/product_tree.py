@@ -153,7 +153,7 @@ def _merge_all(entering: list[_Nodes], tree: _Tree) -> _Nodes:
 
 def _joined(first: _Nodes, second: _Nodes) -> _Nodes:
     widest = max(first.extent.width, second.extent.width)
-    extent = Extent(*map(max, first.extent, second.extent))._replace(most=widest)
+    extent = Extent(*map(max, first.extent, second.extent, strict=True))._replace(most=widest)
     both = (first, second)
     masses = [jnp.pad(nodes.masses, ((0, 0), (0, extent.width - nodes.extent.width))) for nodes in both]
     return _Nodes(jnp.concatenate(masses), jnp.concatenate([first.start, second.start]), extent)

@@ -65,7 +65,7 @@ class Terms(NamedTuple):
         ends = jnp.cumsum(self.counts() * (over_values(jnp.maximum, self.values()) > 0))
         return jnp.minimum(rank(ends, jnp.arange(self.layout.plan.copies), inclusive=True), self.layout.rows - 1)
 
-    def as_own(self, own: Own) -> "Terms":
+    def as_own(self, own: Own) -> Terms:
         """With one member's own values and counts in its layout."""
         given = {name: array for name in ("least", "values", "counts") if (array := getattr(own, name)) is not None}
         terms = self._replace(layout=dataclasses.replace(self.layout, **given))
@@ -126,7 +126,7 @@ class Terms(NamedTuple):
         probs = [1 - sum(later), *later]
         distances, copies = range(1, len(probs)), as_float(self.layout.terms if counts is None else counts.sum())
         weights = 1 if counts is None else in_stacks(as_float(counts))
-        products = [weights * sum(map(jnp.multiply, probs[apart:], probs)) for apart in distances]
+        products = [weights * sum(map(jnp.multiply, probs[apart:], probs, strict=False)) for apart in distances]
         pairs = jnp.stack(partial_sums(products)).sum(axis=(1, 2))
         waves = half_angle(jnp.multiply.outer(as_float(jnp.asarray(distances)), angles))[0] ** 2
         lost = over_values(jnp.add, pairs[:, None] * waves)

@@ -25,7 +25,7 @@ class Terms(NamedTuple):
         possible = np.ma.array(self.values, mask=self.probs == 0)
         return int(np.asarray(possible.max(axis=1) - possible.min(axis=1))[self.counts > 0].max(initial=0)) + 1
 
-    def zero_moded(self) -> "Terms":
+    def zero_moded(self) -> Terms:
         is_mode = self.probs == self.probs.max(axis=1, keepdims=True)
         chosen = np.argmax(is_mode * (1 + (self.values == 0)), axis=1)
         modes = np.take_along_axis(self.values, chosen[:, None], axis=1)

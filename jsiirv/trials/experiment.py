@@ -95,7 +95,7 @@ class Setup(NamedTuple):
     scorers: dict[int, Scorer]  # For fits from the host, by their number of values.
 
     @staticmethod
-    def of(key: Array, given: AnyTarget, targets: Targets, learner: AnyLearner, measures: Measures) -> "Setup":
+    def of(key: Array, given: AnyTarget, targets: Targets, learner: AnyLearner, measures: Measures) -> Setup:
         design = Design(key, np.array([0, 1], np.int32), targets, None, None)  # type: ignore[arg-type]
         if isinstance(learner := as_learner(learner), OnHost):
             require_host(jax.random.fold_in(key, 0), targets)
@@ -111,7 +111,7 @@ class Setup(NamedTuple):
 
     def drawing(
         self, *, key: Array | None = None, streams: tuple[int, int] = (0, 1), samples: int | None = None
-    ) -> "Setup":
+    ) -> Setup:
         """With other random numbers, or a smaller sample size. Neither compiles anything."""
         targets = self.design.targets
         if samples is not None:

@@ -56,7 +56,7 @@ class Sweep:
         vars(self).update({"recorded": {}} | state)
 
     @staticmethod
-    def load(path: str | os.PathLike[str]) -> "Sweep":
+    def load(path: str | os.PathLike[str]) -> Sweep:
         """What a checkpoint holds, whichever versions wrote it. Trials that it lacks have the status `NOT_RUN`.
 
         Args:
@@ -93,7 +93,7 @@ class Sweep:
         """The trials of one target and one learner, by their labels, at one sample size."""
         if not isinstance(cell, tuple) or len(cell) != 3:
             raise TypeError("index a sweep as result[target, learner, samples]")
-        place = tuple(map(_place, (str(cell[0]), str(cell[1]), cell[2]), self._axes()))
+        place = tuple(map(_place, (str(cell[0]), str(cell[1]), cell[2]), self._axes(), strict=True))
         recorded = {name: jnp.asarray(array[place]) for name, array in self.recorded.items()}
         trials = Trials(jnp.asarray(self.errors[place]), jnp.asarray(self.status[place]), recorded)
         replay = getattr(self, "_replay", None)

@@ -73,7 +73,7 @@ class Trials:
     status: Array
     recorded: dict[str, Array] = dataclasses.field(default_factory=dict)
 
-    def with_replay(self, replay: Callable[[Array, Array, Array], Trial]) -> "Trials":
+    def with_replay(self, replay: Callable[[Array, Array, Array], Trial]) -> Trials:
         # `replay` gets a member's number, a trial's, and its error. It is no field, so that a result stays a pytree of
         # its arrays alone, and two results have one structure.
         object.__setattr__(self, "_replay", replay)

@@ -38,7 +38,7 @@ class Measures(NamedTuple):
     record: Record | None
 
     @staticmethod
-    def of(metric: Metric, record: Record | None = None) -> "Measures":
+    def of(metric: Metric, record: Record | None = None) -> Measures:
         if not callable(metric):
             raise TypeError(f"metric must be a function of two laws, such as js.tv, not {metric!r}")
         if record is not None and not callable(record):

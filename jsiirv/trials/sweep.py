@@ -4,7 +4,7 @@ import collections
 import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -25,8 +25,6 @@ from jsiirv.trials.grid import COLUMNS, Sweep, as_grid
 from jsiirv.trials.results import Trial
 from jsiirv.trials.scoring import Measures, Metric, Outcome, Record
 from jsiirv.trials.targets import AnyTarget, as_targets
-
-Item = TypeVar("Item")
 
 
 def sweep(
@@ -188,7 +186,7 @@ def _digests(targets: list[str], learners: list[str], sizes: list[int], setups: 
     }
 
 
-def _labelled(name: str, given: Mapping[Any, Item]) -> dict[str, Item]:
+def _labelled[Item](name: str, given: Mapping[Any, Item]) -> dict[str, Item]:
     if not isinstance(given, Mapping) or not given:
         raise TypeError(f"{name} must be a dict with at least one entry, whose keys label the results")
     labelled = {str(label): item for label, item in given.items()}

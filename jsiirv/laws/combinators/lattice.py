@@ -41,7 +41,7 @@ class Lattice(Law):
     stride: Array
 
     @staticmethod
-    def of(coarse: Law, residues: Array, stride: Array) -> "Lattice":
+    def of(coarse: Law, residues: Array, stride: Array) -> Lattice:
         return Lattice(coarse, Table(residues, jnp.zeros_like(stride)), stride)
 
     @property
@@ -94,11 +94,11 @@ class Lattice(Law):
         return lower, upper
 
     def member_support(self) -> tuple[Array, Array]:
-        low, high = map(self._combined, self.coarse.member_ends(), self.fine.member_ends())
+        low, high = map(self._combined, self.coarse.member_ends(), self.fine.member_ends(), strict=True)
         return low, high
 
     def member_bulk(self) -> tuple[Array, Array]:
-        low, high = map(self._combined, self.coarse.member_bulk(), self.fine.member_ends())
+        low, high = map(self._combined, self.coarse.member_bulk(), self.fine.member_ends(), strict=True)
         return low, high
 
     def member_moments(self) -> Moments:
@@ -127,7 +127,7 @@ class Lattice(Law):
         coarse_key, fine_key = jax.random.split(key)
         return self._combined(self.coarse.member_sample(coarse_key, count), self.fine.member_sample(fine_key, count))
 
-    def member_opened(self) -> "Lattice":
+    def member_opened(self) -> Lattice:
         residues = filled(self.residues, jnp.arange(len(self.residues)) < self.stride)
         return Lattice.of(self.coarse.member_opened(), residues, self.stride)
 

@@ -39,11 +39,11 @@ class Maximum(MonotoneImage):
         return tails
 
     def member_support(self) -> tuple[Array, Array]:
-        low, high = map(jnp.maximum, self.first.member_ends(), self.second.member_ends())
+        low, high = map(jnp.maximum, self.first.member_ends(), self.second.member_ends(), strict=True)
         return low, high
 
     def member_bulk(self) -> tuple[Array, Array]:
-        low, high = map(jnp.maximum, self.first.member_bulk(), self.second.member_bulk())
+        low, high = map(jnp.maximum, self.first.member_bulk(), self.second.member_bulk(), strict=True)
         return low, high
 
     def member_form(self) -> Form | None:

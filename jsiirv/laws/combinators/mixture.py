@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -33,8 +33,6 @@ from jsiirv.numerics.runs import count_runs
 from jsiirv.numerics.scaled import Depth, Quantity, Scaled
 from jsiirv.numerics.streaming import sum_over
 
-T = TypeVar("T")
-
 
 @pytree
 class Mixture(Law):
@@ -56,7 +54,7 @@ class Mixture(Law):
     groups: tuple[Law, ...]
 
     @staticmethod
-    def of(weights: Array, laws: Sequence[Law]) -> "Mixture":
+    def of(weights: Array, laws: Sequence[Law]) -> Mixture:
         """From laws without batch axes."""
         groups = tuple(map_leaves(lambda leaf: leaf[None], law) for law in laws)
         return Mixture(Table(weights, jnp.zeros((), _precision.int_type())), groups)
@@ -77,18 +75,18 @@ class Mixture(Law):
     def batch_shape(self) -> Shape:
         return self.choice.batch_shape
 
-    def of_components(self, function: Callable[[Any], T], groups: Sequence[Any] | None = None) -> T:
+    def of_components[T](self, function: Callable[[Any], T], groups: Sequence[Any] | None = None) -> T:
         # For one member of a batch: each array of the result has the components on its first axis.
         return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *self._for_groups(function, groups))
 
-    def _for_groups(self, function: Callable[[Any], T], groups: Sequence[Any] | None = None) -> list[T]:
+    def _for_groups[T](self, function: Callable[[Any], T], groups: Sequence[Any] | None = None) -> list[T]:
         given = zip(groups or self.groups, self.groups, strict=True)
         return [map_broadcast(function, (own, group.batch_shape)) for own, group in given]
 
     def _weighted(self, of_components: Scaled) -> Scaled:
         return self.choice.cell_masses().take((slice(None), None)).times(of_components)
 
-    def _mixed(self, answer: Callable[[Any, Array], T], x: Array, groups: Sequence[Any] | None = None) -> T:
+    def _mixed[T](self, answer: Callable[[Any, Array], T], x: Array, groups: Sequence[Any] | None = None) -> T:
         """The weighted sum of the components' answers, which are arrays or `Scaled`, a block of queries at a time.
 
         `groups` may hold pytrees that stand for the components.
@@ -109,7 +107,7 @@ class Mixture(Law):
         are_formulas = not self.may_refuse() and all(leaf.ndim <= 1 for leaf in jax.tree.leaves(self.groups))
         return map_in_blocks(of_block, x, block_for(self.breadth(), in_cache=are_formulas))
 
-    def member_prepared(self) -> "Mixture":
+    def member_prepared(self) -> Mixture:
         # A component of negligible weight gets no table, unless the derivative in that weight is its answer.
         wanted = (lax.stop_gradient(self.weights) > _precision.NEGLIGIBLE_MASS) | (is_differentiated(self.weights) > 0)
         tables = [
@@ -237,7 +235,7 @@ class Mixture(Law):
         chosen = self.choice.member_sample(choice_key, count)
         return draw_from_chosen(lambda law, key, count: law.member_sample(key, count), draw_key, self.groups, chosen)
 
-    def with_groups(self, change: Callable[[Law], Law]) -> "Mixture":
+    def with_groups(self, change: Callable[[Law], Law]) -> Mixture:
         return Mixture(self.choice, tuple(map(change, self.groups)))
 
     def describe(self) -> str:

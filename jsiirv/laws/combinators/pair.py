@@ -1,7 +1,6 @@
 """The sum of two independent laws that cannot both be listed as terms."""
 
 import functools
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -19,8 +18,6 @@ from jsiirv.numerics.dynamic_sum import dynamic_sum
 from jsiirv.numerics.floats import as_float
 from jsiirv.numerics.scaled import Depth, Quantity, Scaled
 from jsiirv.numerics.sides import tails_of
-
-T = TypeVar("T")
 
 # An answer from `listed` is trusted if it is at least exp(this) times the mass that was cut off.
 _CLEAR_OF_CUT = 40
@@ -82,11 +79,11 @@ class Pair(Law):
         return lower, upper
 
     def member_support(self) -> tuple[Array, Array]:
-        low, high = map(_end_of_sum, self.first.member_ends(), self.second.member_ends(), (-1, 1))
+        low, high = map(_end_of_sum, self.first.member_ends(), self.second.member_ends(), (-1, 1), strict=True)
         return low, high
 
     def member_bulk(self) -> tuple[Array, Array]:
-        low, high = map(_end_of_sum, self.first.member_bulk(), self.second.member_bulk(), (-1, 1))
+        low, high = map(_end_of_sum, self.first.member_bulk(), self.second.member_bulk(), (-1, 1), strict=True)
         return low, high
 
     def member_moments(self) -> Moments:
@@ -96,7 +93,7 @@ class Pair(Law):
         first_key, second_key = jax.random.split(key)
         return self.first.member_sample(first_key, count) + self.second.member_sample(second_key, count)
 
-    def member_opened(self) -> "Pair":
+    def member_opened(self) -> Pair:
         return Pair(self.first.member_opened(), self.second.member_opened())
 
     def breadth(self) -> int:
@@ -139,7 +136,7 @@ def _pairs_in(tree: object) -> int:
     return sum(1 + _pairs_in((pair.first, pair.second)) for pair in pairs)
 
 
-def _without_lists(tree: T) -> T:
+def _without_lists[T](tree: T) -> T:
     """`tree` with `listed` dropped from every pair in it.
 
     A query that is too far out for the whole sum's list is seldom within a part's, and each takes seconds to compile.

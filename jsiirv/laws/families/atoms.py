@@ -49,7 +49,7 @@ class Atoms(Cells):
         first = rank(self.values, x, inclusive=False)
         return self._mass_of(first, depth).only(lookup(self.values, first) == x)
 
-    def member_opened(self) -> "Atoms":
+    def member_opened(self) -> Atoms:
         is_first = jnp.pad(self.values[1:] > self.values[:-1], (1, 0), constant_values=True)
         return Atoms(self.values, filled(self.probs, is_first))
 

@@ -87,7 +87,7 @@ class Binomial(Katz):
         draws = rejection.binomial(Stream.of(key), law.trials, anchor, shift, count)
         return jnp.where(counts_failures, law.trials - draws, draws)
 
-    def member_opened(self) -> "Binomial":
+    def member_opened(self) -> Binomial:
         # The mean moves half a step inwards.
         chance, is_top = 0.5 / as_float(jnp.maximum(self.trials, 1)), self.anchor > 0
         opened = jnp.where(is_top, 1 - chance, chance), jnp.where(is_top, chance, 1 - chance), 0.5 - is_top

@@ -108,7 +108,7 @@ class Lines(Piecewise):
         kept = 2 * fine_uniform(keep_key, (count,)) <= as_float(length) * share
         return self.edges[piece] + self.stride * jnp.where(kept, turn, length - 1 - turn).astype(part.dtype) + residue
 
-    def member_opened(self) -> "Curve":
+    def member_opened(self) -> Curve:
         held = (self.edges[1:] > self.edges[:-1])[:, None] & (jnp.arange(self.masses.shape[1]) < self.stride)
         return Curve(self.edges, filled(self.masses, held), self.tilts, self.stride)
 
@@ -122,7 +122,7 @@ class Curve(Lines):
     tilts: Array
     stride: Array
 
-    def within(self, low: Array, high: Array) -> "Curve":
+    def within(self, low: Array, high: Array) -> Curve:
         """Given that the value lies in `low..high`. It has two more pieces, for the turns that hold those ends."""
         ends = jnp.clip(jnp.stack([low, high]), self.edges[0], self.edges[-1] - 1)
         (first, last), outer = ends - self._turns(ends, self.edges[0])[1], self._piece(ends)

@@ -37,7 +37,7 @@ class Flat(Piecewise):
     piece: Table  # The law of the piece's number, which keeps even masses that are too small for the float type.
 
     @staticmethod
-    def of(edges: Array, masses: Array) -> "Flat":
+    def of(edges: Array, masses: Array) -> Flat:
         return Flat(edges, Table(masses, jnp.zeros(masses.shape[:-1], edges.dtype)))
 
     @property
@@ -119,7 +119,7 @@ class Flat(Piecewise):
         low = self.edges[piece]
         return low + uniform_below(place_key, distance(self.edges[piece + 1], low)).astype(_precision.int_type())
 
-    def member_opened(self) -> "Flat":
+    def member_opened(self) -> Flat:
         return Flat.of(self.edges, filled(self.masses, self.edges[1:] > self.edges[:-1]))
 
 

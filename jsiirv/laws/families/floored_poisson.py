@@ -20,7 +20,7 @@ class FlooredPoisson(Law):
     low: Array
 
     @staticmethod
-    def of(poisson: TranslatedPoisson, low: Array) -> "FlooredPoisson":
+    def of(poisson: TranslatedPoisson, low: Array) -> FlooredPoisson:
         return FlooredPoisson(poisson, jnp.maximum(low, poisson.least))
 
     @property

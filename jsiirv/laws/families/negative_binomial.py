@@ -77,7 +77,7 @@ class NegativeBinomial(Katz):
         law = lax.stop_gradient(self)
         return rejection.negative_binomial(Stream.of(key), law.successes, law.q / law.p, law.anchor, law.shift, count)
 
-    def member_opened(self) -> "NegativeBinomial":
+    def member_opened(self) -> NegativeBinomial:
         # A sure law becomes the one with the mean 1/2 and p = 1/2.
         parts = self.successes, self.p, self.q, self.shift
         successes, p, q, shift = (jnp.where(self._is_sure(), 0.5, part) for part in parts)

@@ -55,10 +55,10 @@ class Table(Cells):
     def member_form(self) -> Consecutive:
         return Consecutive(self.cell_values(), self.probs, self.scaled)
 
-    def member_opened(self) -> "Table":
+    def member_opened(self) -> Table:
         return Table(filled(self.probs), self.offset)
 
-    def table(self, size: int | None = None) -> "Table":
+    def table(self, size: int | None = None) -> Table:
         return self if size in (None, self.probs.shape[-1]) else super().table(size)
 
 

@@ -49,7 +49,7 @@ class Candidate(NamedTuple):
     shares: Array  # Of each `Family` in it.
 
     @staticmethod
-    def of(masses: Array, freedom: Array | float, cost: Array | float, family: Array | Family) -> "Candidate":
+    def of(masses: Array, freedom: Array | float, cost: Array | float, family: Array | Family) -> Candidate:
         """From masses of any total."""
         shares = (np.arange(len(Family)) == jnp.asarray(family)).astype(masses.dtype)
         total, freedom, cost = jnp.sum(masses), *(jnp.asarray(part, masses.dtype) for part in (freedom, cost))

@@ -38,13 +38,15 @@ def _totals(*arrays: Array) -> list[Array]:
     """The sum of each vector, all in one pass."""
     parts = partial_sums([*map(in_stacks, arrays)]) if _devices.on_cpu() else list(arrays)
     zeros = [jnp.zeros((), part.dtype) for part in parts]
-    return list(cpu_barrier(lax.reduce(parts, zeros, lambda a, b: [*map(jnp.add, a, b)], range(parts[0].ndim))))
+    return list(
+        cpu_barrier(lax.reduce(parts, zeros, lambda a, b: [*map(jnp.add, a, b, strict=True)], range(parts[0].ndim)))
+    )
 
 
 def series_in(terms: Array, coefficients: Array) -> Array:
     """At the two nodes of each piece."""
     terms, coefficients = cpu_barrier((terms, coefficients))
-    return cpu_barrier(functools.reduce(jnp.add, map(jnp.multiply, terms, coefficients))).reshape(2, -1)
+    return cpu_barrier(functools.reduce(jnp.add, map(jnp.multiply, terms, coefficients, strict=True))).reshape(2, -1)
 
 
 def standardised(variable: Array, masses: Array, least_spread: float) -> tuple[Array, Array]:
