@@ -18,6 +18,7 @@ import numpy as np
 from case import RNG, SECONDS_PER_SIDE, Case, best_times, close, milliseconds
 from jax import lax
 
+from jsiirv._xla.fourier import rfft
 from jsiirv._xla.indexing import occurrences, occurrences_by_sorting, rank, rank_along, tally
 from jsiirv._xla.padding import divisible
 from jsiirv._xla.reducing import argmax, over_values
@@ -99,6 +100,14 @@ def reduction_cases():
     )
 
 
+def transform_cases():
+    for shape in ((2**15,), (2, 2**16), (2**18,)):
+        case = compared(
+            lambda rows: rfft(rows, rows.shape[-1]), jnp.fft.rfft, "`jnp.fft.rfft`", RNG.normal(size=shape) / 512
+        )
+        yield f"`rfft`: {' rows of '.join(f'{length:,}' for length in shape)} entries", case
+
+
 def padding_cases():
     def normal_tail(x):
         return jax.scipy.special.erfc(x) / 2
@@ -123,6 +132,7 @@ def main():
     print("|---" * 5 + "|")
     for cases in (
         running_cases,
+        transform_cases,
         rank_cases,
         rank_along_cases,
         tally_cases,

@@ -172,6 +172,14 @@ def test_transforms_and_their_gradients_are_numpys():
         np.testing.assert_allclose(ours, theirs, rtol=pick(1e-5, 1e-13))
 
 
+@pytest.mark.parametrize("shape", [(2**14,), (3, 75 * 2**8), (2, 2, 2 * 3**9)])
+def test_transforms_of_a_few_long_rows_are_numpys(shape):
+    rows = RNG.normal(size=shape)
+    spectra = np.fft.rfft(rows) + 1j
+    np.testing.assert_allclose(jax.jit(rfft, static_argnums=1)(rows, shape[-1]) + 1j, spectra, atol=pick(3e-4, 1e-12))
+    np.testing.assert_allclose(jax.jit(irfft)(spectra), np.fft.irfft(spectra), atol=pick(3e-6, 5e-15))
+
+
 def test_a_definite_system_is_solved_without_lapack():
     root, right = RNG.normal(size=(16, 20)), RNG.normal(size=(16, 2))
     found = jax.jit(solve_definite)(root @ root.T, right)

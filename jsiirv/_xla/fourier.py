@@ -1,15 +1,21 @@
-"""Real Fourier transforms along the last axis that do not spread a NaN.
+"""Real Fourier transforms along the last axis that do not spread a NaN, and are quick on one long row.
 
 cuFFT may mix the rows of a batch, so on an accelerator a row that is not finite is replaced by zeros, and marked
 afterwards. The transform is a primitive, so that this holds under `vmap` and in a gradient too.
 """
 
+import math
+
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 from jax.core import ShapedArray
 from jax.extend.core import Primitive
 
 from jsiirv._xla.primitives import define_linear, shape_of
+
+# With shorter rows, or more of them, XLA's own real transform is as quick.
+_LEAST_PAIRED, _MOST_ROWS_PAIRED = 2**14, 4
 
 
 def rfft(rows: Array, size: int) -> Array:
@@ -24,6 +30,38 @@ def irfft(spectra: Array) -> Array:
 
 def _plain(rows: Array) -> Array:
     return jnp.fft.irfft(rows) if jnp.iscomplexobj(rows) else jnp.fft.rfft(rows)
+
+
+def on_a_cpu(rows: Array) -> Array:
+    """XLA vectorises a real transform only across rows, but a complex one within a row too.
+
+    So a few long rows are transformed as half as many complex numbers, each made of two neighbours.
+    """
+    size = 2 * (rows.shape[-1] - 1) if jnp.iscomplexobj(rows) else rows.shape[-1]
+    if size < _LEAST_PAIRED or math.prod(rows.shape[:-1]) > _MOST_ROWS_PAIRED:
+        return _plain(rows)
+    if jnp.iscomplexobj(rows):
+        # As in any inverse of a real transform, the first and the last frequency have no imaginary part.
+        place = jnp.arange(size // 2 + 1, dtype=jnp.int32)
+        is_inner = (place > 0) & (place < size // 2)
+        pairs = jnp.fft.ifft(_untangled(lax.complex(rows.real, rows.imag * is_inner), 1)[..., :-1])
+        return jnp.stack([pairs.real, pairs.imag], axis=-1).reshape(*rows.shape[:-1], size)
+    pairs = jnp.fft.fft(lax.complex(rows[..., ::2], rows[..., 1::2]))
+    return _untangled(jnp.concatenate([pairs, pairs[..., :1]], axis=-1), -1)
+
+
+def _untangled(spectra: Array, sign: int) -> Array:
+    """From the transform of the pairs to that of the real row, or with a sign of 1, back again."""
+    half = spectra.shape[-1] - 1
+    # Each root of unity is the product of two from short tables.
+    tables = [
+        np.exp(sign * 1j * np.pi / half * steps) for steps in (np.arange(0, half + 1, 256)[:, None], np.arange(256))
+    ]
+    coarse, fine = lax.optimization_barrier(
+        [table.astype(spectra.dtype) for table in (0.5j * sign * tables[0], tables[1])]
+    )
+    mirrored = spectra[..., ::-1].conj()
+    return (spectra + mirrored) / 2 + (coarse * fine).reshape(-1)[: half + 1] * (spectra - mirrored)
 
 
 def rows_apart(rows: Array) -> Array:
@@ -42,7 +80,7 @@ def _transpose(cotangent: Array, operand: ShapedArray) -> Array:
 _transform_p: Primitive = define_linear(
     "real_transform",
     rows_apart,
-    on_cpu=_plain,
+    on_cpu=on_a_cpu,
     shape=lambda rows: shape_of(_plain, [rows]),
     transpose=_transpose,
 )
