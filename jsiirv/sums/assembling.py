@@ -57,9 +57,19 @@ def _for_batch(array: np.ndarray | None, axes: int, batch: tuple[int, ...]) -> n
     return None if array is None else np.broadcast_to(array, batch + array.shape[-axes:])
 
 
-def assembled(mantissas: Numbers, scales: Numbers | None, values: np.ndarray | None, counts: np.ndarray | None) -> Sum:
-    """The sum with these checked probabilities `[..., n, k]`, values `[..., n, k]` and counts `[..., n]`."""
-    terms, k = mantissas.shape[-2:]
+def assembled(
+    mantissas: Numbers,
+    scales: Numbers | None,
+    values: np.ndarray | None,
+    counts: np.ndarray | None,
+    are_chances: bool = False,
+) -> Sum:
+    """The sum with these checked probabilities `[..., n, k]`, values `[..., n, k]` and counts `[..., n]`.
+
+    With `are_chances`, each term has two values, and the host's `mantissas[..., n, 1]` are only those of the second.
+    That spares a copy of them all.
+    """
+    terms, k = mantissas.shape[-2], mantissas.shape[-1] + are_chances
     batch = _input.broadcast_batches(
         **{"the probabilities": mantissas.shape[:-2]},
         values=() if values is None else values.shape[:-2],
@@ -78,7 +88,9 @@ def assembled(mantissas: Numbers, scales: Numbers | None, values: np.ndarray | N
             )
         result = aligned_zeros(shape, _precision.float_type())
         result[..., 0, terms:] = first
-        result[..., :k, :terms] = np.asarray(array).swapaxes(-1, -2)
+        result[..., are_chances:k, :terms] = np.asarray(array).swapaxes(-1, -2)
+        if are_chances:
+            np.subtract(1, np.asarray(array)[..., 0], out=result[..., 0, :terms])
         return result
 
     shape = (*batch, max(k, 2), layout.rows)

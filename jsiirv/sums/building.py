@@ -145,12 +145,17 @@ def poisson_binomial(
     _check_rows(numbers.shape[-1], counts, groups, lengths)
     numbers = _input.as_floats(name, numbers)
     xp, terms = _input.namespace(numbers), numbers.shape[-1]
+    are_chances = False
+    masses: tuple[Numbers, Numbers | None]
     # Stacked on the last axis but one and then swapped, so that the terms stay together in memory.
     if name == "p":
         chance = nan_unless(_input.check_probabilities(name, numbers), numbers)
         exact = _input.as_exact(given)
-        exact = None if exact is None else np.stack([1 - exact, exact], axis=-1)
-        masses = _split(xp.stack([1 - chance, chance], axis=-2).swapaxes(-1, -2), exact)
+        if are_chances := xp is np and exact is None and not _input.underflows(chance):
+            masses = chance[..., None], None
+        else:
+            exact = None if exact is None else np.stack([1 - exact, exact], axis=-1)
+            masses = _split(xp.stack([1 - chance, chance], axis=-2).swapaxes(-1, -2), exact)
     else:
         _input.check(~xp.isnan(numbers), name, numbers, "it must be a number", gaps=True)
         both = xp.stack([numbers, -numbers], axis=-2).swapaxes(-1, -2)
@@ -158,7 +163,8 @@ def poisson_binomial(
         masses = _input.split_logs(-xp.where(xp.isinf(both), xp.maximum(both, 0), softened))
     listed = None if weights is None else _per_term("weights", weights, (terms,))[:, None] * np.arange(2)
     runs = None if groups is None else _input.as_groups("groups", groups, terms)
-    return _sums(ragged.Rows(*masses, listed, _copies(counts, terms)), (None, np.array(lengths)) if lengths else runs)
+    rows = ragged.Rows(*masses, listed, _copies(counts, terms), are_chances)
+    return _sums(rows, (None, np.array(lengths)) if lengths else runs)
 
 
 def _sums(rows: ragged.Rows, runs: tuple[np.ndarray | None, np.ndarray] | None) -> Law:

@@ -33,13 +33,14 @@ class Rows(NamedTuple):
     scales: Numbers | None
     values: np.ndarray | None
     counts: np.ndarray | None
+    are_chances: bool = False
 
 
 def grouped(rows: Rows, order: np.ndarray | None, lengths: np.ndarray) -> Law:
     """A sum for each run of these lengths, along the terms in this order. None stands for the order given."""
     if order is not None:
         by_term: Any = jax.tree.map(lambda part: part.swapaxes(-1, -2)[..., order].swapaxes(-1, -2), rows[:3])
-        rows = Rows._make([*by_term, None if rows.counts is None else rows.counts[..., order]])
+        rows = Rows._make([*by_term, None if rows.counts is None else rows.counts[..., order], rows.are_chances])
     longest = _batch_lengths(lengths)
     batch_of, firsts = np.searchsorted(longest, lengths), lengths.cumsum() - lengths
     members = [np.flatnonzero(batch_of == batch) for batch in range(len(longest))]
@@ -82,12 +83,12 @@ def _padded_sums(rows: Rows, firsts: np.ndarray, lengths: np.ndarray) -> Sum:
         np.copyto(found, blank.astype(found.dtype), where=is_padding)
         return np.moveaxis(found, -3, -1)
 
-    is_first = np.arange(k) == 0
+    is_first = np.arange(k) + rows.are_chances == 0
     # Padding has no derivative, and the scale says so.
     scales = None if rows.scales is None else picked(rows.scales, np.where(is_first, 0, _precision.SCALE_OF_ZERO))
     values = None if rows.values is None else picked(rows.values, 0)
     counts = None if rows.counts is None else picked(rows.counts[..., None], 1)[..., 0]
-    return assembled(picked(rows.mantissas, is_first), scales, values, counts)
+    return assembled(picked(rows.mantissas, is_first), scales, values, counts, rows.are_chances)
 
 
 @pytree
