@@ -1,8 +1,7 @@
 """Time each workaround in jsiirv/_xla beside the JAX built-in that it replaces. Run: python benchmarks/workarounds.py
 
-The ratio is the built-in's time over ours. A workaround can go when its ratios are near 1 or below, in both precisions,
-on the oldest jax that is supported. Each is timed alone here, and inside a larger program XLA may fuse it differently,
-so confirm a removal with run.py.
+The ratio is the built-in's time over ours. A workaround can go when its ratios are near 1 or below, in both precisions.
+Each is timed alone here, and inside a larger program XLA may fuse it differently, so confirm a removal with run.py.
 
 Some things in jsiirv/_xla have no row. `aligned_zeros` is NumPy alone. `lookup` is only a short name for JAX's own
 indexing. `thread_pool` and `solving` prevent a deadlock, and the first says how to tell when they can go. `dividing`,

@@ -7,13 +7,14 @@ import imitation
 import jax
 import pytest
 
-# Compiling is most of the suite's time, so it does without LLVM's optimiser unless XLA_FLAGS is set.
-# The last option picks a code generator that is three times as quick, in the versions of jax that still have it.
-os.environ.setdefault(
-    "XLA_FLAGS",
-    "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes --xla_cpu_parallel_codegen_split_count=1 "
-    "--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters",
-)
+from jsiirv import _programs
+
+# Compiling is most of the suite's time, so it does without LLVM's optimiser, but for the files named here. Those check
+# accuracy as users' programs run, when arithmetic may be fused and reordered, and the barriers must hold.
+OPTIMISED = {"test_kernels", "test_smooth_sums", "test_tables", "test_tails", "test_trials"}
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+# The other cores are busy with other tests.
+os.environ.setdefault("XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1")
 os.environ["MPLBACKEND"] = "Agg"
 # Each process would otherwise claim three quarters of a GPU's memory at its start.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -30,6 +31,15 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if config.getoption("--as-gpu"):
         imitation.imitate_gpu()
+
+
+@pytest.fixture(autouse=True, scope="module")
+def optimiser(request):
+    if request.module.__name__ in OPTIMISED:
+        # A program that another file left behind is not optimised.
+        _programs._program.cache_clear()
+    is_off = request.module.__name__ not in OPTIMISED and os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] == "1"
+    jax.config.update("jax_disable_most_optimizations", is_off)
 
 
 @pytest.fixture(autouse=True, params=["float32", "float64"])

@@ -33,7 +33,7 @@ def lower_on_cpu(primitive, function):
 
 def imitate_gpu():
     """This must come before anything is compiled, and cannot be undone."""
-    # Subnormal numbers are kept. The oldest supported jax ignores this.
+    # Subnormal numbers are kept.
     os.environ["XLA_FLAGS"] += " --xla_cpu_ftz=false"
     lower_on_cpu(lax.div_p, approximate_division)
 

@@ -16,9 +16,7 @@ pytestmark = pytest.mark.only("float32")
 
 def output_of(name, *arguments, optimised=True):
     """The optimiser is on, unless an example spends more time on compiling than on its work."""
-    flags = os.environ["XLA_FLAGS"]
-    flags = flags.replace("--xla_backend_optimization_level=0", "") if optimised else flags
-    environment = os.environ | {"XLA_FLAGS": flags, "PYTHONPATH": str(ROOT)}
+    environment = os.environ | {"JAX_DISABLE_MOST_OPTIMIZATIONS": str(int(not optimised)), "PYTHONPATH": str(ROOT)}
     return subprocess.check_output([sys.executable, ROOT / "examples" / name, *arguments], env=environment, text=True)
 
 

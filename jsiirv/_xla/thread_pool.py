@@ -1,7 +1,7 @@
 """Finding the programs that must not run side by side on a CPU. The library's own never are such, but users' may be.
 
 This guards against a deadlock, so no timing can show when it may go. To tell, make `waits_in_pool` give False, and run
-the test of LAPACK on many devices under the oldest jax that is supported. A deadlock shows as a process that goes idle.
+the test of LAPACK on many devices. A deadlock shows as a process that goes idle.
 """
 
 import functools
