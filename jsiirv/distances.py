@@ -174,13 +174,16 @@ def _divergence_terms_jvp(primals: tuple[Scaled, Scaled], tangents: tuple[Scaled
 def _kl(a: Law, b: Law) -> Array:
     def sums(laws: tuple[Law, Law], x: Array, weight: Array) -> Array:
         asked = jnp.where(weight > 0, x, -_precision.largest_value() - 1)
-        return totals(*(law.member_mass(asked, Depth.LOG).only(weight > 0) for law in laws))
+        of_a, of_b = (law.member_mass(asked, Depth.LOG).only(weight > 0) for law in laws)
+        return totals(of_a, of_b, weight)
 
-    def totals(of_a: Scaled, of_b: Scaled) -> Array:
+    def totals(of_a: Scaled, of_b: Scaled, weight: Array | int = 1) -> Array:
         # XLA would fuse the logs with the lookups of the masses, into a loop that it cannot vectorise. The barrier
         # keeps them apart.
         of_a, of_b = (side._replace(mantissa=cpu_barrier(side.mantissa)) for side in (of_a, of_b))
-        return jnp.stack([_divergence_terms(of_a, of_b).sum(), jnp.sum(of_a.value() - of_b.value())])
+        return jnp.stack(
+            [jnp.sum(weight * part) for part in (_divergence_terms(of_a, of_b), of_a.value() - of_b.value())]
+        )
 
     bulk = lax.stop_gradient(a).tabulated()
     if isinstance(form := a.member_form(), Consecutive):
@@ -195,9 +198,9 @@ def _kl(a: Law, b: Law) -> Array:
             (a, b), points.values, ~repeats(points.values) & (lax.stop_gradient(a).member_pmf(points.values) > 0)
         )
     elif steps := flat_pair(form, b.member_form()):
-        of_a, of_b, counts = refine(*steps)
-        terms = _divergence_terms(Scaled.plain(of_a), Scaled.plain(jnp.where(counts > 0, of_b, 1)))
-        found = jnp.stack([jnp.sum(counts * terms), 0])
+        # The pieces' heights may underflow, so the laws are asked instead.
+        counts, firsts = (part.reshape(-1) for part in refine(*steps)[2:])
+        found = sums((a, b), firsts, counts)
     else:
         found = sum_over(sums, (a, b), *bulk.member_bulk())
     # Where a has no mass, each term is b's mass. Both laws add to 1, so those terms add to the sum of a - b elsewhere.

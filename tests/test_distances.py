@@ -87,6 +87,12 @@ def test_kl_far_in_a_tail_and_where_it_is_infinite():
     assert js.kl(js.table([0.25, 0.5, 0.25]), js.table([0.5, 0, 0.5])) == np.inf
 
 
+def test_kl_of_flat_laws_whose_heights_underflow():
+    for edges, small in (([0, 1, 10**9], 1e-30), ([-5, 1, 2], 1e-320)):
+        found = js.kl(js.flat(edges, [0.5, 0.5]), js.flat(edges, [1, small]))
+        assert found == approx(np.log(0.5) - np.log(small) / 2, rel=pick(1e-5, 1e-12))
+
+
 def test_shift_distances():
     figure = js.siirv([[0.5, 0, 0.5], [2 / 3, 1 / 3, 0]], counts=[49, 1])
     assert js.shift_distance(figure) == approx(0.33375, abs=1e-5)

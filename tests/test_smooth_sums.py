@@ -79,7 +79,7 @@ def test_derivatives_of_a_sparse_table_at_a_chance_of_0_and_at_a_factor_of_0():
         return jax.jvp(lambda first: table(first).probs, (first,), (jnp.array([1.0, 0, 1]),))[1]
 
     slopes, bends = jax.jit(lambda first: jax.jvp(slope, (first,), (jnp.array([0.0, 1, 0]),)))(p[:3])
-    x = cells_of(jax.jit(table)(p[:3]))
+    x = cells_of(jax.jit(table)(p[:3]))[0]
 
     def exact_slope(second):
         # The masses are linear in each chance, so differences are exact.
@@ -102,3 +102,22 @@ def test_a_plain_call_goes_on_to_the_routes_that_a_hasty_one_lacks():
     steep = js.poisson_binomial(ends)
     assert steep.hasty() is not steep
     assert_logs_close(steep.logsf(63), np.log(ends).sum())
+
+
+def test_traced_points_on_a_concrete_sum_get_the_routes_that_a_hasty_call_lacks():
+    short = js.poisson_binomial([1e-9] * 40 + [0.5] * 20)
+    assert short.hasty() is not short
+    assert_logs_close(jax.vmap(short.logpmf)(jnp.array([60])), [40 * np.log(1e-9) + 20 * np.log(0.5)])
+
+    weights = np.repeat([1, 100, 99], [5, 150, 50])
+    lumpy, masses = js.poisson_binomial(0.5, weights=weights), truth(np.full(205, 0.5), weights)
+    found = jax.value_and_grad(lumpy.stop_loss)(10_000.5)
+    expected = masses[10_001:] @ (np.arange(len(masses) - 10_001) + 0.5), -masses[10_001:].sum()
+    np.testing.assert_allclose(found, expected, rtol=pick(1e-3, 1e-9))
+
+
+def test_the_gradient_of_a_tail_of_many_wide_terms():
+    slopes = jax.grad(lambda p: js.poisson_binomial(p, weights=WEIGHTS).logsf(36_000))(jnp.asarray(CHANCES))
+    # A tail is linear in each chance.
+    with_it, without, whole = (truth(np.r_[CHANCES[:-1], last])[36_001:].sum() for last in (1, 0, CHANCES[-1]))
+    np.testing.assert_allclose(slopes[-1], (with_it - without) / whole, rtol=pick(1e-3, 1e-8))

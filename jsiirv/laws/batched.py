@@ -27,7 +27,6 @@ _TOO_MANY_VALUES = (
     "refused; use a coarser unit, or ask that table() for the cause"
 )
 
-# The points or levels at which a law is asked.
 # Keyword arguments as pairs, which can be hashed and so can be static.
 Options = tuple[tuple[str, bool], ...]
 
@@ -76,7 +75,7 @@ def checked_answers[Query: (Points, Levels)](
         return answers(law, answer, query, *flags, **options)
 
     # A search for quantiles could go on without its table, but would be slow.
-    result = in_haste(ask, law.snug()) if isinstance(query, Points) else ask(law)
+    result = in_haste(ask, law.snug(), query) if isinstance(query, Points) else ask(law)
     if law.may_refuse() and _is_refusal(result, (law, query)):
         raise _refusal(
             law,
@@ -106,9 +105,12 @@ def at_levels(law: Contract, answer: Callable[..., Array], levels: Levels, *flag
     return checked_answers(law, answer, levels, *flags)
 
 
-def in_haste[T](ask: Callable[[Any], T], law: Contract) -> T:
-    """`ask(law)`. A plain call tries `law.hasty()` first, and so seldom waits for the slower routes to compile."""
-    if (hasty := law.hasty()) is law or _input.is_staging():
+def in_haste[T](ask: Callable[[Any], T], law: Contract, query: Points | None = None) -> T:
+    """`ask(law)`. A plain call tries `law.hasty()` first, and so seldom waits for the slower routes to compile.
+
+    `ask` may read no array but those of `query`, since a traced result does not show whether it is marked as bad.
+    """
+    if (hasty := law.hasty()) is law or _input.is_staging(law, query):
         return ask(law)
     found = ask(hasty)
     return ask(law) if any(map(_input.is_marked, jax.tree.leaves(found))) else found

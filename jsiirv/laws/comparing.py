@@ -34,7 +34,7 @@ def sum_over_pair(term: Term, a: Law, b: Law, *, linear: bool = True) -> Array:
             return _over_points(term, points, b)
         return _over_points(lambda of_b, of_a, total: term(of_a, of_b, total), points, a)
     if steps := flat_pair(first, second):
-        return _over_parts(term, *refine(*steps))
+        return _over_parts(term, *refine(*steps)[:3])
     if linear and (lines := _common_lines(first, second)):
         return _over_lines(term, lines, a, b)
     return _over_common_bulk(term, a, b)

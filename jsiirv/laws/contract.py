@@ -139,7 +139,7 @@ class Contract(abc.ABC):
             isinstance(form, FlatPieces)
             and 2 * len(form.edges) * len(form.residues) * modulus <= _precision.max_cells()
         ):
-            masses, _, counts = refine(form, form._replace(residues=jnp.ones(modulus), stride=jnp.asarray(modulus)))
+            masses, _, counts, _ = refine(form, form._replace(residues=jnp.ones(modulus), stride=jnp.asarray(modulus)))
             return binned(jnp.arange(len(masses)), jnp.sum(masses * counts, axis=1))
         return sum_over(lambda law, x, weight: binned(x, weight * law.member_pmf(x)), law, *law.member_bulk())
 

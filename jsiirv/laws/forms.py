@@ -137,8 +137,8 @@ def refine_lines(
     return jnp.concatenate(a), jnp.concatenate(b), jnp.concatenate([before, points - before])
 
 
-def refine(a: FlatPieces, b: FlatPieces) -> tuple[Array, Array, Array]:
-    """For each interval and each residue modulo both strides: a's mass at a point, b's, and how many points.
+def refine(a: FlatPieces, b: FlatPieces) -> tuple[Array, Array, Array, Array]:
+    """For each interval and each residue modulo both strides: a's mass at a point, b's, how many points, and the first.
 
     The size depends on the pieces and the strides, not on how wide the laws are.
     """
@@ -161,4 +161,4 @@ def refine(a: FlatPieces, b: FlatPieces) -> tuple[Array, Array, Array]:
     def mass(law: FlatPieces, piece: Array) -> Array:
         return lookup(law.heights, piece[:-1]) * law.residues[residue % law.stride]
 
-    return mass(a, a_piece), mass(b, b_piece), points
+    return mass(a, a_piece), mass(b, b_piece), points, edges[:-1] + (residue - past[:-1]) % period

@@ -238,7 +238,9 @@ def _in_bands(quantity: Quantity, depth: Depth, law: Tiltable, queries: _Queries
         number, pending, spread, (answers, differentiable, bands) = search
         nearest = argmax(jnp.where(pending, -from_mean, -jnp.inf))
         # A band reaches both ways, so the pivot lies as far beyond the nearest query as is likely to leave no gap.
-        is_near = (queries.upper == queries.upper[nearest]) & (from_mean <= from_mean[nearest] + _lead() * spread)
+        # But the first band of masses serves both sides of the mean, and so stays between them.
+        lead = _lead() * spread * ((number > 0) | (quantity != Quantity.MASS))
+        is_near = (queries.upper == queries.upper[nearest]) & (from_mean <= from_mean[nearest] + lead)
         pivot = argmax(jnp.where(pending & is_near, from_mean, -1))
         tilt, upper = _tilt_for(law, queries, pivot, quantity), queries.upper[pivot]
         new = _band(law, queries, tilt, upper, quantity)

@@ -31,7 +31,7 @@ from jsiirv.sums import few_terms, point_queries
 from jsiirv.sums.plan import Layout, Own, Plan
 from jsiirv.sums.planning import RARE, plain_layout, share_off_mode
 from jsiirv.sums.residues import sum_modulo
-from jsiirv.sums.sparse_spectrum import may_be_sparse, nats_to_spare
+from jsiirv.sums.sparse_spectrum import fewest_strays, may_be_sparse
 from jsiirv.sums.tables import noisy_table, sum_table
 from jsiirv.sums.terms import Terms
 
@@ -213,7 +213,7 @@ class Sum(Stretched):
         if not (plan.is_narrow or is_long_and_wide) or plan.listed or _input.is_off_host(self):
             return self
         # Rare events make a law lumpy or steep, and then the slower routes are likely to be needed.
-        least = RARE if plan.is_narrow else nats_to_spare() / int(layout.terms)
+        least = RARE if plan.is_narrow else fewest_strays() / int(layout.terms)
         if not share_off_mode(layout, self.mantissas, self.scales) >= least:
             return self
         return dataclasses.replace(

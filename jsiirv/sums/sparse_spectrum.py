@@ -31,17 +31,22 @@ _BLOCK = 32
 _CELLS_PER_FREQUENCY = 0.25
 # The route is compiled if the tree takes as long as the first number of frequencies. The second bounds their lists.
 _LEAST_AFFORDED, _MOST_FREQUENCIES = 400, 1024
-# On average over the frequencies, a term takes less than 1 / this off the log of the bound, unless it is a fair coin.
-_TERMS_PER_NAT = 4
+# A sum is worth trying if it has this many times `fewest_strays` terms, since most terms stay at their modes.
+_TERMS_PER_STRAY = 4
 # Factors are multiplied in runs of up to this many, and then the runs are, which gathers fewer roundings than one run.
 _RUN = 64
 # The bound is found at this many points or more in each period of its quickest wave.
 _POINTS_PER_WAVE = 16
 
 
-def nats_to_spare() -> float:
-    """Minus the log of the bound below which a frequency is left out. About so many terms must leave their modes."""
+def _negligible_nats() -> float:
+    """A frequency is left out if the log of its bound is below minus this."""
     return 20.0 if _precision.is_single() else 34.0
+
+
+def fewest_strays() -> float:
+    """How many terms must be expected off their modes. Each lowers the log of the bound at most frequencies by 1."""
+    return _negligible_nats()
 
 
 def _afforded(plan: Plan) -> float:
@@ -50,7 +55,7 @@ def _afforded(plan: Plan) -> float:
 
 
 def may_be_sparse(plan: Plan, k: int) -> bool:
-    is_long = plan.copies >= _TERMS_PER_NAT * nats_to_spare()
+    is_long = plan.copies >= _TERMS_PER_STRAY * fewest_strays()
     return is_long and _afforded(plan) >= _LEAST_AFFORDED and not plan.repeats and k <= MOST_UNROLLED_VALUES
 
 
@@ -62,7 +67,7 @@ def by_sparse_spectrum(terms: Terms, width: int) -> tuple[Array, Array, Array, A
         values = values.at[:, layout.heavy_rows].set(0)
     bounds = _bounds(lax.stop_gradient(probs), values, as_float(layout.terms), layout.plan.widest_light, size)
     most = min(_MOST_FREQUENCIES, _BLOCK * math.ceil(_afforded(layout.plan) / _BLOCK))
-    found = running_total((bounds > math.exp(-nats_to_spare())).astype(jnp.int32))
+    found = running_total((bounds > math.exp(-_negligible_nats())).astype(jnp.int32))
     frequencies, is_sparse = rank(found, jnp.arange(most), inclusive=True), found[-1] <= most
 
     # Each factor is measured from its term's mode, which then needs no wave.
@@ -108,7 +113,10 @@ def _bounds(probs: Array, values: Array, terms: Array, widest: int, size: int) -
 
 
 def _of_block(size: int, block: Array, probs: Array, steps: Array, frequencies: Array) -> Array:
-    """`[3, frequencies]`: the function's two parts and their error in roundings, at this block's, and elsewhere 0."""
+    """`[3, frequencies]`: the characteristic function's real part, its imaginary part, and their error in roundings.
+
+    They are 0 at the frequencies of other blocks, so that the blocks' results can be added.
+    """
     probs, steps = (part.reshape(len(part), -1, math.gcd(part.shape[1], _RUN), 1) for part in (probs, steps))
     own = cpu_barrier(frequencies[block])
     # The whole turns are estimated in floats. Integers that overflow wrap round, so what is left is exact.
@@ -120,11 +128,11 @@ def _of_block(size: int, block: Array, probs: Array, steps: Array, frequencies: 
     def multiplied(a: tuple[Complex, Array], b: tuple[Complex, Array]) -> tuple[Complex, Array]:
         return times_less_one(a[0], b[0]), a[1] + b[1]
 
-    found, zero = (Complex(real, imaginary), abs(lax.stop_gradient(imaginary))), jnp.zeros((), real.dtype)
+    found, zero = (Complex(real, imaginary), abs(imaginary)), jnp.zeros((), real.dtype)
     for axis in (1, 0):
         found = lax.reduce(found, (Complex(zero, zero), zero), multiplied, (axis,))
     (real, imaginary), phases = found
     # Equal terms round alike, so the error of a phase follows the sum of their sizes.
-    roundings = 2 + Complex(1 + real, imaginary).size() * (2 + phases / 2)
+    roundings = lax.stop_gradient(2 + Complex(1 + real, imaginary).size() * (2 + phases / 2))
     is_own = jnp.arange(len(frequencies))[:, None] == block
     return jnp.where(is_own, jnp.stack([1 + real, imaginary, roundings])[:, None], 0).reshape(3, -1)
