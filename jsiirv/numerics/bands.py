@@ -238,8 +238,8 @@ def _in_bands(quantity: Quantity, depth: Depth, law: Tiltable, queries: _Queries
         number, pending, spread, (answers, differentiable, bands) = search
         nearest = argmax(jnp.where(pending, -from_mean, -jnp.inf))
         # A band reaches both ways, so the pivot lies as far beyond the nearest query as is likely to leave no gap.
-        # But the first band of masses serves both sides of the mean, and so stays between them.
-        lead = _lead() * spread * ((number > 0) | (quantity != Quantity.MASS))
+        # But the large answers near the mean are often added up or subtracted, and so get a band's best digits.
+        lead = _lead() * spread * (from_mean[nearest] > spread)
         is_near = (queries.upper == queries.upper[nearest]) & (from_mean <= from_mean[nearest] + lead)
         pivot = argmax(jnp.where(pending & is_near, from_mean, -1))
         tilt, upper = _tilt_for(law, queries, pivot, quantity), queries.upper[pivot]
