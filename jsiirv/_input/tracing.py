@@ -9,6 +9,7 @@ from typing import Any, Concatenate
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import get_opaque_trace_state
 
 from jsiirv import _devices, _precision
 from jsiirv._xla.padding import aligned_zeros
@@ -29,6 +30,13 @@ def is_traced(*trees: object) -> bool:
 def is_staging(*trees: object) -> bool:
     """Whether work on `trees` would be traced. Under `jit`, that is so even if they are concrete."""
     return is_traced(*trees, jax.lax.neg(np.int32(0)))
+
+
+def is_plain_call() -> bool:
+    """Whether the caller is outside every `jit`, `vmap` and `grad`. Unlike `is_staging`, this runs no program."""
+    current = get_opaque_trace_state()
+    with jax.core.eval_context():
+        return bool(current == get_opaque_trace_state())
 
 
 def is_off_host(*trees: object) -> bool:

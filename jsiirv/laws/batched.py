@@ -75,7 +75,7 @@ def checked_answers[Query: (Points, Levels)](
         return answers(law, answer, query, *flags, **options)
 
     # A search for quantiles could go on without its table, but would be slow.
-    result = in_haste(ask, law.snug(), query) if isinstance(query, Points) else ask(law)
+    result = in_haste(ask, law.snug()) if isinstance(query, Points) else ask(law)
     if law.may_refuse() and _is_refusal(result, (law, query)):
         raise _refusal(
             law,
@@ -98,19 +98,17 @@ def at_levels(law: Contract, answer: Callable[..., Array], levels: Levels, *flag
     A sum's table settles most single quantiles. A plain call tries that alone first, and so seldom waits for the search
     in the tails to compile.
     """
-    if law.has_quick_table() and levels[0].size == 1 and not law.batch_shape and not _input.is_staging((law, levels)):
+    if law.has_quick_table() and levels[0].size == 1 and not law.batch_shape and _input.is_plain_call():
         found = answers(law.snug().hasty(), answer, levels, *flags, table_only=True)
         if not _input.is_marked(found):
             return found
     return checked_answers(law, answer, levels, *flags)
 
 
-def in_haste[T](ask: Callable[[Any], T], law: Contract, query: Points | None = None) -> T:
-    """`ask(law)`. A plain call tries `law.hasty()` first, and so seldom waits for the slower routes to compile.
-
-    `ask` may read no array but those of `query`, since a traced result does not show whether it is marked as bad.
-    """
-    if (hasty := law.hasty()) is law or _input.is_staging(law, query):
+def in_haste[T](ask: Callable[[Any], T], law: Contract) -> T:
+    """`ask(law)`. A plain call tries `law.hasty()` first, and so seldom waits for the slower routes to compile."""
+    # A traced result would not show whether it is marked as bad.
+    if not _input.is_plain_call() or (hasty := law.hasty()) is law:
         return ask(law)
     found = ask(hasty)
     return ask(law) if any(map(_input.is_marked, jax.tree.leaves(found))) else found
