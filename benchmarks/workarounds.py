@@ -100,7 +100,7 @@ def reduction_cases():
 
 
 def transform_cases():
-    for shape in ((2**15,), (2, 2**16), (2**18,)):
+    for shape in ((2**15,), (2, 2**16), (2**17,)):
         case = compared(
             lambda rows: rfft(rows, rows.shape[-1]), jnp.fft.rfft, "`jnp.fft.rfft`", RNG.normal(size=shape) / 512
         )

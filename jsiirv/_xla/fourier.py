@@ -14,8 +14,8 @@ from jax.extend.core import Primitive
 
 from jsiirv._xla.primitives import define_linear, shape_of
 
-# With shorter rows, or more of them, XLA's own real transform is as quick.
-_LEAST_PAIRED, _MOST_ROWS_PAIRED = 2**14, 4
+# With other lengths or more rows, XLA's own real transform is as quick.
+_PAIRED_LENGTHS, _MOST_ROWS_PAIRED = range(2**14, 2**17 + 1), 4
 
 
 def rfft(rows: Array, size: int) -> Array:
@@ -38,7 +38,7 @@ def on_a_cpu(rows: Array) -> Array:
     So a few long rows are transformed as half as many complex numbers, each made of two neighbours.
     """
     size = 2 * (rows.shape[-1] - 1) if jnp.iscomplexobj(rows) else rows.shape[-1]
-    if size < _LEAST_PAIRED or math.prod(rows.shape[:-1]) > _MOST_ROWS_PAIRED:
+    if size not in _PAIRED_LENGTHS or math.prod(rows.shape[:-1]) > _MOST_ROWS_PAIRED:
         return _plain(rows)
     if jnp.iscomplexobj(rows):
         # As in any inverse of a real transform, the first and the last frequency have no imaginary part.
