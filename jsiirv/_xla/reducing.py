@@ -32,7 +32,7 @@ def over_values(ufunc: _Ufunc, array: Array) -> Array:
 
 
 def argmax(vector: Array) -> Array:
-    """`jnp.argmax`, for a vector without NaN. On a CPU, XLA's own takes several times as long as these two passes."""
+    """`jnp.argmax`, for a vector without NaN. On a CPU, XLA's own takes longer than these two passes."""
     if len(vector) <= _SHORT or not _devices.on_cpu():
         return jnp.argmax(vector)
     # Without the barrier, XLA might compute the vector twice, with different roundings, and none would equal the top.
