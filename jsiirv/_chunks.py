@@ -16,6 +16,7 @@ from jax.tree_util import Partial
 from jsiirv import _devices
 from jsiirv._jaxprs import steps_of
 from jsiirv._sharding import free_axes
+from jsiirv._sizes import next_power_of_two
 from jsiirv._trees import Shape, for_leaves, is_shared, map_batch, map_leaves, reshape_batch
 from jsiirv._xla.fusion import cpu_barrier
 
@@ -25,6 +26,8 @@ _BLOCK = 2**14
 _LIVE_SHARE = 200
 # Up to this many entries, work is done in one piece. It is well above a cache, since a piece may repeat shared work.
 MOST_SCRATCH = 2**22
+# Most numbers of threads divide this.
+_ROUNDEST = 16
 
 
 def _most_scratch() -> int:
@@ -41,15 +44,28 @@ def _weight(program: Jaxpr) -> int:
 
 def chunk_for(program: Jaxpr) -> int:
     """How many calls of a program to vectorise."""
-    return max(1, _devices.working_cells() // _weight(program))
+    most = max(1, _devices.working_cells() // _weight(program))
+    return most - most % _round_unit(most)
+
+
+def _round_unit(members: int) -> int:
+    """XLA does not vectorise a loop that its threads cannot share evenly, so a chunk is a multiple of this."""
+    return min(max(next_power_of_two(members + 1) // 16, 1), _ROUNDEST)
+
+
+def _even_chunk(count: int, most: int) -> int:
+    """A round size of up to `most`. If one divides `count`, the batch needs no padding, which would copy all of it."""
+    unit = _round_unit(most)
+    sizes = range(most - most % unit, most // 2, -unit)
+    return min(sizes, key=lambda size: -count % size)
 
 
 def map_in_chunks[T](function: Callable[[Array], T], count: int, chunk: int | None = None) -> T:
     """`function(i)` for i below `count`, vectorised over at most `chunk` at a time and compiled once."""
-    return _map_rows(function, (jnp.arange(count),), count, chunk)
+    return map_rows(function, (jnp.arange(count),), count, chunk)
 
 
-def _map_rows[T](function: Callable[..., T], arguments: tuple[Any, ...], count: int, chunk: int | None) -> T:
+def map_rows[T](function: Callable[..., T], arguments: tuple[Any, ...], count: int, chunk: int | None = None) -> T:
     """`function` of each entry along the first axis of the leaves that have batch axes."""
 
     def first(leaf: Array) -> Array:
@@ -70,10 +86,10 @@ def _map_rows[T](function: Callable[..., T], arguments: tuple[Any, ...], count: 
         # Jitted, so that measuring it and running it share one trace.
         of_row = jax.jit(of_row)
         chunk = chunk_for(jax.make_jaxpr(of_row)(*map(first, leaves)).jaxpr)
-    rounds = -(-count // chunk)
-    if rounds <= 1:
+    if count <= chunk:
         return jax.vmap(of_row)(*leaves)
-    size = -(-count // rounds)
+    size = _even_chunk(count, chunk)
+    rounds = -(-count // size)
 
     def in_rounds(leaf: Array) -> Array:
         padded = jnp.concatenate([leaf, jnp.broadcast_to(leaf[-1:], (rounds * size - count, *leaf.shape[1:]))])
@@ -133,7 +149,7 @@ def map_batch_in_chunks[T](
             lambda shared, own: map_batch_in_chunks(shared[0], own[0], own[1], chunk), (whole, ()), (arguments, batch)
         )
     members = math.prod(batch)
-    results = _map_rows(function, reshape_batch(arguments, batch, (members,)), members, chunk)
+    results = map_rows(function, reshape_batch(arguments, batch, (members,)), members, chunk)
     return reshape_batch(results, (members,), batch)
 
 

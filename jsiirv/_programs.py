@@ -13,6 +13,7 @@ from jsiirv._input import Numbers
 from jsiirv._sharding import as_on_one_device
 from jsiirv._sizes import bucket, next_power_of_two
 from jsiirv._trees import Shape, for_kernel
+from jsiirv._xla.allocator import keep_scratch_mapped
 from jsiirv._xla.padding import MANY_DIVISORS, to_divisible
 
 # A program on sums takes about 200 memory mappings, and Linux ends a process that has 65,530.
@@ -59,6 +60,7 @@ def kernel[T](*static: int) -> Callable[[Callable[..., T]], Any]:
 @functools.lru_cache(maxsize=_MOST_PROGRAMS)
 def _program(function: Callable[..., object], static: tuple[int, ...], is_cpu: bool, signature: Hashable) -> Any:
     """JAX keeps a function's programs as long as the function lives, so each signature gets a function of its own."""
+    keep_scratch_mapped()
 
     @functools.wraps(function)
     def traced(*arguments: object) -> object:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +20,7 @@ from jsiirv.laws.comparing import (
     Total,
     check_compared,
     common_bulk,
+    common_cells,
     fewest_points,
     flat_pair,
     masses_at,
@@ -27,6 +29,7 @@ from jsiirv.laws.comparing import (
     sum_over_pair,
 )
 from jsiirv.laws.contract import points_of
+from jsiirv.laws.families.table import Table
 from jsiirv.laws.forms import Consecutive, Form, PointMasses, refine
 from jsiirv.laws.law import Law, as_law
 from jsiirv.numerics.floats import at_most
@@ -220,9 +223,35 @@ def _over_batch(distance: Callable[[Law, Law], Array], a: Law, b: Law, bulk: boo
     return map_broadcast(one, *((law.tabulated() if bulk else law, law.batch_shape) for law in (a, b)))
 
 
+def _kolmogorov_of_cells(a: Array, b: Array) -> Array:
+    gaps = running_total(a - b)
+    return abs(gaps).max() + 0 * gaps[-1]
+
+
+# For two rows of masses on the same values. Each reads every cell, so a NaN shows without being looked for.
+_OF_CELLS: dict[Callable[[Law, Law], Array], Callable[[Array, Array], Array]] = {
+    _tv: lambda a, b: jnp.sum(abs(a - b)) / 2,
+    _hellinger: lambda a, b: jnp.sqrt(jnp.sum(jnp.square(jnp.sqrt(a) - jnp.sqrt(b))) / 2),
+    _kolmogorov: _kolmogorov_of_cells,
+}
+
+
+def _have_the_same_cells(a: Any, b: Any) -> bool:
+    """Traced tables are not taken to, since a derivative needs more care at ties and at zeros."""
+    window = None if _input.is_traced(a, b) else common_cells(a, b)
+    return window is not None and window.stop - window.start == a.probs.shape[-1] == b.probs.shape[-1]
+
+
+@kernel(0)
+def _cell_by_cell(distance: Callable[[Array, Array], Array], a: Table, b: Table) -> Array:
+    return jnp.minimum(map_broadcast(distance, *((law.probs, law.batch_shape) for law in (a, b))), 1)
+
+
 def _between(distance: Callable[[Law, Law], Array], a: Law, b: Law, *, bulk: bool = True) -> Array:
     a, b = as_law("a", a), as_law("b", b)
     _input.broadcast_batches(a=a.batch_shape, b=b.batch_shape)
+    if distance in _OF_CELLS and _have_the_same_cells(a, b):
+        return _cell_by_cell(_OF_CELLS[distance], a, b)
     result = _over_batch(distance, a, b, bulk)
     check_compared(result, (a, b))
     return result

@@ -137,6 +137,14 @@ class Histogram:
         return Atoms(self.values, share(as_float(self.counts), nan_unless(total > 0, as_float(total))))
 
 
+@pytree
+class Gapless(Histogram):
+    """A histogram with a cell for every value in its range, so that a learner can index where it would search.
+
+    Only the library's own learners are given one.
+    """
+
+
 @kernel(3)
 def _dense(data: Histogram, low: Array, good: Array, size: int) -> Array:
     def one(data: Histogram, low: Array, good: Array) -> Array:

@@ -76,6 +76,7 @@ class Sampling:
     samples: Array
     route: multinomial.Route | None = static()  # None to sort single draws.
     cells: int = static()  # Of each histogram.
+    is_gapless: bool = static(default=False)  # Whether those are consecutive values.
 
     def drawer(self, law: Law) -> Drawer:
         samples, points = self.samples * law.member_is_valid(), points_of(law)
@@ -92,9 +93,10 @@ def plan_sampling(law: Law, samples: ArrayLike) -> Sampling:
         raise ValueError(f"samples must be one number, but has shape {number.shape}; use jax.vmap for several")
     known = None if _input.is_traced(number) else _input.as_size("samples", number)
     number = _input.on_device(number * good)
-    cells = count_points(law)
-    if cells is not None and (known is None or cells <= _CELLS_PER_SAMPLE * known + _FEW_CELLS):
-        return Sampling(number, multinomial.route(cells, known), cells)
+    points = _form_of_table(law)
+    cells = 0 if points is None else points.values.shape[-1]
+    if cells and (known is None or cells <= _CELLS_PER_SAMPLE * known + _FEW_CELLS):
+        return Sampling(number, multinomial.route(cells, known), cells, isinstance(points, Consecutive))
     if known is None or known > _precision.max_cells():
         raise ValueError(
             f"this law has no table, so its samples are drawn one by one, and samples must be concrete and at "

@@ -50,12 +50,12 @@ def in_stacks(array: Array) -> Array:
 
 @jax.custom_jvp
 def partial_sums(arrays: list[Array]) -> list[Array]:
-    """Floats of one shape from `in_stacks`, each as a far smaller array with the same total.
+    """Floats of one shape, as from `in_stacks`, each added along its last axis but one.
 
     XLA would store each array and then add it up. Reduced together, they are worked out and added in one pass.
     """
     zeros = [jnp.zeros((), array.dtype) for array in arrays]
-    return list(lax.reduce(arrays, zeros, lambda a, b: [*map(jnp.add, a, b, strict=True)], (1,)))
+    return list(lax.reduce(arrays, zeros, lambda a, b: [*map(jnp.add, a, b, strict=True)], (arrays[0].ndim - 2,)))
 
 
-partial_sums.defjvp(lambda given, changes: (partial_sums(*given), [part.sum(axis=1) for part in changes[0]]))
+partial_sums.defjvp(lambda given, changes: (partial_sums(*given), [part.sum(axis=-2) for part in changes[0]]))

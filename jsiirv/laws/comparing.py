@@ -3,11 +3,13 @@
 from collections.abc import Callable
 
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
 from jsiirv import _input, _precision
 from jsiirv._xla.fusion import cpu_barrier
-from jsiirv._xla.indexing import lookup, rank_along
+from jsiirv._xla.indexing import IN_BOUNDS, rank_along
+from jsiirv.laws.families.table import Table
 from jsiirv.laws.forms import Consecutive, FlatPieces, Form, LinearPieces, PointMasses, as_lines, refine, refine_lines
 from jsiirv.laws.law import Law
 from jsiirv.numerics.dynamic_sum import dynamic_sum
@@ -97,14 +99,31 @@ def not_negative(mass: Array) -> Array:
 
 
 def masses_at(law: Law, points: PointMasses) -> Array:
-    """The law's masses at these points; and 0 at a repeat. Flat pieces are laid along a table's cells, not searched."""
-    values, form = points.values, law.member_form()
-    if not isinstance(points, Consecutive):
-        return jnp.where(repeats(values), 0, law.member_pmf(values))
-    if not isinstance(form, FlatPieces):
+    """The law's masses at these points; and 0 at a repeat."""
+    if isinstance(points, Consecutive):
+        return masses_along(law, points.values)
+    return jnp.where(repeats(points.values), 0, law.member_pmf(points.values))
+
+
+def masses_along(law: Law, values: Array) -> Array:
+    """At consecutive values. Flat pieces are laid along them, not searched."""
+    if not isinstance(form := law.member_form(), FlatPieces):
         return law.member_pmf(values)
-    heights = lookup(form.heights, rank_along(form.edges, values) - 1)
-    return heights * (form.residues if len(form.residues) == 1 else form.residues[values % form.stride])
+    # A height of 0 on each side serves the values outside the edges.
+    heights = cpu_barrier(jnp.pad(form.heights, 1)).at[rank_along(form.edges, values)].get(**IN_BOUNDS)
+    if len(form.residues) == 1:
+        return heights * form.residues
+    steps = (values[0] % form.stride).astype(jnp.int32) + jnp.arange(len(values), dtype=jnp.int32)
+    return heights * form.residues.at[lax.rem(steps, form.stride.astype(jnp.int32))].get(**IN_BOUNDS)
+
+
+def common_cells(*laws: Law) -> range | None:
+    """The values that these laws list between them, if all are tables whose offsets the host has at hand."""
+    tables = [law for law in laws if isinstance(law, Table) and law.offset.size and not _input.is_off_host(law.offset)]
+    if len(tables) < len(laws):
+        return None
+    ends = [(np.asarray(law.offset), law.probs.shape[-1]) for law in tables]
+    return range(min(int(first.min()) for first, _ in ends), max(int(first.max()) + size for first, size in ends))
 
 
 def _over_points(term: Term, points: PointMasses, other: Law) -> Array:

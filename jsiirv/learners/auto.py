@@ -100,7 +100,7 @@ def _without_spikes(data: Histogram, low: Array, high: Array, longest: int, has_
     """The curve for the samples that are left once those that it cannot explain are set aside."""
 
     def refit(state: _Refit) -> _Refit:
-        smooth = smooth_fit(Histogram(data.values, state.counts), low, high, longest, has_high)
+        smooth = smooth_fit(dataclasses.replace(data, counts=state.counts), low, high, longest, has_high)
         may_hide = (smooth.shares[Family.FREE_FORM] > 0.5) & (smooth.curve.stride == 1)
         spikes, total = in_spikes(data.values, smooth.counts, smooth.expected, may_hide), as_float(smooth.counts.sum())
         is_main = as_float(spikes) > _MOST_IN_SPIKES * total

@@ -18,7 +18,7 @@ from jsiirv._input import ArrayLike, nan_unless
 from jsiirv._programs import kernel
 from jsiirv._staging import is_settled, staged
 from jsiirv._trees import index_batch, pytree, static
-from jsiirv.histogram import Histogram, as_histogram, in_bucket
+from jsiirv.histogram import Gapless, Histogram, as_histogram, in_bucket
 from jsiirv.laws import queries
 from jsiirv.laws.batched import of_members
 from jsiirv.laws.law import Law
@@ -171,10 +171,15 @@ def fit_batch(learner: AnyLearner, key: Array, data: Histogram) -> Fit:
     return compiled_fit(fitter(learner, key, data.counts.shape[-1]), key, data)
 
 
-def fitter(learner: AnyLearner, key: Array, cells: int) -> Fitter:
+def fitter(learner: AnyLearner, key: Array, cells: int, *, are_gapless: bool = False) -> Fitter:
     """`fit_one` with this learner as a pytree, which a jitted function can take as an argument."""
-    bound = Partial(fit_one, learner)
-    return bound if is_settled(learner) else staged(bound, key, histogram_shapes(cells))
+    if is_settled(learner):
+        return Partial(_fit_gapless if are_gapless else fit_one, learner)
+    return staged(Partial(fit_one, learner), key, histogram_shapes(cells))
+
+
+def _fit_gapless(learner: AnyLearner, key: Array, data: Histogram) -> Fit:
+    return fit_one(learner, key, Gapless(data.values, data.counts))
 
 
 def histogram_shapes(cells: int) -> Histogram:
@@ -331,4 +336,4 @@ def halves(key: Array, data: Histogram) -> tuple[Histogram, Histogram]:
     """Two independent samples. With very few samples a half may be empty, and then all of them stand in for it."""
     half = halve(key, data.counts)
     first, second = (jnp.where(counts.any(), counts, data.counts) for counts in (half, data.counts - half))
-    return Histogram(data.values, first), Histogram(data.values, second)
+    return dataclasses.replace(data, counts=first), dataclasses.replace(data, counts=second)

@@ -127,7 +127,8 @@ def check_fit(
         require_host(jax.random.fold_in(key, 0))
         host = host_step(learner, lambda _: Partial(_from_own_fit), None, histogram_shapes(samplings[0].cells))
     else:
-        study = dataclasses.replace(study, fit=fitter(learner, key, samplings[0].cells))
+        are_gapless = all(sampling.is_gapless for sampling in samplings)
+        study = dataclasses.replace(study, fit=fitter(learner, key, samplings[0].cells, are_gapless=are_gapless))
     refits = Run(study, math.prod(histogram.batch_shape), draws, Workers(), host).results()
     distances, pvalue = _pvalues(fit.law, histogram, refits, draws)
     return FitCheck(_marked(fit, pvalue), pvalue, *_bounds(distances, histogram, confidence, 1 - confidence))

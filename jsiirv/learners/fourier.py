@@ -9,11 +9,12 @@ from jax import Array
 from jsiirv import _input
 from jsiirv._xla.fourier import irfft, rfft
 from jsiirv._xla.fusion import cpu_barrier
-from jsiirv._xla.indexing import lookup, rank, tally
+from jsiirv._xla.indexing import IN_BOUNDS, tally
 from jsiirv.histogram import Histogram
 from jsiirv.laws.families.curve import Curve, edges_at
 from jsiirv.learners.base import LARGEST_K, Fit, Learner, longest_stride
 from jsiirv.learners.bounds import possible_range
+from jsiirv.learners.order_statistics import piece_of_each_cell
 from jsiirv.learners.smoothing.core import core_of
 from jsiirv.learners.smoothing.stride import find_comb
 from jsiirv.numerics.floats import as_float, difference
@@ -79,7 +80,7 @@ class Fourier(Learner):
         length = jnp.ceil(2 * reach / as_float(stride) / _PIECES)
         centre = jnp.round((difference(core.median, origin) + core.shift) / as_float(stride))
         edges = edges_at(origin, centre + length * (jnp.arange(_PIECES + 1) - _PIECES // 2), stride)
-        piece = rank(edges, data.values, inclusive=True) - 1
+        piece = piece_of_each_cell(data, edges)
         inside = (piece >= 0) & (piece < _PIECES) & (core.counts > 0)
         binned = as_float(tally(inside * (piece * stride + comb.residue), inside * data.counts, size))
 
@@ -94,7 +95,9 @@ class Fourier(Learner):
         smooth = irfft(jnp.where(kept, spectrum, 0))
 
         residue = jnp.arange(longest)
-        masses = lookup(smooth, jnp.arange(_PIECES)[:, None] * stride + residue)
+        cells = jnp.arange(_PIECES, dtype=jnp.int32)[:, None] * stride.astype(jnp.int32) + residue.astype(jnp.int32)
+        # XLA does not vectorise a loop that contains a lookup. The barrier keeps it in a kernel of its own.
+        masses = cpu_barrier(smooth.at[cells].get(**IN_BOUNDS))
         noise = _ROUNDING * jnp.finfo(smooth.dtype).eps * smooth.max()
         middles = (jnp.arange(_PIECES) - _PIECES // 2 + 0.5) * length * as_float(stride)
         # Beyond the reach there is only ripple, which clipping would turn into mass.

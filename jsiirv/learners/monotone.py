@@ -14,7 +14,7 @@ from jsiirv.learners.pooling import last_corners
 
 
 def mirrored(data: Histogram) -> Histogram:
-    return Histogram(-data.values[::-1], data.counts[::-1])
+    return type(data)(-data.values[::-1], data.counts[::-1])
 
 
 def falling_edges(data: Histogram, low: Array, first_end: Array) -> tuple[Array, Array]:

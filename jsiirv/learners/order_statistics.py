@@ -7,9 +7,9 @@ from jax import Array
 
 from jsiirv._input import ArrayLike
 from jsiirv._xla.dividing import normalised
-from jsiirv._xla.indexing import rank
+from jsiirv._xla.indexing import IN_BOUNDS, rank, rank_along
 from jsiirv._xla.running import running_total
-from jsiirv.histogram import Histogram
+from jsiirv.histogram import Gapless, Histogram
 from jsiirv.laws.families.flat import Flat
 from jsiirv.numerics.floats import as_float
 
@@ -17,10 +17,11 @@ from jsiirv.numerics.floats import as_float
 class OrderStatistics(NamedTuple):
     values: Array
     before: Array  # The samples in earlier cells, then all of them.
+    is_gapless: bool
 
     @classmethod
     def of(cls, data: Histogram) -> Self:
-        return cls(data.values, jnp.pad(running_total(data.counts), (1, 0)))
+        return cls(data.values, jnp.pad(running_total(data.counts), (1, 0)), isinstance(data, Gapless))
 
     @property
     def total(self) -> Array:
@@ -28,7 +29,8 @@ class OrderStatistics(NamedTuple):
 
     def value_at(self, position: Array) -> Array:
         """The samples at these positions, counted from 0."""
-        return self.values[rank(self.before, position, inclusive=True) - 1]
+        cell = rank(self.before, position, inclusive=True) - 1
+        return self.values[0] + cell if self.is_gapless else self.values[cell]
 
     def quantiles(self, levels: ArrayLike) -> Array:
         """The samples nearest these shares of the way from the least to the greatest."""
@@ -42,7 +44,17 @@ class OrderStatistics(NamedTuple):
         return low, high
 
     def count_below(self, x: Array) -> Array:
+        first = self.values[0]
+        if self.is_gapless:
+            return self.before.at[(jnp.clip(x, first, self.values[-1] + 1) - first).astype(jnp.int32)].get(**IN_BOUNDS)
         return self.before[rank(self.values, x, inclusive=False)]
+
+
+def piece_of_each_cell(data: Histogram, edges: Array) -> Array:
+    """Counted from 0; or -1 below the first edge."""
+    if isinstance(data, Gapless):
+        return rank_along(edges, data.values) - 1
+    return rank(edges, data.values, inclusive=True) - 1
 
 
 def packed(data: Histogram) -> Histogram:

@@ -7,8 +7,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from jsiirv import _input
+from jsiirv._input import nan_unless
+from jsiirv._xla.fusion import cpu_barrier
 from jsiirv.histogram import Histogram
 from jsiirv.laws.combinators.mixture import Mixture
+from jsiirv.laws.comparing import masses_at, not_negative
 from jsiirv.laws.families.floored_poisson import FlooredPoisson
 from jsiirv.laws.families.poisson import TranslatedPoisson, translated_poisson
 from jsiirv.learners.base import Fit, Learner, halves
@@ -18,7 +21,7 @@ from jsiirv.learners.smoothing.chances import fit_chances, group_sizes
 from jsiirv.learners.smoothing.core import core_of
 from jsiirv.numerics.floats import as_float
 from jsiirv.selection.rules import MinimumDistance, choose
-from jsiirv.selection.scores import score
+from jsiirv.selection.scores import score_on_cells
 from jsiirv.status import Status
 from jsiirv.sums.assembling import check_terms
 from jsiirv.sums.building import poisson_binomial
@@ -81,8 +84,11 @@ class PoissonBinomial(Learner):
             parameters = {"p": jax.nn.sigmoid(logits), "counts": jnp.asarray(sizes)}
             return Fit(poisson_binomial(logits=logits, counts=sizes), jnp.asarray(Status.OK), parameters=parameters)
         training, held_out = halves(key, data)
-        candidates = Mixture.of(jnp.ones(2), (training.law(), _poisson(training))).groups
-        index, status = choose(MinimumDistance(), score(candidates, held_out))
+        seen, rival = training.law().member_form(), _poisson(training)
+        masses = nan_unless(rival.member_is_valid(), cpu_barrier(masses_at(rival, seen)))
+        elsewhere = jnp.stack([0, not_negative(jnp.sum(seen.masses - masses))])
+        scores = score_on_cells(jnp.stack([seen.masses, masses]), held_out.law().probs, elsewhere)
+        index, status = choose(MinimumDistance(), scores)
         poisson = _poisson(data)
         # Data far wider than any such sum have no translated Poisson law, and a NaN would spoil the mixture.
         index *= poisson.member_is_valid()

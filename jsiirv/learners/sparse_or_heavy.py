@@ -8,15 +8,17 @@ import jax.numpy as jnp
 from jax import Array
 
 from jsiirv import _input, _precision
-from jsiirv.histogram import Histogram
+from jsiirv._xla.fusion import cpu_barrier
+from jsiirv.histogram import Gapless, Histogram
 from jsiirv.laws.combinators.lattice import Lattice
+from jsiirv.laws.comparing import masses_along
 from jsiirv.laws.families.flat import Flat
 from jsiirv.laws.families.table import Table
 from jsiirv.learners.base import LARGEST_K, Fit, Learner, fit_one, halves, longest_stride
 from jsiirv.learners.heavy import fit_stride, parts_for_normal
 from jsiirv.learners.sparse import Sparse
 from jsiirv.selection.rules import MinimumDistance, Rule, choose
-from jsiirv.selection.scores import score
+from jsiirv.selection.scores import ScheffeScores, score, score_on_cells
 from jsiirv.selection.select import as_rule
 
 _FAMILIES = ("the trimmed histogram", "a flat law on a lattice")
@@ -95,7 +97,7 @@ class SparseOrHeavy(Learner):
         sparse = fit_one(self._sparse(), key, training).law
         assert isinstance(sparse, Table)
         heavy = jax.vmap(lambda stride: fit_stride(training, stride, longest, parts))(jnp.arange(1, longest + 1))
-        index, status = choose(self.rule, score((jax.tree.map(lambda leaf: leaf[None], sparse), heavy), held_out))
+        index, status = choose(self.rule, _scores(sparse, heavy, held_out))
         best_heavy = jax.tree.map(lambda leaf: leaf[jnp.maximum(index - 1, 0)], heavy)
         unit_pieces = Flat.of(sparse.offset + jnp.arange(len(sparse.probs) + 1), sparse.probs)
         as_lattice = Lattice.of(unit_pieces, jnp.zeros(longest).at[0].set(1), jnp.ones_like(best_heavy.stride))
@@ -105,6 +107,16 @@ class SparseOrHeavy(Learner):
         return Fit(
             law, status, law.stride, jnp.minimum(index, 1), _FAMILIES, {"stride": law.stride, "residues": law.residues}
         )
+
+
+def _scores(sparse: Table, heavy: Lattice, held_out: Histogram) -> ScheffeScores:
+    if not isinstance(held_out, Gapless):
+        return score((jax.tree.map(lambda leaf: leaf[None], sparse), heavy), held_out)
+    # A lattice fills whole turns, and so reaches less than a stride beyond the samples.
+    reach = heavy.batch_shape[0] - 1
+    values = held_out.values[0] - reach + jnp.arange(len(held_out.values) + 2 * reach)
+    masses = jnp.vstack(cpu_barrier([sparse.member_pmf(values), jax.vmap(masses_along, (0, None))(heavy, values)]))
+    return score_on_cells(masses, jnp.pad(held_out.law().probs, reach))
 
 
 def _with_pieces(law: Lattice, pieces: int) -> Lattice:

@@ -8,19 +8,27 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from jsiirv._chunks import map_batch_in_chunks, map_in_chunks
+from jsiirv import _input
+from jsiirv._chunks import map_batch_in_chunks, map_in_chunks, map_rows
 from jsiirv._input import ArrayLike, nan_unless
 from jsiirv._programs import kernel
+from jsiirv._sizes import bucket
 from jsiirv._trees import map_batch, map_leaves, pytree
+from jsiirv._xla.dividing import share
 from jsiirv._xla.fusion import cpu_barrier
+from jsiirv._xla.reducing import partial_sums
 from jsiirv.histogram import Histogram, as_histogram, in_bucket
 from jsiirv.laws.combinators.mixture import stacked
-from jsiirv.laws.comparing import Total, check_compared, sum_over_pair
+from jsiirv.laws.comparing import Total, check_compared, common_cells, sum_over_pair
 from jsiirv.laws.law import Law, as_law
 from jsiirv.numerics.floats import as_float
 
 # Candidates in order, with neighbours of one kind stacked on a batch axis so that they compile once.
 Groups = tuple[Law, ...]
+# XLA vectorises partial sums of this many cells each. With 32 it does not, and takes ten times as long.
+_DEPTH = 8
+# Tables are laid on their common range if that is at most this many times as long as the shortest.
+_MOST_SPREAD = 4
 
 
 @pytree
@@ -134,8 +142,31 @@ def score(groups: Groups, data: Histogram) -> ScheffeScores:
     valid = jnp.concatenate(
         [map_batch(lambda law: law.member_is_valid(), (group, group.batch_shape)) for group in groups]
     )
-    first, second, share = nan_unless(valid[:, None] & valid, scores)
-    return ScheffeScores(first, second, nan_unless(empirical.member_is_valid(), share))
+    first, second, seen = nan_unless(valid[:, None] & valid, scores)
+    return ScheffeScores(first, second, nan_unless(empirical.member_is_valid(), seen))
+
+
+def score_on_cells(masses: Array, shares: Array, elsewhere: Array | float = 0) -> ScheffeScores:
+    """`score`, from `masses[candidates, cells]` and the data's `shares[cells]`.
+
+    One candidate may also have a mass `elsewhere[candidates]`, on values where no other has any.
+    """
+    totals, count, extra = masses.sum(axis=1), len(masses), -len(shares) % (4 * _DEPTH)
+    masses, stacked_shares = cpu_barrier(
+        (
+            jnp.pad(masses, ((0, 0), (0, extra))).reshape(count, _DEPTH, -1),
+            jnp.pad(shares, (0, extra)).reshape(_DEPTH, -1),
+        )
+    )
+
+    def against_all(own: Array) -> list[Array]:
+        parts = partial_sums([jnp.where(own > masses, part, 0) for part in (own, masses, stacked_shares)])
+        return [part.sum(axis=1) for part in parts]
+
+    first, second, seen = map_rows(against_all, (masses,), count)
+    first += jnp.reshape(elsewhere, (-1, 1)) * (1 - np.eye(count))
+    first, second, seen = nan_unless(~jnp.isnan(totals + totals[:, None]), jnp.stack([first, second, seen]))
+    return ScheffeScores(first, second, nan_unless(~jnp.isnan(shares.sum()), seen))
 
 
 def _score_pairs(left: tuple[Law, Array, np.ndarray], right: tuple[Law, Array, np.ndarray], shares: Array) -> Array:
@@ -179,7 +210,11 @@ def scheffe_scores(candidates: Law | Sequence[Law], data: ArrayLike | Histogram)
 
 
 def checked_scores(groups: Groups, data: ArrayLike | Histogram) -> ScheffeScores:
-    scores = _batched_scores(groups, in_bucket(as_histogram("data", data)))
+    histogram, window = in_bucket(as_histogram("data", data)), common_cells(*groups)
+    if window and window.stop - window.start <= _MOST_SPREAD * min(group.probs.shape[-1] for group in groups):  # type: ignore[attr-defined]
+        scores = _scores_of_tables(groups, histogram, _input.narrowed(np.array(window.start)), bucket(len(window)))
+    else:
+        scores = _batched_scores(groups, histogram)
     check_compared(scores.first, groups)
     return scores
 
@@ -188,3 +223,16 @@ def checked_scores(groups: Groups, data: ArrayLike | Histogram) -> ScheffeScores
 def _batched_scores(groups: Groups, data: Histogram) -> ScheffeScores:
     tabulated = tuple(group.tabulated() for group in groups)
     return map_batch_in_chunks(Partial(score, tabulated), (data,), data.batch_shape)
+
+
+@kernel(3)
+def _scores_of_tables(groups: Groups, data: Histogram, low: Array, size: int) -> ScheffeScores:
+    # Values past the last that a law may take have no mass, even if they wrap round.
+    values = low + jnp.arange(size)
+    masses = jnp.concatenate([map_batch(lambda law: law.member_pmf(values), (own, own.batch_shape)) for own in groups])
+
+    def of_histogram(masses: Array, data: Histogram) -> ScheffeScores:
+        total = nan_unless(data.total > 0, as_float(data.total))
+        return score_on_cells(masses, share(as_float(data.dense(low, size)), total))
+
+    return map_batch_in_chunks(Partial(of_histogram, masses), (data,), data.batch_shape)

@@ -101,7 +101,7 @@ class Setup(NamedTuple):
             require_host(jax.random.fold_in(key, 0), targets)
             return Setup(design, given, learner, measures, {})
         data = histogram_shapes(targets.sampling.cells)
-        fit = fitter(learner, key, targets.sampling.cells)
+        fit = fitter(learner, key, targets.sampling.cells, are_gapless=targets.sampling.is_gapless)
 
         def shapes() -> tuple[object, ...]:
             return key, data, compiled_fit.trace(fit, key, data).out_info, *targets.shapes()
