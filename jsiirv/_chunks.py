@@ -56,8 +56,9 @@ def _round_unit(members: int) -> int:
 def _even_chunk(count: int, most: int) -> int:
     """A round size of up to `most`. If one divides `count`, the batch needs no padding, which would copy all of it."""
     unit = _round_unit(most)
-    sizes = range(most - most % unit, most // 2, -unit)
-    return min(sizes, key=lambda size: -count % size)
+    dividing = (size for size in range(most, most // 2, -1) if count % size == 0 and size % min(unit, 2) == 0)
+    rounded = min(range(most - most % unit, most // 2, -unit), key=lambda size: -count % size)
+    return max(dividing, key=lambda size: math.gcd(size, unit), default=rounded)
 
 
 def map_in_chunks[T](function: Callable[[Array], T], count: int, chunk: int | None = None) -> T:

@@ -22,9 +22,11 @@ _MOST_PROGRAMS = 160
 LEAST_LENGTH = 256
 # A call on this many takes well under a millisecond, so up to here a length is padded to a power of two.
 _CHEAP_LENGTH = 2**16
+# These about halve the time that XLA takes to compile for a CPU. The pass would make several kernels of each short sum.
+UNOPTIMISED: dict[str, Any] = {"xla_backend_optimization_level": 0, "xla_disable_hlo_passes": "tree_reduction_rewriter"}
 
 
-def kernel[T](*static: int) -> Callable[[Callable[..., T]], Any]:
+def kernel[T](*static: int, is_light: bool = False) -> Callable[[Callable[..., T]], Any]:
     """`jax.jit` with these static arguments, for a function that plain calls reach with arrays of any shape.
 
     The concrete layout of a sum becomes an argument too, so that new weights or counts compile nothing. So a kernel
@@ -32,6 +34,8 @@ def kernel[T](*static: int) -> Callable[[Callable[..., T]], Any]:
 
     JAX would keep thousands of its programs. Here only the `_MOST_PROGRAMS` that were last used are kept, so a long
     loop over shapes runs in bounded memory.
+
+    A kernel `is_light` if it is only for plain calls, and its steps are so small that optimising them gains nothing.
     """
 
     def compiled(function: Callable[..., T]) -> Any:
@@ -40,7 +44,7 @@ def kernel[T](*static: int) -> Callable[[Callable[..., T]], Any]:
             leaves, structure = jax.tree.flatten([given for place, given in enumerate(passed) if place not in static])
             shapes = tuple([getattr(leaf, "shape", ()) for leaf in leaves])
             signature = structure, shapes, _precision.is_single(), *(passed[place] for place in static)
-            return _program(function, static, _devices.on_cpu(leaves), signature), passed
+            return _program(function, static, _devices.on_cpu(leaves), is_light, signature), passed
 
         @functools.wraps(function)
         def call(*arguments: object) -> T:
@@ -58,7 +62,9 @@ def kernel[T](*static: int) -> Callable[[Callable[..., T]], Any]:
 
 
 @functools.lru_cache(maxsize=_MOST_PROGRAMS)
-def _program(function: Callable[..., object], static: tuple[int, ...], is_cpu: bool, signature: Hashable) -> Any:
+def _program(
+    function: Callable[..., object], static: tuple[int, ...], is_cpu: bool, is_light: bool, signature: Hashable
+) -> Any:
     """JAX keeps a function's programs as long as the function lives, so each signature gets a function of its own."""
     keep_scratch_mapped()
 
@@ -70,7 +76,7 @@ def _program(function: Callable[..., object], static: tuple[int, ...], is_cpu: b
         with _devices.own_settings(is_cpu):
             return as_on_one_device(with_static, [None if at in static else part for at, part in enumerate(arguments)])
 
-    return jax.jit(traced, static_argnums=static)
+    return jax.jit(traced, static_argnums=static, compiler_options=UNOPTIMISED if is_light and is_cpu else None)
 
 
 def first_rows[T](padded: T, count: int | None, arranged: Callable[[Numbers], Numbers]) -> T:

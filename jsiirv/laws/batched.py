@@ -12,6 +12,7 @@ from jax import Array
 
 from jsiirv import _input, _precision
 from jsiirv._chunks import map_batch_in_chunks, map_broadcast
+from jsiirv._cores import in_parts, members_in_a_part
 from jsiirv._input import ArrayLike, Levels, Numbers, Points, nan_unless
 from jsiirv._programs import bucket_length, first_rows, kernel, padded_draws, takes_buckets
 from jsiirv._trees import Shape, is_own, reshape_batch
@@ -33,6 +34,8 @@ Options = tuple[tuple[str, bool], ...]
 
 def of_members[T](law: Contract, question: Callable[[Contract], T], *, bulk: bool = False) -> T:
     """`question(member)` over the batch. With `bulk`, sums are first replaced by their tables."""
+    if size := members_in_a_part(law):
+        return in_parts(lambda part, _: _over_members(part, question, bulk), law, size)
     return _over_members(law, question, bulk)
 
 
@@ -151,7 +154,14 @@ def answers[Query: (Points, Levels)](
     law, query = law.snug(), type(query)(query[0], *(_unbroadcast(part) for part in query[1:]))
 
     def answered(query: Query) -> Array:
-        return _over_queries(law, query, flags, answer, tuple(options.items()))
+        settings, axis = (flags, answer, tuple(options.items())), max(query[0].ndim - len(law.batch_shape), 0)
+        if not (size := members_in_a_part(law, query)):
+            return _over_queries(law, query, *settings)
+
+        def of_part(part: Contract, place: slice) -> Array:
+            return _over_queries(part, jax.tree.map(lambda leaf: _for_members(leaf, law, place), query), *settings)
+
+        return in_parts(of_part, law, size, axis)
 
     members = math.prod(law.batch_shape)
     if math.prod(shape) <= members or not takes_buckets(law, query):
@@ -215,6 +225,12 @@ def _in_a_bucket[Query: (Points, Levels)](
         return _input.namespace(answers).moveaxis(answers.reshape(lengths + rest), front, free)
 
     return first_rows(answered(type(query)(*(padded(part) if part.ndim else part for part in query))), count, restored)
+
+
+def _for_members(queries: Numbers, law: Contract, place: slice) -> Numbers:
+    """Those for a part of the law's first batch axis."""
+    axis = np.ndim(queries) - len(law.batch_shape)
+    return queries if axis < 0 or queries.shape[axis] == 1 else np.asarray(queries)[(slice(None),) * axis + (place,)]
 
 
 def _unbroadcast(array: Numbers) -> Numbers:

@@ -8,12 +8,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from jsiirv import _input
+from jsiirv._programs import kernel
+from jsiirv._staging import is_settled
 from jsiirv._xla.dividing import normalised
 from jsiirv._xla.fusion import repeat_while
-from jsiirv.histogram import Histogram
+from jsiirv.histogram import Histogram, in_bucket
 from jsiirv.laws.combinators.mixture import Mixture
 from jsiirv.laws.families.atoms import Atoms
-from jsiirv.learners.base import LARGEST_K, Fit, Learner, longest_stride
+from jsiirv.learners.base import LARGEST_K, Fit, Learner, fit_one, longest_stride
 from jsiirv.learners.bounds import possible_range
 from jsiirv.learners.smoothing.blending import histogram_weight, in_spikes
 from jsiirv.learners.smoothing.candidates import FAMILY_NAMES, Family
@@ -30,6 +32,8 @@ _MOST_PASSES = 3
 _MOST_IN_SPIKES = 0.8
 # The floor weighs as much as this many samples.
 _FLOOR = 0.1
+# One fit to so few cells takes milliseconds even if it is not optimised, and optimising it would take seconds.
+_MOST_LIGHT_CELLS = 2**12
 
 
 class _Refit(NamedTuple):
@@ -79,6 +83,15 @@ class Auto(Learner):
     def domain(self) -> tuple[int | None, int | None]:
         return self.low, self.high
 
+    def _fit_batch(self, key: Array, data: Histogram) -> Fit:
+        if (
+            data.batch_shape
+            or data.counts.size > _MOST_LIGHT_CELLS
+            or not (is_settled(self) and _input.is_plain_call())
+        ):
+            return super()._fit_batch(key, data)
+        return _light_fit(self, key, in_bucket(data))
+
     def fit_histogram(self, key: Array, data: Histogram) -> Fit:
         longest = _LONGEST_BY_DEFAULT if self.k is None else longest_stride(self.k)
         bounds = possible_range(data, *self.domain())
@@ -94,6 +107,11 @@ class Auto(Learner):
         shares = normalised((weights[0] * smooth.shares).at[Family.HISTOGRAM].set(weights[1]))
         status, stride = jnp.asarray(Status.OK), smooth.curve.stride
         return Fit(law, status, stride, jnp.argmax(shares), FAMILY_NAMES, smooth.parameters, shares)
+
+
+@kernel(is_light=True)
+def _light_fit(learner: Auto, key: Array, data: Histogram) -> Fit:
+    return fit_one(learner, key, data)
 
 
 def _without_spikes(data: Histogram, low: Array, high: Array, longest: int, has_high: bool) -> Smooth:

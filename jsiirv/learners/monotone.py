@@ -1,16 +1,19 @@
 """Grenander's estimator of a monotone law."""
 
 import dataclasses
+from typing import Literal
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jsiirv import _input
+from jsiirv import _input, _precision
+from jsiirv._trees import is_own
 from jsiirv.histogram import Histogram
 from jsiirv.laws.families.flat import Flat
-from jsiirv.learners.base import Learner
+from jsiirv.learners.base import Fit, Learner
 from jsiirv.learners.order_statistics import OrderStatistics, flat_between
-from jsiirv.learners.pooling import last_corners
+from jsiirv.learners.pooling import last_corners, thinned
 
 
 def mirrored(data: Histogram) -> Histogram:
@@ -25,6 +28,19 @@ def falling_edges(data: Histogram, low: Array, first_end: Array) -> tuple[Array,
     below = jnp.append(first, jnp.maximum(ordered.before[1:], second))
     corner = last_corners(ends, below)
     return ends[corner], below[corner]
+
+
+def _thinned(data: Histogram, way: int) -> Histogram:
+    """With fewer cells, and the same fit. That falls if `way` is 1, and rises if it is -1."""
+    rows = (np.asarray(part).reshape(-1, part.shape[-1])[:, ::way] for part in (data.values, data.counts))
+    thin = [[part[::way] for part in thinned(*row)] for row in zip(*rows, strict=True)]
+    cells = max((len(values) for values, _ in thin), default=1)
+
+    def joined(part: int, mode: Literal["edge", "constant"]) -> Array:
+        padded = [np.pad(row[part], (0, cells - len(row[part])), mode) for row in thin]
+        return _input.on_device(np.array(padded, np.int64).reshape(*data.batch_shape, cells))
+
+    return Histogram(joined(0, "edge"), joined(1, "constant"))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,6 +77,10 @@ class Monotone(Learner):
 
     def domain(self) -> tuple[int | None, int | None]:
         return self.low, self.high
+
+    def _fit_batch(self, key: Array, data: Histogram) -> Fit:
+        is_long = data.counts.shape[-1] > _precision.CACHE_CELLS and is_own(self) and not _input.is_off_host(data)
+        return super()._fit_batch(key, _thinned(data, -1 if self.increasing else 1) if is_long else data)
 
     def fit_histogram(self, key: Array, data: Histogram) -> Flat:
         falling, start = (mirrored(data), self.high and -self.high) if self.increasing else (data, self.low)

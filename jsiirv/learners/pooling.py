@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jsiirv import _precision
@@ -14,6 +15,8 @@ from jsiirv.numerics.floats import as_float, difference, distance
 _ROUNDING = 4
 # A point is first held against the chords that reach this far each way. Of noisy points, few are above them all.
 _REACHES = (1, 3, 9, 27)
+# `thinned` draws its chords between about this many points, from which so many passes leave little but the corners.
+_SAMPLED_POINTS, _PASSES = 8192, 24
 
 Points = tuple[Array, Array]
 
@@ -26,6 +29,34 @@ def last_corners(x: Array, y: Array) -> Array:
     # A CPU is quick at many small steps, and an accelerator at a few large ones.
     corner = lax.platform_dependent(x, y, cpu=_by_links, default=_by_rounds)
     return running_max(jnp.where(corner, jnp.arange(len(x)), 0))
+
+
+def thinned(values: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Fewer cells on the host whose majorant has the same corners. The values may rise or fall.
+
+    A point under any chord is no corner, so its samples can join the next cell's.
+    """
+    below = counts.cumsum(dtype=np.int64)
+    # Bad data are left as they are.
+    if counts.min() < 0 or not below[-1]:
+        return values, counts
+    held = slice(below.searchsorted(0, "right"), below.searchsorted(below[-1]) + 1)
+    values, below = values[held], below[held]
+    step = 1 + len(values) // _SAMPLED_POINTS
+    x, y = values[::step].astype(float), below[::step].astype(float)
+    ends = np.arange(len(x))
+    for _ in range(_PASSES):
+        runs, rises = abs(np.diff(x[ends])), np.diff(y[ends])
+        ends = np.delete(ends, 1 + np.flatnonzero(rises[:-1] * runs[1:] <= rises[1:] * runs[:-1]))
+    # Each block of points between two sampled ones is held against the chord that passes over it.
+    runs, rises = np.diff(x[ends]), np.diff(y[ends])
+    slopes = np.repeat(np.divide(rises, runs, out=np.zeros(len(runs)), where=runs != 0), np.diff(ends))
+    first, blocks = np.repeat(ends[:-1], np.diff(ends)), len(x) - 1
+    rounding = _ROUNDING * np.finfo(float).eps * (y[-1] + abs(slopes) * abs(x).max())
+    chords = values[: blocks * step].reshape(blocks, step) * slopes[:, None]
+    chords += (y[first] - slopes * x[first] - 4 * rounding)[:, None]
+    kept = np.append(np.flatnonzero(below[: chords.size] >= chords.ravel()), np.arange(chords.size, len(values)))
+    return values[kept], np.diff(below[kept], prepend=0)
 
 
 def _turn(before: Points, point: Points, after: Points) -> Array:

@@ -3,7 +3,6 @@
 import collections
 import functools
 import math
-import os
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -15,7 +14,7 @@ from jax import Array
 from jax.experimental import multihost_utils
 from jax.extend.core import Jaxpr
 
-from jsiirv import _devices, _input, _precision
+from jsiirv import _cores, _devices, _input, _precision
 from jsiirv._chunks import chunk_for
 from jsiirv._sharding import reads_mesh
 from jsiirv._trees import for_kernel
@@ -25,8 +24,6 @@ from jsiirv.simulation.collecting import blank_results, check_results, fill
 from jsiirv.simulation.study import HostStep, Study, one_trial, prepare, run_block
 from jsiirv.simulation.workers import Workers, block_for
 
-# Each thread holds a chunk of trials in memory.
-_MOST_THREADS = 16
 # The host takes far longer over a trial than a device does, and progress is shown and saved only between blocks.
 _MOST_FOR_HOST = 128
 _FIRST = np.int32(0)
@@ -156,4 +153,4 @@ class Run:
         """
         if self.devices > 1:
             return 1
-        return min(os.process_cpu_count() or 1, _MOST_THREADS) if self.is_cpu else 2
+        return _cores.threads() if self.is_cpu else 2

@@ -102,11 +102,15 @@ class Sum(Stretched):
         return mantissas, scales, least[..., None] + int(layout.step) * steps, counts, shift
 
     def snug(self) -> Sum:
+        return self.snug_for(1)
+
+    def snug_for(self, copies: int) -> Sum:
+        # As if the batch were this many times as large.
         layout = self.layout.content
         if layout.counts is not None or self.own is not None or _input.is_traced(layout):
             return self
         # A traced call has a program of its own anyway, and a large batch soon pays for one.
-        if not _input.is_traced(self) and self.mantissas.size < _LEAST_SNUG:
+        if not _input.is_traced(self) and copies * self.mantissas.size < _LEAST_SNUG:
             return self
         terms, k = self.given_shape()
         unit = max(next_power_of_two(terms) // _SNUG_SIZES, 1)

@@ -61,6 +61,7 @@ def _of_sum(law: Sum, chosen: ArrayLike | None) -> Sum:
         with _input.kept_concrete(law):
             mantissas, scales = jax.tree.map(lambda leaf: leaf[..., order, :], (mantissas, scales))
         law = dataclasses.replace(assembled(mantissas, scales, values[order], counts), offset=law.offset)
+    law = law.snug_for(len(rows))
     _check_size(law, len(rows))
     columns, least = values[rows].argmin(axis=1), values[rows].min(axis=1)
     # Leaving a term out makes probabilities of 0. With holes, a derivative in one of those needs exact convolution,
