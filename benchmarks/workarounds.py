@@ -20,7 +20,7 @@ from jax import lax
 from jsiirv._xla.fourier import rfft
 from jsiirv._xla.indexing import occurrences, occurrences_by_sorting, rank, rank_along, tally
 from jsiirv._xla.padding import divisible
-from jsiirv._xla.reducing import argmax, over_values
+from jsiirv._xla.reducing import over_values
 from jsiirv._xla.running import running_max, running_total
 from jsiirv._xla.sliding import convolve
 
@@ -93,10 +93,6 @@ def reduction_cases():
         for values, terms in ((2, 2**17), (8, 2**15)):
             case = compared(*sides, f"`jnp.{built_in.__name__}`", RNG.random((values, terms)))
             yield f"`over_values`: {terms:,} terms of {values} values", case
-    yield (
-        "`argmax`: 256 trials of 1,024 cells",
-        compared(jax.vmap(argmax), jax.vmap(jnp.argmax), "`jnp.argmax`", RNG.random((256, 1024))),
-    )
 
 
 def transform_cases():

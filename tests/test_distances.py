@@ -117,3 +117,15 @@ def test_the_gradient_of_a_batch_of_kolmogorov_distances():
         return js.kolmogorov(js.table(jnp.stack([1 - chances, chances], axis=-1)), js.table([0.5, 0.5])).sum()
 
     assert jax.grad(total)(jnp.array([0.25, 0.75])).tolist() == [-1, 1]
+
+
+def test_batches_of_tables_on_the_same_cells():
+    a, b = np.split(np.random.default_rng(0).dirichlet(np.ones(5000), 5), [3])
+    a[2, 17] = np.nan
+    first, second = jax.jit(js.table)(a[:, None], -7), js.table(b, -7)
+    gaps, roots = a[:, None] - b, np.sqrt(a[:, None]) - np.sqrt(b)
+    expected = abs(gaps).sum(axis=-1) / 2, abs(gaps.cumsum(axis=-1)).max(axis=-1), np.sqrt((roots**2).sum(axis=-1) / 2)
+    for distance, right in zip((js.tv, js.kolmogorov, js.hellinger), expected, strict=True):
+        np.testing.assert_allclose(distance(first, second), right, atol=pick(1e-6, 1e-14))
+        assert (distance(second, second) == 0).all()
+    assert js.tv(js.table([0.5, 0.5]), js.table([0.5, 0.5], [0, 1])).tolist() == [0, 0.5]

@@ -15,7 +15,6 @@ from jsiirv import _devices, _precision
 from jsiirv._chunks import fold, sum_in_blocks
 from jsiirv._xla.fourier import irfft, rfft
 from jsiirv._xla.indexing import add_up_by_sorting, occurrences, occurrences_by_sorting, rank, rank_along, tally
-from jsiirv._xla.reducing import argmax
 from jsiirv._xla.running import rising_total, running_max, running_total, total_in_blocks
 from jsiirv._xla.sliding import convolve
 from jsiirv._xla.solving import solve_definite
@@ -95,11 +94,6 @@ def test_ranks_along_consecutive_integers():
     far = _precision.largest_value()
     edges, cells = np.sort(np.r_[-far, RNG.integers(-30, 60, 40), far]), np.arange(-5, 45)
     np.testing.assert_array_equal(jax.jit(rank_along)(edges, cells), np.searchsorted(edges, cells, "right"))
-
-
-def test_the_first_of_the_largest_entries():
-    rows = np.vstack([RNG.integers(0, 50, (3, 500)), np.full(500, -np.inf)])
-    np.testing.assert_array_equal(jax.jit(jax.vmap(argmax))(rows), rows.argmax(axis=1))
 
 
 @pytest.mark.parametrize("size", [4000, 9000])

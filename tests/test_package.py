@@ -33,6 +33,7 @@ LAYERS = [
         "_input",
         "_trees",
         "_chunks",
+        "_cores",
         "_staging",
     ),
     *(

@@ -1,11 +1,17 @@
 """The learner of Theorem 1.1, and its parts."""
 
+import functools
+
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
-from oracles import KEY, approx
+from oracles import KEY, approx, pick
 
 import jsiirv as js
-from jsiirv.learners import FlatDecomposition, Heavy, Sparse, SparseOrHeavy
+from jsiirv.histogram import Gapless
+from jsiirv.learners import FlatDecomposition, Heavy, Sparse, SparseOrHeavy, sparse_or_heavy
+from jsiirv.learners.heavy import fit_stride
 
 
 def test_sparse_cuts_twice_eps_from_each_end():
@@ -61,3 +67,19 @@ def test_a_billion_terms_need_no_more_samples():
     learner = SparseOrHeavy(3, 0.1)
     result = js.run_trials(KEY, theorem_targets(3, 10**9), learner, samples=learner.samples_needed(), trials=40)
     assert (result.success_rate(0.1).low > 0.9).all()
+
+
+def test_a_gapless_histogram_gives_the_scores_that_searching_does():
+    # The range starts and ends within a turn, so that the lattices reach beyond it.
+    values = jnp.arange(-7, 30)
+    counts = jnp.asarray(np.random.default_rng(0).poisson([9, 0, 4] * 12 + [5], (2, 37)))
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def scores(kind):
+        training, held_out = (kind(values, own) for own in counts)
+        heavy = jax.vmap(lambda stride: fit_stride(training, stride, 4, 5))(jnp.arange(1, 5))
+        return sparse_or_heavy._scores(Sparse(40, 0.02).fit_histogram(KEY, training).law, heavy, held_out)
+
+    indexed, searched = (jax.tree.leaves(scores(kind)) for kind in (Gapless, js.Histogram))
+    assert np.ptp(searched[0]) > 0.5
+    np.testing.assert_allclose(indexed, searched, atol=pick(1e-6, 1e-14))

@@ -11,7 +11,7 @@ from oracles import KEY, approx, chi_square_pvalue, compilations, pick
 from scipy import stats
 
 import jsiirv as js
-from jsiirv import _chunks, _programs
+from jsiirv import _chunks, _cores, _programs
 
 MEANS = np.linspace(-50, 50, 1000)
 
@@ -105,3 +105,18 @@ def test_padded_queries_keep_their_places():
     p, x = np.array([[[0.1], [0.2]], [[0.3], [0.4]], [[0.5], [0.6]]]), np.arange(24).reshape(2, 3, 1, 4) % 5
     found = js.poisson_binomial(p[..., None] + jnp.zeros(4)).pmf(x)
     np.testing.assert_allclose(found, stats.binom.pmf(x, 4, p), rtol=1e-5)
+
+
+def test_a_large_batch_is_answered_in_parts_that_share_a_program(monkeypatch):
+    monkeypatch.setattr(_cores, "_PART_ENTRIES", 200)
+    p, x = np.linspace(0.1, 0.9, 38).reshape(19, 2), np.arange(57).reshape(3, 19, 1) % 7
+    law = js.poisson_binomial(np.repeat(p[..., None], 6, axis=-1)) + np.arange(19)[:, None] % 2
+    assert 1 < _cores.members_in_a_part(law) < 9
+    expected = stats.binom(6, p, loc=np.arange(19)[:, None] % 2)
+    for points in (x, x[:, :1], x[0], 3):
+        np.testing.assert_allclose(law.cdf(points), expected.cdf(points), rtol=pick(1e-5, 1e-12))
+    np.testing.assert_allclose(law.mean(), expected.mean(), rtol=pick(1e-6, 1e-14))
+    fewer = law[:17]
+    with compilations() as compiled:
+        np.testing.assert_allclose(fewer.cdf(3), expected.cdf(3)[:17], rtol=pick(1e-5, 1e-12))
+    assert not compiled

@@ -27,6 +27,25 @@ def test_scores_of_mixed_kinds():
     )
 
 
+@pytest.mark.parametrize("apart", [3, 300])
+def test_scores_of_tables_that_lie_close_together_or_far_apart(apart):
+    rng, top = np.random.default_rng(0), int(pick(2**31, 2**63)) - 2**16 - 1
+    rows, places = [rng.dirichlet(np.ones(size)) for size in (9, 9, 20)], [0, apart, 1]
+    rows[1][2:4], dense = (0, rows[1][2:4].sum()), np.zeros((3, apart + 20))
+    for masses, row, place in zip(dense, rows, places, strict=True):
+        masses[place : place + len(row)] = row
+    # The cells end at the last value that a law may take, and some samples lie outside them all.
+    low, samples = top + 1 - max(apart + 9, 21), rng.integers(-4, 21, (2, 200))
+    scores = js.scheffe_scores(
+        [js.table(row, low + place) for row, place in zip(rows, places, strict=True)], low + samples
+    )
+    larger = dense[:, None] > dense
+    seen = (larger[..., samples] & (samples >= 0)).mean(axis=-1).transpose(2, 0, 1)
+    expected = [(larger * dense[:, None]).sum(axis=-1), (larger * dense).sum(axis=-1)]
+    np.testing.assert_allclose([scores.first[1], scores.second[1]], expected, atol=pick(1e-6, 1e-14))
+    np.testing.assert_allclose(scores.data, seen, atol=pick(1e-6, 1e-14))
+
+
 def test_scores_of_lattices_with_traced_strides():
     rng = np.random.default_rng(1)
     strides, edges = np.array([1, 4, 6, 5]), np.sort(rng.integers(-12, 18, (4, 6)), axis=1) + np.arange(6)

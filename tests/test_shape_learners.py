@@ -87,3 +87,15 @@ def test_check_fit_keeps_its_level_for_a_shape():
     pvalues = js.check_fit(KEY, Monotone(0), samples, draws=39).pvalue
     assert np.mean(pvalues[:-1] <= 0.101) < 0.115
     assert pvalues[-1] < 0.06
+
+
+@pytest.mark.parametrize("increasing", [False, True])
+def test_monotone_fits_to_very_long_histograms(increasing):
+    rng, x, way = np.random.default_rng(0), np.arange(300_001), -1 if increasing else 1
+    # Noise, a sparse row with empty ends, and a row whose tail is all corners.
+    counts = np.stack([rng.poisson(30 - x / 2e4), rng.poisson(0.2 - x / 2e6), np.maximum(3000 - x, 0)])
+    counts[1, :50] = counts[1, -9000:] = 0
+    learner = Monotone(increasing=True, high=10**9) if increasing else Monotone(10**9)
+    fit = js.learn(js.histogram(10**9 + way * x, counts), learner)
+    expected = [optimize.isotonic_regression(row / row.sum(), increasing=False).x for row in counts]
+    np.testing.assert_allclose(fit.law.pmf(10**9 + way * x[:, None]).T, expected, rtol=pick(1e-3, 1e-9))

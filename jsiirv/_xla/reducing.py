@@ -1,4 +1,4 @@
-"""Reducing a short axis, finding the largest entry, and taking many sums in one pass."""
+"""Reducing a short axis, and taking many sums in one pass."""
 
 import functools
 import math
@@ -8,14 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jsiirv import _devices, _precision
-
 # Up to this many values of a term are written out one by one.
 MOST_UNROLLED_VALUES = 8
 # `partial_sums` fills vector registers with up to this many sums, each of up to this many entries.
 _SIDE_BY_SIDE = _DEEPEST = 64
-# Up to this length, `argmax` would save less time than its extra kernels take.
-_SHORT = 128
 
 
 class _Ufunc(Protocol):
@@ -29,15 +25,6 @@ class _Ufunc(Protocol):
 def over_values(ufunc: _Ufunc, array: Array) -> Array:
     """Reduce the first axis. Over a short one, XLA's own reduction is many times slower."""
     return functools.reduce(ufunc, array) if len(array) <= MOST_UNROLLED_VALUES else ufunc.reduce(array, axis=0)
-
-
-def argmax(vector: Array) -> Array:
-    """`jnp.argmax`, for a vector without NaN. On a CPU, XLA's own takes longer than these two passes."""
-    if len(vector) <= _SHORT or not _devices.on_cpu():
-        return jnp.argmax(vector)
-    # Without the barrier, XLA might compute the vector twice, with different roundings, and none would equal the top.
-    vector, places = lax.optimization_barrier(lax.stop_gradient(vector)), jnp.arange(len(vector), dtype=jnp.int32)
-    return places.min(where=vector == vector.max(), initial=len(vector) - 1).astype(_precision.int_type())
 
 
 def in_stacks(array: Array) -> Array:

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jsiirv._xla.fusion import cpu_barrier
-from jsiirv._xla.reducing import argmax
 from jsiirv.histogram import Histogram
 from jsiirv.learners.base import Fit, Learner
 from jsiirv.learners.monotone import falling_edges, mirrored
@@ -40,7 +39,7 @@ def _plateau(data: Histogram) -> tuple[Array, Array]:
 
     lengths = jnp.minimum(2 ** jnp.arange((cells - 1).bit_length() + 1), cells)
     length = lengths[jnp.argmax(lax.map(lambda length: bounds_of_length(length).max(), lengths))]
-    first = argmax(bounds_of_length(length))
+    first = jnp.argmax(bounds_of_length(length))
     return values[first], ahead[0][first + length - 1]
 
 
@@ -70,6 +69,6 @@ class Unimodal(Learner):
         left, right = (jnp.maximum(side, side.min(where=side > side[0], initial=side[-1])) for side in (left, right))
         law = flattened(data, jnp.concatenate([1 - left[:0:-1], right[1:]]))
         widths = distance(law.edges[1:], law.edges[:-1])
-        top = argmax(law.masses / jnp.maximum(as_float(widths), 1))
+        top = jnp.argmax(law.masses / jnp.maximum(as_float(widths), 1))
         mode = law.edges[top] + ((widths[top] - 1) >> 1).astype(low.dtype)
         return Fit(law, jnp.asarray(Status.OK), parameters={"mode": mode})

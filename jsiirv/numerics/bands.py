@@ -15,7 +15,6 @@ from jax import Array, lax
 
 from jsiirv import _devices, _precision
 from jsiirv._xla.fusion import any_member, repeat_while
-from jsiirv._xla.reducing import argmax
 from jsiirv.numerics.dynamic_sum import dynamic_sum
 from jsiirv.numerics.floats import as_float, difference, with_value
 from jsiirv.numerics.scaled import Depth, Quantity, Scaled
@@ -236,12 +235,12 @@ def _in_bands(quantity: Quantity, depth: Depth, law: Tiltable, queries: _Queries
 
     def add_band(search: _Search) -> _Search:
         number, pending, spread, (answers, differentiable, bands) = search
-        nearest = argmax(jnp.where(pending, -from_mean, -jnp.inf))
+        nearest = jnp.argmax(jnp.where(pending, -from_mean, -jnp.inf))
         # A band reaches both ways, so the pivot lies as far beyond the nearest query as is likely to leave no gap.
         # But the large answers near the mean are often added up or subtracted, and so get a band's best digits.
         lead = _lead() * spread * (from_mean[nearest] > spread)
         is_near = (queries.upper == queries.upper[nearest]) & (from_mean <= from_mean[nearest] + lead)
-        pivot = argmax(jnp.where(pending & is_near, from_mean, -1))
+        pivot = jnp.argmax(jnp.where(pending & is_near, from_mean, -1))
         tilt, upper = _tilt_for(law, queries, pivot, quantity), queries.upper[pivot]
         new = _band(law, queries, tilt, upper, quantity)
         served = pending & ((queries.upper == upper) | (quantity == Quantity.MASS))

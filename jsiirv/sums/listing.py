@@ -117,6 +117,10 @@ def _as_terms(law: Law) -> _Terms:
 
 def _as_one_term(law: Law) -> _Terms:
     log_cut = None
+    if isinstance(law, Table) and law.scaled is None:
+        with _input.kept_concrete(law):
+            row = _input.namespace(law.probs).asarray(law.probs)[..., None, :]
+        return _Terms(row, None, np.arange(row.shape[-1])[None], np.ones(1, np.int64), law.offset)
     with _input.kept_concrete(law):
         if isinstance(law, Table):
             masses, values, first = law.cell_masses(), np.arange(law.probs.shape[-1]), law.offset
@@ -132,8 +136,7 @@ def _as_one_term(law: Law) -> _Terms:
             cuts = [] if is_whole else [law.logcdf(first - 1), law.logsf(first + values[-1])]
             log_cut = _log_total([*cuts, inner_cut])
         mantissas, scales = masses.take((..., None, slice(None)))
-    plain = isinstance(law, Table) and law.scaled is None
-    return _Terms(mantissas, None if plain else scales, values[None], np.ones(1, np.int64), first, log_cut)
+    return _Terms(mantissas, scales, values[None], np.ones(1, np.int64), first, log_cut)
 
 
 def _every_value(law: Law) -> tuple[Numbers, np.ndarray, bool]:
