@@ -68,21 +68,39 @@ def structure():
     return Case(lambda: js.theory.structure(js.siirv(probs), 0.01).tv, peer, "`scipy.fft` tree", close)
 
 
-def at_many_points(law, method, points, peer, name):
-    """The law is built beforehand, and the points are on the device."""
-    return Case(partial(getattr(law, method), jnp.asarray(points)), partial(peers.halved, peer, points), name, close)
+def at_many_points(law, method, points, peer, name, wrap=lambda call: call):
+    """The law is built beforehand, and the points are on the device.
+
+    A plain call would answer each repeated point only once, so where they repeat, `wrap` is `jax.jit`.
+    """
+    ours = partial(wrap(getattr(type(law), method)), law, jnp.asarray(points))
+    return Case(ours, partial(peers.halved, peer, points), name, close)
+
+
+def data_set_of_counts():
+    x = RNG.negative_binomial(3, 0.1, MILLION)
+
+    def peer():
+        least = x.min()
+        return stats.nbinom.logpmf(np.arange(least, x.max() + 1), 3, 0.1)[x - least]
+
+    return Case(partial(js.negative_binomial(3, 0.1).logpmf, x), peer, "SciPy, once for each value", close)
 
 
 def normal_masses():
     def peer(x):
         return special.ndtr((0.5 - abs(x)) / 300) - special.ndtr((-0.5 - abs(x)) / 300)
 
-    return at_many_points(js.discretized_normal(0, 9e4), "pmf", RNG.integers(-1000, 1000, MILLION), peer, "SciPy")
+    return at_many_points(
+        js.discretized_normal(0, 9e4), "pmf", RNG.integers(-1000, 1000, MILLION), peer, "SciPy", jax.jit
+    )
 
 
 def poisson_tails():
     x = RNG.integers(800, 1200, 100_003)
-    return at_many_points(js.translated_poisson(1000, 1000), "cdf", x, lambda x: special.pdtr(x, 1000), "SciPy")
+    return at_many_points(
+        js.translated_poisson(1000, 1000), "cdf", x, lambda x: special.pdtr(x, 1000), "SciPy", jax.jit
+    )
 
 
 def flat_law(method):
@@ -157,7 +175,7 @@ def many_normals(method):
     def peer(x):
         return special.ndtr((x[:, None] + 0.5 - means) / 5) @ weights
 
-    return at_many_points(law, method, RNG.integers(-300, 300, 10_000), peer, "SciPy")
+    return at_many_points(law, method, RNG.integers(-300, 300, 10_000), peer, "SciPy", jax.jit)
 
 
 def two_tables(ours, peer, name="NumPy", cells=MILLION):
@@ -200,8 +218,9 @@ CASES = {
     "`cdf`, 2,000 sums of 100": partial(batch_of_tails, lambda call: call),
     "`cdf`, 2,000 sums of 100, `jit` of `vmap`": partial(batch_of_tails, lambda call: jax.jit(jax.vmap(call))),
     "`var`, 5,000 sums of 1,000": moments,
-    "Normal `pmf`, 1e6 points": normal_masses,
-    "Poisson `cdf`, 1e5 points": poisson_tails,
+    "`logpmf` of a data set of 1e6 counts": data_set_of_counts,
+    "Normal `pmf`, 1e6 points, `jit`": normal_masses,
+    "Poisson `cdf`, 1e5 points, `jit`": poisson_tails,
     "Normal `sample`, 1e6 draws": lambda: drawn(
         js.discretized_normal(0, 9e4), lambda rng, count: rng.normal(0, 300, count).round()
     ),
@@ -216,7 +235,7 @@ CASES = {
     "`given_sum().sample()`, 2,000 terms, 1,000 draws": partial(given_the_sum, 1000),
     "`leave_one_out().table()`, 1,000 terms": leave_one_out,
     "`logpmf` of 380 differences of Poisson laws, `jit`": poisson_differences,
-    "Mixture `cdf`, 1,000 normals at 1e4 points": partial(many_normals, "cdf"),
+    "Mixture `cdf`, 1,000 normals at 1e4 points, `jit`": partial(many_normals, "cdf"),
     "Mixture `sample`, 1e6 draws from 1,000 normals": partial(many_normals, "sample"),
     "`(a + b).table()`, 1e5 cells": partial(
         two_tables,

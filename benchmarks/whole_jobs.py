@@ -65,7 +65,7 @@ def loss_of_load(units=500, hours=8760):
     return Case(ours, peer, "NumPy recursion", AGREE)
 
 
-def rasch(examinees=100_000, bank=300, taken=30):
+def rasch(in_blocks, examinees=100_000, bank=300, taken=30):
     """The conditional log likelihood of a Rasch model and its gradient, where each examinee takes some of the items."""
     difficulty = RNG.normal(size=bank)
     items = RNG.permuted(np.tile(np.arange(bank, dtype=np.int16), (examinees, 1)), axis=1)[:, :taken].astype(np.int32)
@@ -73,11 +73,22 @@ def rasch(examinees=100_000, bank=300, taken=30):
     scores, by_item = right.sum(axis=1), np.bincount(items[right], minlength=bank)
     wrong = np.bincount(items[~right], minlength=bank)
 
-    @jax.jit
     @jax.value_and_grad
+    def of_answers(guess):
+        return by_item @ jax.nn.log_sigmoid(-guess) + wrong @ jax.nn.log_sigmoid(guess)
+
+    @jax.value_and_grad
+    def of_scores(guess, block):
+        return js.poisson_binomial(jax.nn.sigmoid(-guess)[block[0]]).logpmf(block[1]).sum()
+
+    @jax.jit
     def ours(guess, items, scores):
-        of_answers = by_item @ jax.nn.log_sigmoid(-guess) + wrong @ jax.nn.log_sigmoid(guess)
-        return of_answers - js.poisson_binomial(jax.nn.sigmoid(-guess)[items]).logpmf(scores).sum()
+        if in_blocks:
+            found = jax.lax.map(partial(of_scores, guess), (items.reshape(-1, 2000, taken), scores.reshape(-1, 2000)))
+            found = jax.tree.map(partial(jnp.sum, axis=0), found)
+        else:
+            found = of_scores(guess, (items, scores))
+        return jax.tree.map(jnp.subtract, of_answers(guess), found)
 
     def of_block(block):
         """The elementary symmetric functions, forwards and then backwards."""
@@ -124,6 +135,7 @@ def reinsurance(attachment=40_000, limit=20_000):
 CASES = {
     "Job: item fit by summed score, 40 items on 49 nodes": item_fit,
     "Job: loss of load, 500 units at 8,760 loads": loss_of_load,
-    "Job: Rasch likelihood and gradient, 100,000 examinees on 30 of 300 items": rasch,
+    "Job: Rasch likelihood and gradient, 100,000 examinees on 30 of 300 items": partial(rasch, False),
+    "Job: Rasch likelihood and gradient, in blocks of 2,000 examinees": partial(rasch, True),
     "Job: a reinsurance layer, 100 claims of up to 10,000": reinsurance,
 }

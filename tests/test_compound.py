@@ -123,3 +123,18 @@ def test_a_table_that_cannot_be_made_misleads_no_quantile_and_no_draw():
 def test_a_count_that_is_never_zero():
     table = js.compound(js.table([0, 0, 0, 0, 0, 1]), js.table([0.5, 0, 0.5], -1)).table()
     np.testing.assert_allclose(table.pmf(np.arange(-5, 6, 2)), stats.binom.pmf(range(6), 5, 0.5), rtol=1e-5)
+
+
+def test_tables_of_many_smooth_claims_from_their_low_frequencies():
+    claims = np.r_[0, np.arange(1.0, 200) * np.exp(-np.arange(1, 200) / 25)]
+    claims /= claims.sum()
+    truth = of_poisson(300, claims, 30_000)
+    for law, expected, first in (
+        (js.compound(js.poisson(300), js.table(claims)), truth, 0),
+        (js.compound(js.poisson(300), js.table(claims[::-1], offset=-199)), truth[::-1], -29_999),
+    ):
+        assert law.frequencies
+        found = np.asarray(law.table().pmf(first + np.arange(30_000)))
+        assert abs(found - expected).sum() / 2 < table_tolerance()
+    # A comb has high frequencies too.
+    assert not js.compound(js.poisson(300), js.table(np.r_[0, 1e-3, 0.999 * np.tile([0.01, 0], 100)])).frequencies

@@ -120,3 +120,14 @@ def test_a_large_batch_is_answered_in_parts_that_share_a_program(monkeypatch):
     with compilations() as compiled:
         np.testing.assert_allclose(fewer.cdf(3), expected.cdf(3)[:17], rtol=pick(1e-5, 1e-12))
     assert not compiled
+
+
+def test_points_that_mostly_repeat_are_answered_once_each():
+    x = 2 * np.random.default_rng(0).integers(-3, 40, (50, 100))
+    law = js.poisson(30.0)
+    np.testing.assert_allclose(law.sf(x), stats.poisson.sf(x, 30), rtol=pick(1e-4, 1e-12))
+    with compilations() as compiled:
+        for more in (np.tile(x, 9).astype(float), x.T + 1):
+            np.testing.assert_allclose(law.sf(more), stats.poisson.sf(more, 30), rtol=pick(1e-4, 1e-12))
+    assert not compiled
+    np.testing.assert_allclose(jax.jit(lambda: law.sf(x))(), law.sf(x), rtol=pick(1e-5, 1e-13))

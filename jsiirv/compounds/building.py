@@ -14,6 +14,7 @@ from jsiirv._input import ArrayLike, Numbers
 from jsiirv._programs import kernel
 from jsiirv._sizes import bucket, next_power_of_two
 from jsiirv.compounds.law import Compound, Part
+from jsiirv.compounds.low_frequencies import frequencies_to_keep
 from jsiirv.laws import queries
 from jsiirv.laws.batched import concrete_ends, ends_of
 from jsiirv.laws.combinators.affine import Affine
@@ -103,7 +104,7 @@ def sized(parts: tuple[Part, ...], size: int | None) -> Compound:
     law = Compound(parts, None)
     if not _input.is_traced(law):
         with _input.kept_concrete():
-            bulk, claims, possible = _surveyed(law)
+            bulk, claims, possible, highest = _surveyed(law)
         # One transform has an error of about a rounding for each claim.
         is_many = not np.max(claims, initial=0) * _precision.epsilon() < _precision.table_error() / _MARGIN
         low, high = np.moveaxis(np.asarray(bulk, float), -1, 0)
@@ -115,20 +116,23 @@ def sized(parts: tuple[Part, ...], size: int | None) -> Compound:
         size = size if size and size >= needed else bucket(needed, coarse_below=1024)
         few = next_power_of_two(int(np.max(possible, initial=1)))
         is_sparse = _SPARSE * few <= max(part.claim.probs.shape[-1] for part in parts)
-        law = Compound(parts, None, bulk, is_many, few if is_sparse else None)
+        values = max(part.least + part.claim.probs.shape[-1] for part in parts) - min(part.least for part in parts)
+        kept = frequencies_to_keep(float(np.max(np.asarray(highest), initial=0)), transform_size(size), values)
+        law = Compound(parts, None, bulk, is_many, few if is_sparse else None, kept)
     return law if size is None or size > _precision.max_cells() else dataclasses.replace(law, size=transform_size(size))
 
 
 @kernel()
-def _surveyed(law: Compound) -> tuple[Array, Array, Array]:
-    """Each member's bulk, its mean number of claims, and how many values one can take.
+def _surveyed(law: Compound) -> tuple[Array, ...]:
+    """Each member's bulk, its mean number of claims, how many values one can take, and its highest frequency.
 
     A NaN member's bulk is 0, so that it spoils no other.
     """
 
-    def of_member(member: Compound) -> tuple[Array, Array, Array]:
+    def of_member(member: Compound) -> tuple[Array, ...]:
         process, bulk = member.process(), jnp.stack(member.member_bulk()) * member.member_is_valid()
-        return bulk, process.counts.mean.sum(), jnp.count_nonzero(process.claims.mantissa, axis=1).max()
+        possible = jnp.count_nonzero(process.claims.mantissa, axis=1).max()
+        return bulk, process.counts.mean.sum(), possible, process.highest_frequency()
 
     return map_batch_in_chunks(of_member, (law,), law.batch_shape)
 

@@ -83,6 +83,7 @@ class Compound(Law):
     bulk: Array | None = None  # [..., 2]: the ends of its bulk, if they have been found.
     is_many: bool = static(default=True)  # Whether there may be so many claims that one transform would lose digits.
     possible: int | None = static(default=None)  # A bound on the values that a claim can take, if they are few.
+    frequencies: int | None = static(default=None)  # Those that a table of `size` needs, if they are few.
 
     @property
     def batch_shape(self) -> Shape:
@@ -208,14 +209,18 @@ class Compound(Law):
     def member_table(self, size: int) -> Table:
         # The masses are NaN if the bulk does not fit, or if the precision cannot keep their promised accuracy.
         process, (first, last) = self.process(), self.member_bulk()
-        cyclic, (_, roundings) = process.cyclic(size, self.is_many)
+        cyclic, roundings = process.cyclic(size, self.is_many, self.frequencies)
         # By Parseval's identity, these bound the errors of all cells together, and of each.
         total = _precision.epsilon() * jnp.sqrt(jnp.sum(roundings**2) / 8)
-        each = _precision.epsilon() * jnp.minimum(2 * jnp.mean(roundings), 12 * lax.stop_gradient(cyclic.max()))
+        each = _precision.epsilon() * jnp.minimum(
+            4 * roundings.sum() / (size + 2), 12 * lax.stop_gradient(cyclic.max())
+        )
         masses = lax.dynamic_slice_in_dim(jnp.tile(cut_below(cyclic, each), 2), first % size, size)
         masses += jnp.exp(process.log_atom()) * (first + jnp.arange(size) == 0)
         is_whole = (as_float(last) - as_float(first) < size) & (total < _precision.table_error())
         is_whole &= self.member_is_valid()
+        if self.frequencies is not None:
+            is_whole &= process.highest_frequency() * size < self.frequencies
         return Table(masses * nan_unless(is_whole, 1 / masses.sum()), first)
 
     def member_opened(self) -> Compound:
@@ -237,7 +242,7 @@ class Compound(Law):
     def table(self, size: int | None = None) -> Table:
         if size is not None and size != self.size:
             size = _input.as_size("size", size, most=_precision.max_cells())
-            return Law.table(dataclasses.replace(self, size=size + size % 2), size)
+            return Law.table(dataclasses.replace(self, size=size + size % 2, frequencies=None), size)
         if self.size is None:
             _input.require_concrete(
                 self, "the width of this law is traced; give it as compound(..., size=) or table(size)"

@@ -14,6 +14,7 @@ from jsiirv._xla.fourier import irfft, rfft
 from jsiirv._xla.fusion import cpu_barrier
 from jsiirv._xla.reducing import over_values
 from jsiirv._xla.running import running_total
+from jsiirv.compounds import low_frequencies
 from jsiirv.compounds.counts import KatzCounts, ListedCounts, Transform, tilted_masses
 from jsiirv.numerics.bands import Band, Tilt, Trial, find_tilt, stands_clear, tolerance
 from jsiirv.numerics.dynamic_sum import dynamic_sum
@@ -185,13 +186,22 @@ class Process:
             error = jnp.minimum(own_error, error)
         return self.counts.transform(cpu_barrier(less_one), error, self.log_atom(), active)
 
-    def cyclic(self, size: int, is_many: bool) -> tuple[Array, Transform]:
-        """The masses outside the atom modulo `size`, and the transform that they come from."""
+    def highest_frequency(self) -> Array:
+        """In turns. Past it the characteristic function is negligible, and so is the atom, which is its mean."""
+        return low_frequencies.highest_frequency(self.counts, self.claims.value())
+
+    def cyclic(self, size: int, is_many: bool, frequencies: int | None) -> tuple[Array, Array]:
+        """The masses outside the atom modulo `size`, and the error of each frequency that is used, in roundings."""
         rows = self._rows()[: 1 + is_many]
-        spectra = self._transformed(rows, size)
-        step = wave_less_one(jnp.arange(size // 2 + 1, dtype=jnp.int32).astype(rows.dtype) * (2 * math.pi / size))
-        found = cpu_barrier(self._transform(rows, Complex(spectra.real, -spectra.imag), step))
-        return irfft(lax.complex(found.value.real, -found.value.imag)), found
+        if frequencies is None:
+            whole = self._transformed(rows, size)
+            spectra = Complex(whole.real, -whole.imag)
+        else:
+            spectra = cpu_barrier(low_frequencies.transformed(rows, self.least, size, frequencies))
+        places = jnp.arange(spectra.real.shape[-1], dtype=jnp.int32)
+        step = wave_less_one(places.astype(rows.dtype) * (2 * math.pi / size))
+        value, roundings = cpu_barrier(self._transform(rows, spectra, step))
+        return irfft(jnp.pad(lax.complex(value.real, -value.imag), (0, size // 2 + 1 - len(places)))), roundings
 
     def band(self, tilt: Tilt, y: Array, quantity: Quantity, upper: Array) -> Band:
         theta = tilt.theta

@@ -28,6 +28,9 @@ _TOO_MANY_VALUES = (
     "refused; use a coarser unit, or ask that table() for the cause"
 )
 
+# Each distinct point is answered only once if there are at least this many, and the second number for each value.
+_FEWEST_TO_MERGE, _COPIES_TO_MERGE = 4096, 8
+
 # Keyword arguments as pairs, which can be hashed and so can be static.
 Options = tuple[tuple[str, bool], ...]
 
@@ -166,7 +169,10 @@ def answers[Query: (Points, Levels)](
     members = math.prod(law.batch_shape)
     if math.prod(shape) <= members or not takes_buckets(law, query):
         return answered(query)
-    return _in_a_bucket(answered, query, law.batch_shape, members * law.breadth())
+    in_a_bucket = functools.partial(_in_a_bucket, answered, batch=law.batch_shape, cost=members * law.breadth())
+    if isinstance(query, Points) and not law.batch_shape and _mostly_repeat(query):
+        return _once_each(in_a_bucket, query)
+    return in_a_bucket(query)
 
 
 @kernel(1, 2)
@@ -193,6 +199,22 @@ def _first_draws(draws: Array, shape: Shape) -> Numbers:
 def _is_refusal(result: Array, given: object) -> bool:
     """Whether a concrete result is marked as bad, though nothing in `given` was."""
     return _input.is_marked(result) and not _input.is_concrete_nan(given)
+
+
+def _mostly_repeat(points: Points) -> bool:
+    """Whether they are whole numbers on the host, and far more than their range holds, as a data set of counts is."""
+    if points.floor.size < _FEWEST_TO_MERGE or _input.is_off_host(points) or np.any(points.fraction):
+        return False
+    return _COPIES_TO_MERGE * (int(points.floor.max()) - int(points.floor.min())) < points.floor.size
+
+
+def _once_each(answered: Callable[[Any], Array], points: Points) -> Array:
+    least = points.floor.min()
+    steps = points.floor - least
+    is_asked = np.zeros(steps.max() + 1, bool)
+    is_asked[steps] = True
+    found = answered(Points(least + _input.narrowed(np.flatnonzero(is_asked)), _input.narrowed(np.zeros(()))))
+    return first_rows(found, None, lambda rows: rows[is_asked.cumsum() - 1][steps])
 
 
 def _in_a_bucket[Query: (Points, Levels)](

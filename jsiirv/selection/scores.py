@@ -9,7 +9,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jsiirv import _input
-from jsiirv._chunks import map_batch_in_chunks, map_in_chunks, map_rows
+from jsiirv._chunks import block_for, map_batch_in_chunks, map_in_chunks, map_rows
 from jsiirv._input import ArrayLike, nan_unless
 from jsiirv._programs import kernel
 from jsiirv._sizes import bucket
@@ -163,7 +163,7 @@ def score_on_cells(masses: Array, shares: Array, elsewhere: Array | float = 0) -
         parts = partial_sums([jnp.where(own > masses, part, 0) for part in (own, masses, stacked_shares)])
         return [part.sum(axis=1) for part in parts]
 
-    first, second, seen = map_rows(against_all, (masses,), count)
+    first, second, seen = map_rows(against_all, (masses,), count, block_for(masses.size // _DEPTH, in_cache=True))
     first += jnp.reshape(elsewhere, (-1, 1)) * (1 - np.eye(count))
     first, second, seen = nan_unless(~jnp.isnan(totals + totals[:, None]), jnp.stack([first, second, seen]))
     return ScheffeScores(first, second, nan_unless(~jnp.isnan(shares.sum()), seen))
