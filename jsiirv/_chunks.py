@@ -26,7 +26,7 @@ _BLOCK = 2**14
 _LIVE_SHARE = 200
 # Up to this many entries, work is done in one piece. It is well above a cache, since a piece may repeat shared work.
 MOST_SCRATCH = 2**22
-# Most numbers of threads divide this.
+# A chunk is a multiple of a power of two up to this, which most numbers of threads can share evenly.
 _ROUNDEST = 16
 
 
@@ -49,14 +49,14 @@ def chunk_for(program: Jaxpr) -> int:
 
 
 def _round_unit(members: int) -> int:
-    """XLA does not vectorise a loop that its threads cannot share evenly, so a chunk is a multiple of this."""
-    return min(max(next_power_of_two(members + 1) // 16, 1), _ROUNDEST)
+    """A power of two, at most an eighth of them. XLA does not vectorise a loop that its threads share unevenly."""
+    return min(next_power_of_two(members // 8 + 1) // 2 or 1, _ROUNDEST)
 
 
 def _even_chunk(count: int, most: int) -> int:
-    """A round size of up to `most`. If one divides `count`, the batch needs no padding, which would copy all of it."""
+    """A round size of up to `most`. If an even one divides `count`, that spares the padding, which copies the batch."""
     unit = _round_unit(most)
-    dividing = (size for size in range(most, most // 2, -1) if count % size == 0 and size % min(unit, 2) == 0)
+    dividing = [size for size in range(most - most % 2, most // 2, -2) if count % size == 0]
     rounded = min(range(most - most % unit, most // 2, -unit), key=lambda size: -count % size)
     return max(dividing, key=lambda size: math.gcd(size, unit), default=rounded)
 

@@ -1,7 +1,7 @@
 """Sharing a plain call on a large batch among a CPU's cores.
 
 XLA runs a loop over chunks on little more than one core, so the parts of a batch are called from threads. They all have
-one shape, so batches of any size share their program.
+one shape, so batches of any size share their program. For that, the last part overlaps the one before.
 """
 
 import os
@@ -20,7 +20,7 @@ from jsiirv._trees import is_own, is_shared, map_leaves
 _MOST_THREADS = 16
 # A part has up to this many entries, which take far longer than the call does.
 _PART_ENTRIES = 2**19
-# With fewer parts than this, the overlap of the last two could cost more than the threads gain.
+# With fewer parts than this, the work that is done twice in the overlap could cost more than the threads gain.
 _FEWEST_PARTS = 4
 
 
@@ -30,11 +30,10 @@ def threads() -> int:
 
 def members_in_a_part(law: Any, *others: object) -> int:
     """Along the first batch axis; or 0 if the batch is best left whole."""
-    # A user's law may call LAPACK, which deadlocks when it is run from several threads.
-    if not law.batch_shape or not is_own(law) or law.parts():
+    if not law.batch_shape:
         return 0
-    entries = sum(leaf.size for leaf in jax.tree.leaves(law, is_shared) if not is_shared(leaf))
-    if entries < _FEWEST_PARTS * _PART_ENTRIES or _input.is_off_host(law, others):
+    entries = sum(np.size(leaf) for leaf in jax.tree.leaves(law, is_shared) if not is_shared(leaf))
+    if entries < _FEWEST_PARTS * _PART_ENTRIES or _input.is_off_host(law, others) or not _is_all_own(law):
         return 0
     if not (_devices.on_cpu() and _input.is_plain_call() and jax.sharding.get_abstract_mesh().empty):
         return 0
@@ -42,25 +41,30 @@ def members_in_a_part(law: Any, *others: object) -> int:
     return size if size < law.batch_shape[0] else 0
 
 
-def in_parts[L, T](call: Callable[[L, slice], T], law: L, size: int, axis: int = 0) -> T:
-    """`call` of each part of the batch and its place, with the results joined along this axis."""
-    count, on_host = law.batch_shape[0], map_leaves(np.asarray, law)  # type: ignore[attr-defined]
-    # JAX's settings are local to a thread.
-    is_double, device = not _precision.is_single(), jax.config.jax_default_device
+def _is_all_own(law: Any) -> bool:
+    """A user's law may call LAPACK, which can deadlock when it is run from several threads."""
+    return is_own(law) and all(map(_is_all_own, law.parts()))
 
-    def of_part(start: int) -> T:
-        # The last part overlaps the one before, so that it has the same shape.
-        first = min(start, count - size)
-        place = slice(first, first + size)
-        with jax.enable_x64(is_double), jax.default_device(device):
-            return call(map_leaves(lambda leaf: leaf[place], on_host), place)
+
+def in_parts(kernel: Any, law: Any, size: int, others: Callable[[slice], tuple[object, ...]], axis: int = 0) -> Any:
+    """`kernel(part, *others(place))` for each part of the batch, with the results joined along this axis."""
+    count, on_host, is_double = law.batch_shape[0], map_leaves(np.asarray, law), not _precision.is_single()
+
+    def arguments(start: int) -> tuple[object, ...]:
+        place = slice(min(start, count - size), min(start + size, count))
+        return map_leaves(lambda leaf: leaf[place], on_host), *others(place)
+
+    # JAX's settings are local to a thread, so the program is compiled in the caller's.
+    program = kernel.compiled(*arguments(0))
+
+    def of_part(start: int) -> object:
+        with jax.enable_x64(is_double):
+            return jax.device_get(program(*arguments(start)))
 
     def joined(*leaves: np.ndarray) -> jax.Array:
-        last = leaves[-1][(slice(None),) * axis + (slice(-count % size, None),)]
+        overlap = len(leaves) * size - count
+        last = np.split(leaves[-1], [overlap], axis)[1]
         return jax.device_put(np.concatenate([*leaves[:-1], last], axis), may_alias=True)
 
-    # The first call compiles the program in this thread, and returns as soon as it has started.
-    started = of_part(0)
     with ThreadPoolExecutor(threads()) as pool:
-        rest = list(pool.map(lambda start: jax.device_get(of_part(start)), range(size, count, size)))
-    return jax.tree.map(joined, jax.device_get(started), *rest)
+        return jax.tree.map(joined, *pool.map(of_part, range(0, count, size)))

@@ -22,8 +22,11 @@ _MOST_PROGRAMS = 160
 LEAST_LENGTH = 256
 # A call on this many takes well under a millisecond, so up to here a length is padded to a power of two.
 _CHEAP_LENGTH = 2**16
-# These about halve the time that XLA takes to compile for a CPU. The pass would make several kernels of each short sum.
-UNOPTIMISED: dict[str, Any] = {"xla_backend_optimization_level": 0, "xla_disable_hlo_passes": "tree_reduction_rewriter"}
+# These about halve the time that XLA takes to compile for a CPU. The pass makes several kernels of each short sum.
+_UNOPTIMISED: dict[str, Any] = {
+    "xla_backend_optimization_level": 0,
+    "xla_disable_hlo_passes": "tree_reduction_rewriter",
+}
 
 
 def kernel[T](*static: int, is_light: bool = False) -> Callable[[Callable[..., T]], Any]:
@@ -55,7 +58,12 @@ def kernel[T](*static: int, is_light: bool = False) -> Callable[[Callable[..., T
             program, passed = program_for(*arguments)
             return program.trace(*passed)
 
-        call.trace = trace  # type: ignore[attr-defined]
+        def ahead_of_time(*arguments: object) -> Callable[..., T]:
+            """Compiled now, for these static arguments, and for others that are shaped like these."""
+            program = trace(*arguments).lower().compile()
+            return lambda *like: program(*(for_kernel(given) for at, given in enumerate(like) if at not in static))
+
+        call.trace, call.compiled = trace, ahead_of_time  # type: ignore[attr-defined]
         return call
 
     return compiled
@@ -76,7 +84,7 @@ def _program(
         with _devices.own_settings(is_cpu):
             return as_on_one_device(with_static, [None if at in static else part for at, part in enumerate(arguments)])
 
-    return jax.jit(traced, static_argnums=static, compiler_options=UNOPTIMISED if is_light and is_cpu else None)
+    return jax.jit(traced, static_argnums=static, compiler_options=_UNOPTIMISED if is_light and is_cpu else None)
 
 
 def first_rows[T](padded: T, count: int | None, arranged: Callable[[Numbers], Numbers]) -> T:

@@ -237,7 +237,7 @@ _OF_CELLS: dict[Callable[[Law, Law], Array], Callable[[Array, Array], Array]] = 
 
 
 def _have_the_same_cells(a: Any, b: Any) -> bool:
-    """Traced tables are not taken to, since a derivative needs more care at ties and at zeros."""
+    """False for traced tables, whose derivatives need the care that the general route takes at ties and at zeros."""
     window = None if _input.is_traced(a, b) else common_cells(a, b)
     return window is not None and window.stop - window.start == a.probs.shape[-1] == b.probs.shape[-1]
 

@@ -141,7 +141,8 @@ class Histogram:
 class Gapless(Histogram):
     """A histogram with a cell for every value in its range, so that a learner can index where it would search.
 
-    Only the library's own learners are given one.
+    Only the library's own learners are given one. Whoever changes its values must make a plain `Histogram` of them,
+    unless they are still consecutive.
     """
 
 
@@ -270,6 +271,9 @@ def _well_formed(data: Histogram) -> bool:
     if not all(isinstance(part, Array) and part.dtype == _precision.int_type() and part.ndim for part in parts):
         return False
     values, counts = map(_input.namespace(parts).asarray, parts)
+    # A total that is near the limit is left to the exact check.
+    if _input.anywhere(counts.sum(axis=-1, dtype=_precision.float_type()) > _precision.largest_count() / 2):
+        return False
     earlier, later = values[..., :-1], values[..., 1:]
     return values.shape == counts.shape and not _input.anywhere(
         (later < earlier) | (later == earlier) & (counts[..., 1:] > 0)

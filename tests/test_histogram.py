@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+from oracles import pick
 
 import jsiirv as js
 
@@ -68,3 +69,9 @@ def test_the_total_may_reach_the_largest_integer_and_no_more(precision):
 @pytest.mark.only("float64")
 def test_a_list_of_mixed_types_keeps_every_digit():
     assert counted(js.histogram([2**53 + 1, np.uint64(5), 1.0])) == [(1, 1), (5, 1), (2**53 + 1, 1)]
+
+
+def test_an_assembled_histogram_whose_total_overflows_is_refused():
+    data = js.Histogram(jnp.arange(5), jnp.full(5, int(pick(2**30, 2**62))))
+    with pytest.raises(ValueError, match="the total must be at most"):
+        js.learn(data, js.learners.Empirical())

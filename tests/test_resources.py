@@ -116,6 +116,12 @@ def test_a_large_batch_is_answered_in_parts_that_share_a_program(monkeypatch):
     for points in (x, x[:, :1], x[0], 3):
         np.testing.assert_allclose(law.cdf(points), expected.cdf(points), rtol=pick(1e-5, 1e-12))
     np.testing.assert_allclose(law.mean(), expected.mean(), rtol=pick(1e-6, 1e-14))
+    tables = js.table(np.tile(np.stack([1 - p, p], axis=-1), 10) / 10)
+    with jax.default_matmul_precision("highest"), compilations() as compiled:
+        np.testing.assert_allclose(tables.pmf(1), p / 10, rtol=pick(1e-6, 1e-14))
+    assert len(compiled) == 1
+    mixed = js.mixture(np.full((19, 2), 0.5), law)
+    np.testing.assert_allclose(mixed.mean(), expected.mean().mean(axis=1), rtol=pick(1e-6, 1e-14))
     fewer = law[:17]
     with compilations() as compiled:
         np.testing.assert_allclose(fewer.cdf(3), expected.cdf(3)[:17], rtol=pick(1e-5, 1e-12))

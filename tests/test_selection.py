@@ -181,3 +181,10 @@ def test_the_gaps_of_a_batch_are_those_of_its_members():
     coins, data = [js.table([0.75, 0.25]), js.table([0.25, 0.75])], [[0, 0, 0, 1], [0, 1, 1, 1], [1, 1, 1, 1]]
     singly = [js.scheffe_scores(coins, row).gaps() for row in data]
     np.testing.assert_array_equal(js.scheffe_scores(coins, data).gaps(), singly)
+
+
+def test_a_tie_goes_to_the_first_candidate_however_it_is_rounded():
+    rng, jitted = np.random.default_rng(0), jax.jit(lambda laws, data: js.select(laws, data).index)
+    for masses, half in zip(rng.dirichlet(np.ones(40), 30), rng.integers(0, 40, (30, 20)), strict=True):
+        laws, data = js.table([masses, masses[::-1]]), np.r_[half, 39 - half]
+        assert js.select(laws, data).index == jitted(laws, data) == 0

@@ -38,7 +38,7 @@ Options = tuple[tuple[str, bool], ...]
 def of_members[T](law: Contract, question: Callable[[Contract], T], *, bulk: bool = False) -> T:
     """`question(member)` over the batch. With `bulk`, sums are first replaced by their tables."""
     if size := members_in_a_part(law):
-        return in_parts(lambda part, _: _over_members(part, question, bulk), law, size)
+        return in_parts(_over_members, law, size, lambda _: (question, bulk))
     return _over_members(law, question, bulk)
 
 
@@ -157,14 +157,14 @@ def answers[Query: (Points, Levels)](
     law, query = law.snug(), type(query)(query[0], *(_unbroadcast(part) for part in query[1:]))
 
     def answered(query: Query) -> Array:
-        settings, axis = (flags, answer, tuple(options.items())), max(query[0].ndim - len(law.batch_shape), 0)
+        settings = flags, answer, tuple(options.items())
         if not (size := members_in_a_part(law, query)):
             return _over_queries(law, query, *settings)
 
-        def of_part(part: Contract, place: slice) -> Array:
-            return _over_queries(part, jax.tree.map(lambda leaf: _for_members(leaf, law, place), query), *settings)
+        def others(place: slice) -> tuple[object, ...]:
+            return jax.tree.map(lambda leaf: _for_members(leaf, law, place), query), *settings
 
-        return in_parts(of_part, law, size, axis)
+        return in_parts(_over_queries, law, size, others, axis=max(query[0].ndim - len(law.batch_shape), 0))
 
     members = math.prod(law.batch_shape)
     if math.prod(shape) <= members or not takes_buckets(law, query):

@@ -1,11 +1,12 @@
 """A histogram read as the sorted list of its samples."""
 
-from typing import NamedTuple, Self
+from typing import Self
 
 import jax.numpy as jnp
 from jax import Array
 
 from jsiirv._input import ArrayLike
+from jsiirv._trees import pytree, static
 from jsiirv._xla.dividing import normalised
 from jsiirv._xla.indexing import IN_BOUNDS, rank, rank_along
 from jsiirv._xla.running import running_total
@@ -14,10 +15,11 @@ from jsiirv.laws.families.flat import Flat
 from jsiirv.numerics.floats import as_float
 
 
-class OrderStatistics(NamedTuple):
+@pytree
+class OrderStatistics:
     values: Array
     before: Array  # The samples in earlier cells, then all of them.
-    is_gapless: bool
+    is_gapless: bool = static()
 
     @classmethod
     def of(cls, data: Histogram) -> Self:
@@ -44,8 +46,8 @@ class OrderStatistics(NamedTuple):
         return low, high
 
     def count_below(self, x: Array) -> Array:
-        first = self.values[0]
         if self.is_gapless:
+            first = self.values[0]
             return self.before.at[(jnp.clip(x, first, self.values[-1] + 1) - first).astype(jnp.int32)].get(**IN_BOUNDS)
         return self.before[rank(self.values, x, inclusive=False)]
 

@@ -15,8 +15,9 @@ from jsiirv.numerics.floats import as_float, difference, distance
 _ROUNDING = 4
 # A point is first held against the chords that reach this far each way. Of noisy points, few are above them all.
 _REACHES = (1, 3, 9, 27)
-# `thinned` draws its chords between about this many points, from which so many passes leave little but the corners.
+# `thinned` samples this many points. Each pass drops those under the chord between their neighbours.
 _SAMPLED_POINTS, _PASSES = 8192, 24
+_ROUNDINGS_IN_CHORD = 16
 
 Points = tuple[Array, Array]
 
@@ -40,6 +41,7 @@ def thinned(values: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndar
     # Bad data are left as they are.
     if counts.min() < 0 or not below[-1]:
         return values, counts
+    # The first and the last sample are always kept, so the empty cells beyond them go first.
     held = slice(below.searchsorted(0, "right"), below.searchsorted(below[-1]) + 1)
     values, below = values[held], below[held]
     step = 1 + len(values) // _SAMPLED_POINTS
@@ -48,13 +50,14 @@ def thinned(values: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndar
     for _ in range(_PASSES):
         runs, rises = abs(np.diff(x[ends])), np.diff(y[ends])
         ends = np.delete(ends, 1 + np.flatnonzero(rises[:-1] * runs[1:] <= rises[1:] * runs[:-1]))
-    # Each block of points between two sampled ones is held against the chord that passes over it.
+    # Each block of points between two sampled ones is held against the chord that passes over it. It is lowered by
+    # what rounding could add. Equal values, which pad a histogram, give a chord of no length.
     runs, rises = np.diff(x[ends]), np.diff(y[ends])
     slopes = np.repeat(np.divide(rises, runs, out=np.zeros(len(runs)), where=runs != 0), np.diff(ends))
     first, blocks = np.repeat(ends[:-1], np.diff(ends)), len(x) - 1
-    rounding = _ROUNDING * np.finfo(float).eps * (y[-1] + abs(slopes) * abs(x).max())
+    rounding = _ROUNDINGS_IN_CHORD * np.finfo(float).eps * (y[-1] + abs(slopes) * abs(x).max())
     chords = values[: blocks * step].reshape(blocks, step) * slopes[:, None]
-    chords += (y[first] - slopes * x[first] - 4 * rounding)[:, None]
+    chords += (y[first] - slopes * x[first] - rounding)[:, None]
     kept = np.append(np.flatnonzero(below[: chords.size] >= chords.ravel()), np.arange(chords.size, len(values)))
     return values[kept], np.diff(below[kept], prepend=0)
 

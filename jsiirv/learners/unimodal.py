@@ -18,7 +18,8 @@ from jsiirv.status import Status
 def _plateau(data: Histogram) -> tuple[Array, Array]:
     """The ends of the interval whose density is surely highest: that with the best lower confidence bound."""
     cells, seen = len(data.counts), jnp.sum(data.counts > 0)
-    values, before, _ = OrderStatistics.of(packed(data))
+    ordered = OrderStatistics.of(packed(data))
+    values, before = ordered.values, ordered.before
     # In nats. It grows with the number of intervals, since all their bounds must hold together.
     doubt, total = jnp.log(as_float(seen)) + 1, as_float(data.counts.sum())
     # A few samples may lie very close by chance, so an interval must hold about sqrt(total) of them. Flattening so

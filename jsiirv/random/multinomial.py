@@ -80,7 +80,9 @@ def prepare(probs: Array, samples: Array, route: Route) -> Multinomial:
 
 def draw(key: Array, law: Multinomial) -> Array:
     """Counts that add to `law.samples`."""
-    stream, cells, kind = Stream.of(key), len(law.probs), law.samples.dtype
+    # Twice as many short integers fit a vector register, where some processors cannot multiply long ones at all.
+    kind = jnp.int32 if law.route.most < 2**30 else law.samples.dtype
+    stream, cells, samples = Stream.of(key), len(law.probs), law.samples.astype(kind)
 
     def poisson_round(before: _Round, pays: Array, is_shared: bool = False) -> _Round:
         # With fewer samples than this, the margin would leave next to none to draw.
@@ -95,7 +97,7 @@ def draw(key: Array, law: Multinomial) -> Array:
             whole = jnp.floor(rates)
             more = poisson(stream.at(number), whole.astype(kind), rates - whole, (cells,), law.route.most)
             # Unsigned, because an overshoot may pass the largest integer.
-            total = more.astype(_precision.word_type()).sum()
+            total = more.sum(dtype=f"u{more.dtype.name}")
             is_kept = total <= before.missing.astype(total.dtype)
             return _Round(number, is_kept, before.counts + more, before.missing - total.astype(kind))
 
@@ -103,7 +105,7 @@ def draw(key: Array, law: Multinomial) -> Array:
 
     def single_draws(state: tuple[Array, Array]) -> tuple[Array, Array]:
         counts, missing = state
-        number = missing - jnp.arange(law.route.singles)
+        number = missing - jnp.arange(law.route.singles, dtype=kind)
         drawn = alias.draw_cells(stream.at(0), law.cell_tables, number)
         ones = (number > 0).astype(jnp.int32)
         # Adding in place saves a pass over the counts, but scattering 64-bit ones would cost more than that.
@@ -115,11 +117,13 @@ def draw(key: Array, law: Multinomial) -> Array:
         left, pays = _after_round(given[1], cells, _LATER_COST)
         return lax.cond(any_member(pays), poisson_round, lambda same, _: same, given[0], pays), left
 
-    state = _Round(jnp.int32(0), jnp.asarray(False), jnp.zeros(cells, kind), law.samples)
-    left, pays = _after_round(as_float(law.samples), cells, _FIRST_COST)
+    state = _Round(jnp.int32(0), jnp.asarray(False), jnp.zeros(cells, kind), samples)
+    left, pays = _after_round(as_float(samples), cells, _FIRST_COST)
     if law.route.rounds > 0:
         # Every trial has the same rates at first, so that `vmap` shares the work on them.
         state = poisson_round(state, pays, is_shared=True)
     if law.route.rounds > 1:
         state = lax.fori_loop(1, law.route.rounds, later_round, (state, left))[0]
-    return repeat_while(lambda state: state[1] > 0, single_draws, (state.counts, state.missing))[0]
+    return repeat_while(lambda state: state[1] > 0, single_draws, (state.counts, state.missing))[0].astype(
+        law.samples.dtype
+    )

@@ -14,6 +14,9 @@ from jsiirv.status import Status
 
 __all__ = ["MinimumDistance", "Rule", "Scheffe", "Tournament"]
 
+# Of candidates whose distances differ by fewer machine epsilons than this, the first wins, however sums were rounded.
+_TIE = 8
+
 
 class Rule(abc.ABC):
     """The base of the rules that `js.select` takes. A subclass writes `eligible`.
@@ -69,9 +72,10 @@ def choose(rule: Rule, scores: ScheffeScores) -> tuple[Array, Array]:
     if np.shape(eligible := rule.eligible(scores)) != usable.shape:
         raise ValueError(f"eligible gave shape {np.shape(eligible)}; it must give one boolean for each candidate")
     eligible = usable & eligible
-    index = jnp.argmin(jnp.where(eligible, distance, jnp.inf))
+    least = jnp.min(distance, where=eligible, initial=jnp.inf)
+    index = jnp.argmax(eligible & (distance <= least + _TIE * jnp.finfo(distance.dtype).eps))
     status = jnp.select(
-        [~usable.any(), jnp.isnan(scores.data).all(), jnp.isnan(distance[index]), ~eligible.any()],
+        [~usable.any(), jnp.isnan(scores.data).all(), jnp.isnan(jnp.sum(distance, where=eligible)), ~eligible.any()],
         [Status.NOT_A_NUMBER, Status.BAD_DATA, Status.NOT_A_NUMBER, Status.NO_WINNER],
         Status.OK,
     )

@@ -105,7 +105,7 @@ class Sum(Stretched):
         return self.snug_for(1)
 
     def snug_for(self, copies: int) -> Sum:
-        # As if the batch were this many times as large.
+        # `snug`, for a sum whose batch is about to be made this many times as large.
         layout = self.layout.content
         if layout.counts is not None or self.own is not None or _input.is_traced(layout):
             return self
