@@ -90,13 +90,13 @@ def _from_mean(family: _Family, stream: Stream, cell: Array, variance: Array, mo
     ).total
 
 
-def _rare_events(uniform: Array, rate: Array, kind: np.dtype) -> Array:
+def _rare_events(uniform: Array, rate: Array) -> Array:
     """For rates below 1, by inversion of the upper tail, which is summed from its far end."""
     terms = (rate**count * (1 / math.factorial(count)) for count in range(_MOST_EVENTS, 0, -1))
     tails = list(itertools.accumulate(terms))
     # The barriers keep this float work apart from the integer work round it. In one kernel it runs at half the speed.
     level = cpu_barrier(uniform) * (1 + tails[-1])
-    return cpu_barrier(jnp.asarray(sum((level < tail).astype(rate.dtype) for tail in tails))).astype(kind)
+    return cpu_barrier(jnp.asarray(sum((level < tail).astype(_precision.int_type()) for tail in tails)))
 
 
 @functools.partial(jax.jit, static_argnums=(3, 4))
@@ -107,7 +107,7 @@ def poisson(stream: Stream, whole: Array, fraction: Array, shape: tuple[int, ...
 
 def poisson_at(stream: Stream, cell: Array, whole: Array, fraction: Array, most: int | None = None) -> Array:
     """As `poisson`, but only the draws that have these numbers in the stream."""
-    rare = _rare_events(stream.at(0).at(cell).uniform(), fraction, whole.dtype)
+    rare = _rare_events(stream.at(0).at(cell).uniform(), fraction).astype(whole.dtype)
     return whole + _from_mean(_of_poisson, stream.at(1), cell, whole, most) + rare
 
 
