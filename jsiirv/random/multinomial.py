@@ -124,6 +124,5 @@ def draw(key: Array, law: Multinomial) -> Array:
         state = poisson_round(state, pays, is_shared=True)
     if law.route.rounds > 1:
         state = lax.fori_loop(1, law.route.rounds, later_round, (state, left))[0]
-    return repeat_while(lambda state: state[1] > 0, single_draws, (state.counts, state.missing))[0].astype(
-        law.samples.dtype
-    )
+    counts, _ = repeat_while(lambda state: state[1] > 0, single_draws, (state.counts, state.missing))
+    return counts.astype(law.samples.dtype)
