@@ -157,7 +157,7 @@ def answers[Query: (Points, Levels)](
     law, query = law.snug(), type(query)(query[0], *(_unbroadcast(part) for part in query[1:]))
 
     def answered(query: Query) -> Array:
-        settings = flags, answer, tuple(options.items())
+        settings: tuple[object, ...] = flags, answer, tuple(options.items())
         if not (size := members_in_a_part(law, query)):
             return _over_queries(law, query, *settings)
 
