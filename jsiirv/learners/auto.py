@@ -84,13 +84,10 @@ class Auto(Learner):
         return self.low, self.high
 
     def _fit_batch(self, key: Array, data: Histogram) -> Fit:
-        if (
-            data.batch_shape
-            or data.counts.size > _MOST_LIGHT_CELLS
-            or not (is_settled(self) and _input.is_plain_call())
-        ):
-            return super()._fit_batch(key, data)
-        return _light_fit(self, key, in_bucket(data))
+        is_small = not data.batch_shape and data.counts.size <= _MOST_LIGHT_CELLS
+        if is_small and is_settled(self) and _input.is_plain_call():
+            return _light_fit(self, key, in_bucket(data))
+        return super()._fit_batch(key, data)
 
     def fit_histogram(self, key: Array, data: Histogram) -> Fit:
         longest = _LONGEST_BY_DEFAULT if self.k is None else longest_stride(self.k)

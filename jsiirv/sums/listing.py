@@ -1,8 +1,9 @@
 """Listing any two laws as the terms of one sum, as far out as their masses matter."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -117,13 +118,11 @@ def _as_terms(law: Law) -> _Terms:
 
 def _as_one_term(law: Law) -> _Terms:
     log_cut = None
-    if isinstance(law, Table) and law.scaled is None:
-        with _input.kept_concrete(law):
-            row = _input.namespace(law.probs).asarray(law.probs)[..., None, :]
-        return _Terms(row, None, np.arange(row.shape[-1])[None], np.ones(1, np.int64), law.offset)
     with _input.kept_concrete(law):
         if isinstance(law, Table):
-            masses, values, first = law.cell_masses(), np.arange(law.probs.shape[-1]), law.offset
+            plain = (_input.namespace(law.probs).asarray(law.probs), None)
+            masses: Any = plain if law.scaled is None else law.scaled
+            values, first = np.arange(law.probs.shape[-1]), law.offset
         elif _input.is_traced(law) or (isinstance(law, Pair) and law.listed is None):
             raise ValueError("this law's values cannot be listed")
         elif isinstance(law, Atoms) and not law.batch_shape:
@@ -135,7 +134,7 @@ def _as_one_term(law: Law) -> _Terms:
             masses = Scaled(*_input.split_logs(np.moveaxis(np.asarray(logs), 0, -1)))
             cuts = [] if is_whole else [law.logcdf(first - 1), law.logsf(first + values[-1])]
             log_cut = _log_total([*cuts, inner_cut])
-        mantissas, scales = masses.take((..., None, slice(None)))
+        mantissas, scales = jax.tree.map(lambda leaf: leaf[..., None, :], masses)
     return _Terms(mantissas, scales, values[None], np.ones(1, np.int64), first, log_cut)
 
 
